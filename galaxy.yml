@@ -1,0 +1,23 @@
+---
+namespace: gpuops
+name: nvidia
+version: 0.1.0
+readme: README.md
+authors:
+  - The gpuops.nvidia contributors
+description: Protect, diagnose and migrate NVIDIA GPU drivers on Kubernetes nodes, one node at a time.
+license:
+  - GPL-3.0-or-later
+tags: [infrastructure, linux, kubernetes, nvidia, gpu]
+repository: https://github.com/gpuops/ansible-collection-nvidia
+dependencies: {}
+build_ignore:
+  - ".*"
+  - "*.tar.gz"
+  - Makefile
+  - ansible.cfg
+  - molecule
+  - pyproject.toml
+  - reports
+  - requirements-dev.txt
+  - tests
