@@ -1,0 +1,43 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Documentation that the controller-side modules share. It is their argument spec, too."""
+
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+options:
+  cluster:
+    description:
+      - How to reach the cluster. Without it, the E(K8S_AUTH_HOST) family of variables applies, then E(KUBECONFIG),
+        then C(~/.kube/config).
+    type: dict
+    suboptions:
+      kubeconfig:
+        description: A kubeconfig file on the controller. When given, no C(K8S_AUTH_*) variable is read.
+        type: path
+      context:
+        description: The context in that file. Falls back to E(K8S_AUTH_CONTEXT).
+        type: str
+      host:
+        description: The API server's URL. Falls back to E(K8S_AUTH_HOST).
+        type: str
+      api_key:
+        description: A bearer token. Falls back to E(K8S_AUTH_API_KEY), which is the better place for it.
+        type: str
+      ca_cert:
+        description: A file with the cluster's CA certificate. Falls back to E(K8S_AUTH_SSL_CA_CERT).
+        type: path
+      validate_certs:
+        description: Whether to verify the server's certificate. Falls back to E(K8S_AUTH_VERIFY_SSL).
+        type: bool
+      helm_binary:
+        description: Helm 3 or 4 on the controller, for the steps that need it.
+        type: str
+        default: helm
+requirements:
+  - kubernetes (the Python package, any release but 36.0.0), on the controller
+notes:
+  - This runs on the controller, whichever host the task belongs to, and needs no C(delegate_to).
+"""

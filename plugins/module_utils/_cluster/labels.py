@@ -1,0 +1,36 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The node labels and annotations that we read or write."""
+
+from __future__ import annotations
+
+PHASE = "gpuops.nvidia/phase"
+RECORD = "gpuops.nvidia/record"
+STANDALONE = "gpuops.nvidia/standalone-plugin"  # the standalone DaemonSets may run on this node
+PROBE = "gpuops.nvidia/probe"  # on our own short-lived pods
+
+PENDING = "pending"
+DRAINED = "drained"
+CLEANED = "cleaned"
+HANDED_OVER = "handed-over"
+DONE = "done"
+ROLLING_BACK = "rolling-back"
+OUT_OF_SERVICE = (DRAINED, CLEANED, HANDED_OVER, ROLLING_BACK)
+
+GPU_PRESENT = "nvidia.com/gpu.present"
+DEPLOY = "nvidia.com/gpu.deploy."
+FENCE = DEPLOY + "operands"
+DEPLOY_DRIVER = DEPLOY + "driver"
+DEPLOY_TOOLKIT = DEPLOY + "container-toolkit"
+DEPLOY_MIG_MANAGER = DEPLOY + "mig-manager"
+MIG_CONFIG = "nvidia.com/mig.config"
+MIG_STATE = "nvidia.com/mig.config.state"
+DRIVER_VERSION = "nvidia.com/cuda.driver-version.full"
+UPGRADE = "nvidia.com/gpu-driver-upgrade"
+UPGRADE_STATE = UPGRADE + "-state"
+
+NFD = "feature.node.kubernetes.io/"
+PCI = NFD + "pci-10de.present"
+PCI_LABELS = (PCI, NFD + "pci-0300_10de.present", NFD + "pci-0302_10de.present")
+OS_ID = NFD + "system-os_release.ID"
+OS_VERSION = NFD + "system-os_release.VERSION_ID"

@@ -1,0 +1,112 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The base of the modules that run on the controller.
+
+They are action plugins: the Kubernetes client is imported once for the run and not once for each task, `become` and
+the host's connection don't matter, and they still work for a host that is unreachable.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import threading
+import time
+from typing import Any
+
+import yaml
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from ansible.plugins.action import ActionBase
+
+from ..module_utils._cluster.access import Access
+from ..module_utils._cluster.api import Api
+from ..module_utils._cluster.errors import ClusterError
+from ..module_utils._cluster.redaction import HIDDEN
+
+_PLUGINS = __name__.rpartition(".plugin_utils.")[0]
+_SPEC_KEYS = ("type", "elements", "required", "default", "choices")
+
+
+class ClusterAction(ActionBase):
+    """A subclass names its MODULE, whose documentation is also its argument spec, and implements `execute`."""
+
+    MODULE = ""
+    _requires_connection = False
+    _supports_check_mode = True
+
+    def execute(self, options: dict[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        self.task_vars = task_vars or {}
+        _end_with_the_run()
+        checked = ArgumentSpecValidator(documented_options(self.MODULE)).validate(_plain(self._task.args))
+        if checked.error_messages:
+            return {"failed": True, "msg": f"{self.MODULE}: {'; '.join(checked.error_messages)}"}
+        self.access = Access.from_options(checked.validated_parameters.get("cluster") or {}, os.environ)
+        try:
+            return {"changed": False, **self.execute(checked.validated_parameters)}
+        except ClusterError as error:
+            token = self.access.api_key
+            return {"failed": True, "msg": str(error).replace(token, HIDDEN) if token else str(error)}
+
+    def connect(self, patience: float = 10) -> Api:
+        return Api(self.access, patience)
+
+    @property
+    def check_mode(self) -> bool:
+        return bool(self._task.check_mode)
+
+    def say(self, message: str) -> None:
+        self._display.display(message)
+
+    def warn(self, message: str) -> None:
+        self._display.warning(message)
+
+
+def documented_options(module: str) -> dict[str, Any]:
+    documentation = _load(importlib.import_module(f"{_PLUGINS}.modules.{module}").DOCUMENTATION)
+    options = dict(documentation.get("options", {}))
+    for reference in documentation.get("extends_documentation_fragment", ()):
+        name, *section = reference.split(".")[2:]
+        fragment = importlib.import_module(f"{_PLUGINS}.doc_fragments.{name}").ModuleDocFragment
+        options.update(_load(getattr(fragment, section[0].upper() if section else "DOCUMENTATION")).get("options", {}))
+    return _spec(options)
+
+
+def _spec(options: dict[str, Any]) -> dict[str, Any]:
+    spec = {name: {key: option[key] for key in _SPEC_KEYS if key in option} for name, option in options.items()}
+    for name, option in options.items():
+        if "suboptions" in option:
+            spec[name].update(options=_spec(option["suboptions"]), apply_defaults=option["type"] == "dict")
+    return spec
+
+
+def _load(text: str) -> dict[str, Any]:
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
+def _plain(value: Any) -> Any:
+    """Ansible's tagged values as the built-in types that YAML and JSON writers know."""
+    if isinstance(value, dict):
+        return {_plain(key): _plain(entry) for key, entry in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(entry) for entry in value]
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, (int, float)):
+        return int(value) if isinstance(value, int) else float(value)
+    return "".join(str(value))
+
+
+def _end_with_the_run() -> None:
+    """Ansible's workers outlive a killed ansible-playbook. One that went on would work beside the next run."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
