@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -84,16 +85,25 @@ FAMILIES = (
             r"nvlsm",
         ),
     ),
+    Family(
+        "accessories",  # their versions may differ from the driver's on a healthy host
+        DRIVER,
+        (
+            r"nvidia-firmware" + _BRANCH + r"(-\d+(\.\d+)+)?",
+            r"nvidia-(modprobe|persistenced|prime|xconfig|powerd|legacy-check|installer-cleanup|support|kernel-common)",
+            rf"nvidia-settings{_DEBIAN}",
+            r"libnvidia-egl-(wayland|gbm|xcb|xlib)\d*",
+            rf"firmware-nvidia{_DEBIAN}-gsp(-[\d.]+)?",
+            r"glx-alternative-nvidia",
+        ),
+    ),
     Family("vgpu-guest", DRIVER, (r"nvidia-linux-grid(-.*)?",)),
     Family(
         "ubuntu-and-cuda-repository",
         DRIVER,
         (
             r"nvidia-(driver|dkms|open|headless(-no-dkms)?|kernel-(source|common)|(compute-)?utils)" + _BRANCH,
-            r"nvidia-firmware" + _BRANCH + r"(-\d+(\.\d+)+)?",
-            r"nvidia-(modprobe|persistenced|settings|prime|xconfig|powerd)",
             r"libnvidia-(compute|gl|common|extra|cfg1|fbc1|ifr1|decode|encode|gpucomp)" + _BRANCH,
-            r"libnvidia-egl-(wayland|gbm|xcb|xlib)\d*",
             r"xserver-xorg-video-nvidia" + _BRANCH,
             r"cuda-drivers" + _BRANCH,
         ),
@@ -105,8 +115,6 @@ FAMILIES = (
             rf"nvidia{_DEBIAN}-(driver(-bin|-libs(-nonglvnd)?|-cuda|-full)?|smi|alternative|suspend-common)",
             rf"nvidia(-open)?{_DEBIAN}-kernel(-open)?-(dkms|source|support|{_ABI})",
             rf"nvidia{_DEBIAN}-(vdpau-driver|(nonglvnd-)?(vulkan|egl|opencl)-(icd|common)|cuda-mps)",
-            r"nvidia-(legacy-check|installer-cleanup|support)",
-            rf"nvidia-settings{_DEBIAN}",
             rf"libnvidia{_DEBIAN}-(ml|cfg|api|allocator|encode|fbc|ifr|ngx|nvvm|opticalflow|ptxjitcompiler)\d+",
             rf"libnvidia{_DEBIAN}-(cuda|cudadebugger|nvcuvid|nvoptix|sandboxutils)\d*",
             rf"libnvidia{_DEBIAN}-(e?glcore|glvkspirv|rtcore|cbl|compiler|gpucomp|pkcs11(-openssl3)?)",
@@ -118,8 +126,6 @@ FAMILIES = (
             rf"lib(glx|egl|gles)-nvidia{_DEBIAN}-?\d",
             rf"libgl1-nvidia{_DEBIAN}(-glvnd)?-glx",
             rf"xserver-xorg-video-nvidia{_DEBIAN}",
-            rf"firmware-nvidia{_DEBIAN}-gsp(-[\d.]+)?",
-            r"glx-alternative-nvidia",
         ),
     ),
     Family("cuda-meta", CUDA_META, (r"cuda(-\d+-\d+)?", r"cuda-(runtime|demo-suite)-\d+-\d+")),
@@ -154,6 +160,7 @@ is_candidate = re.compile(
 ).search
 
 
+@functools.lru_cache(maxsize=None)
 def family_of(name: str) -> Family | None:
     name = name.partition(":")[0]
     if not is_candidate(name):
@@ -171,8 +178,16 @@ def classify(name: str) -> str | None:
 
 def is_precompiled(name: str) -> bool:
     """Whether this is one of Ubuntu's ready-built kernel modules, whose version is the kernel's."""
-    family = family_of(name)
-    return family is not None and family.name == "precompiled"
+    return _family_name(name) == "precompiled"
+
+
+def is_vgpu_guest(name: str) -> bool:
+    return _family_name(name) == "vgpu-guest"
+
+
+def is_driver_proper(name: str) -> bool:
+    """Whether this package by itself means that the host has a packaged driver."""
+    return classify(name) == DRIVER and _family_name(name) not in ("accessories", "fabric")
 
 
 def blacklist_patterns() -> list[str]:
@@ -188,6 +203,12 @@ def blacklist_patterns() -> list[str]:
     return [*_BROAD_BLACKLIST, *own]
 
 
+def _family_name(name: str) -> str | None:
+    family = family_of(name)
+    return family.name if family else None
+
+
+@functools.lru_cache(maxsize=None)
 def _stem(pattern: str) -> str:
     """The plain text with which every match starts."""
     return pattern[: len(pattern) - len(pattern.lstrip("abcdefghijklmnopqrstuvwxyz0123456789-"))].rstrip("-")

@@ -1,0 +1,148 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Asking nvidia-smi, and reading its answers."""
+
+from __future__ import annotations
+
+import re
+import time
+from dataclasses import dataclass, replace
+
+from .system import Result, System
+from .versions import DRIVER_VERSION
+
+_ADDRESS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
+
+# Status, text, exit code. The text decides first, since the codes vary between releases.
+_FAILURES = (
+    ("mismatch", "Driver/library version mismatch", 18),
+    ("smi-mismatch", "Mismatch in versions between nvidia-smi and NVML", None),
+    ("not-loaded", "couldn't communicate with the NVIDIA driver", 9),
+    ("library-missing", "couldn't find libnvidia-ml.so", 12),
+    ("permission", "Insufficient Permissions", 4),
+    ("gpu-lost", "Unable to determine the device handle", 15),
+    ("unknown-error", "Failed to initialize NVML: Unknown Error", None),
+    ("no-devices", "No devices were found", 6),
+    ("inforom-corrupt", "infoROM is corrupted", 14),
+    ("power-cable", "external power cables", 8),
+    ("interrupt-fault", "interrupt issue", 10),
+)
+_STILL_LISTS_GPUS = ("ok", "gpu-lost", "inforom-corrupt")
+
+
+@dataclass(frozen=True)
+class Smi:
+    status: str
+    rc: int | None = None
+    message: str = ""
+    addresses: tuple[str, ...] = ()  # of the GPUs that the message names
+    library_version: str | None = None
+    driver_version: str | None = None
+    cuda_version: str | None = None
+    licensed: bool | None = None
+
+
+@dataclass(frozen=True)
+class ListedGpu:
+    index: int
+    name: str
+    uuid: str
+    mig_devices: tuple[str, ...] = ()
+    address: str | None = None
+    mig_mode: str | None = None
+
+
+def pci_address(text: str) -> str:
+    """The spelling of /sys, from nvidia-smi's 00000000:4B:00.0."""
+    domain, _colon, rest = text.lower().partition(":")
+    return f"{int(domain, 16):04x}:{rest}"
+
+
+def parse_result(result: Result) -> Smi:
+    if result.timed_out:
+        return Smi("timeout", message=result.stderr)
+    output = result.output
+    by_text = [status for status, text, _code in _FAILURES if text in output]
+    by_code = [status for status, _text, code in _FAILURES if code == result.rc]
+    status = next(iter(by_text + by_code), "ok" if result.ok else "failed")
+    # The table lists the users' processes, which are none of our business.
+    prose = [line.strip() for line in output.splitlines() if line.strip() and line.lstrip()[0] not in "|+"]
+    message = "" if status == "ok" else "\n".join(prose)[:1000]
+    return Smi(
+        status=status,
+        rc=result.rc,
+        message=message,
+        addresses=tuple(sorted({pci_address(address) for address in re.findall(_ADDRESS, message)})),
+        library_version=_first(rf"NVML library version: ({DRIVER_VERSION})", output),
+        driver_version=_first(rf"(?:Driver|KMD) Version: ({DRIVER_VERSION})", output),
+        cuda_version=_first(r"CUDA (?:UMD )?Version: (\d+\.\d+)", output),
+    )
+
+
+def parse_list(output: str) -> list[ListedGpu]:
+    """The output of `nvidia-smi -L`."""
+    gpus: list[ListedGpu] = []
+    for line in output.splitlines():
+        gpu = re.match(r"GPU (\d+): (.*?)\s+\(UUID: ([^)]+)\)", line)
+        mig = re.match(r"\s+MIG (\S+)\s+Device", line)
+        if gpu:
+            gpus.append(ListedGpu(int(gpu[1]), gpu[2], gpu[3]))
+        elif mig and gpus:
+            gpus[-1] = replace(gpus[-1], mig_devices=(*gpus[-1].mig_devices, mig[1]))
+    return gpus
+
+
+def add_details(gpus: list[ListedGpu], csv: str) -> list[ListedGpu]:
+    """Join in the rows of a query for uuid, pci.bus_id and mig.mode.current."""
+    rows = {uuid: (address, mode) for uuid, address, mode in re.findall(rf"^(\S+), ({_ADDRESS}), (\S+)", csv, re.M)}
+    modes = {"Enabled": "enabled", "Disabled": "disabled"}
+    return [
+        replace(gpu, address=pci_address(rows[gpu.uuid][0]), mig_mode=modes.get(rows[gpu.uuid][1]))
+        if gpu.uuid in rows
+        else gpu
+        for gpu in gpus
+    ]
+
+
+def parse_licence(report: str) -> bool | None:
+    """Whether `nvidia-smi -q` shows every vGPU as licensed."""
+    states = re.findall(r"License Status\s*: (Licensed|Unlicensed)", report)
+    return "Unlicensed" not in states if states else None
+
+
+def is_vgpu(name: str) -> bool:
+    """A vGPU's name ends in its profile, as in L4-12Q. "GRID" alone also names physical boards."""
+    return re.search(r"-\d+[ABCQ]$", name) is not None
+
+
+def read_smi(system: System, module_loaded: bool, timeout: float) -> tuple[Smi, list[ListedGpu]]:
+    """All calls together get `timeout` seconds."""
+    if not system.which("nvidia-smi"):
+        return Smi("absent"), []
+    if not system.live:
+        return Smi("not-run"), []
+    if not module_loaded:
+        return Smi("not-loaded", message="nvidia-smi was not run, since it would load the kernel module"), []
+    deadline = time.monotonic() + timeout
+    smi = parse_result(system.run(["nvidia-smi"], timeout))
+    if smi.status not in _STILL_LISTS_GPUS:
+        return smi, []
+
+    def ask(*arguments: str) -> str:
+        result = system.run(["nvidia-smi", *arguments], max(deadline - time.monotonic(), 0))
+        if result.timed_out:
+            raise TimeoutError(f"nvidia-smi {arguments[0]} gave no answer within {timeout:g} seconds")
+        return result.stdout
+
+    try:
+        gpus = parse_list(ask("-L"))
+        gpus = add_details(gpus, ask("--query-gpu=uuid,pci.bus_id,mig.mode.current", "--format=csv,noheader"))
+        licensed = parse_licence(ask("-q")) if any(is_vgpu(gpu.name) for gpu in gpus) else None
+    except TimeoutError as error:
+        return Smi("timeout", message=str(error)), []
+    return replace(smi, licensed=licensed), gpus
+
+
+def _first(pattern: str, text: str) -> str | None:
+    found = re.search(pattern, text)
+    return found[1] if found else None
