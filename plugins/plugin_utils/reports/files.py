@@ -1,0 +1,86 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Puts a report on disk. A reader finds the earlier file or the new one, never half of one."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import tarfile
+import time
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._cluster.errors import ClusterError
+from .model import Report, without_secrets
+
+
+def write_report(report: Report, directory: str | os.PathLike[str]) -> list[str]:
+    """Returns the absolute paths of NAME.json and NAME.html."""
+    return [_write(directory, name, content) for name, content in _render(report).items()]
+
+
+def write_bundle(report: Report, directory: str | os.PathLike[str], extra: Mapping[str, Any]) -> str:
+    """The report and `extra` (name -> text, or data for JSON) in NAME-bundle.tar.gz, whose path is returned."""
+    members = _render(report)
+    for name, data in extra.items():
+        clean = without_secrets(data)
+        is_text = isinstance(clean, str)
+        path = _member_name(name if is_text or name.endswith(".json") else f"{name}.json", members)
+        members[path] = clean.encode(errors="replace") if is_text else _json(clean)
+    folder = f"{_file_name(report.name)}-bundle"
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(f"{folder}/{name}")
+            member.size, member.mtime = len(content), int(time.time())
+            archive.addfile(member, io.BytesIO(content))
+    return _write(directory, f"{folder}.tar.gz", packed.getvalue())
+
+
+def _render(report: Report) -> dict[str, bytes]:
+    document = {**report.document(), "created": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
+    name = _file_name(report.name)
+    return {f"{name}.json": _json(document)}
+
+
+def _json(data: Any) -> bytes:
+    return json.dumps(data, indent=2).encode() + b"\n"
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"^\.|[^\w.-]", "_", name) or "_"
+
+
+def _member_name(name: str, taken: Mapping[str, bytes]) -> str:
+    """Names come from inventories and clusters: none may leave the bundle's folder or replace another member."""
+    folder, slash, base = "/".join(_file_name(part) for part in name.split("/") if part).rpartition("/")
+    while not base or folder + slash + base in taken:
+        base = f"_{base}"
+    return folder + slash + base
+
+
+def _write(directory: str | os.PathLike[str], name: str, content: bytes) -> str:
+    folder = Path(os.path.abspath(os.path.expanduser(directory)))
+    draft = folder / f".{name}.{uuid.uuid4().hex}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with draft.open("xb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(folder / name)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        cause = "Not a directory" if isinstance(error, FileExistsError) else error.strerror
+        raise ClusterError(
+            f"Can't write {name} to {folder}: {cause}. Set gpu_report_dir to a folder that can be written."
+        ) from None
+    return str(folder / name)

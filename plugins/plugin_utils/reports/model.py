@@ -1,0 +1,90 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""A report, and the document without secrets that every output is made from."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any
+
+from ...module_utils._cluster.redaction import redact
+from ..findings.finding import ERROR, INFO, WARNING, Finding
+
+FORMAT = 1
+SEVERITIES = (ERROR, WARNING, INFO)
+SNAPSHOT_NOTE = "Unattended kernel upgrades are paused on {nodes}, until the rollback snapshot there is discarded."
+
+Document = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class NodeRow:
+    node: str
+    status: str = ""
+    reason: str = ""
+    resources_before: Mapping[str, int] | None = None
+    resources_after: Mapping[str, int] | None = None
+    driver_before: str | None = None
+    driver_after: str | None = None
+    seconds_out: float | None = None
+    timeline: Mapping[str, float] = field(default_factory=dict)  # event -> Unix time
+    layers: Mapping[str, str] = field(default_factory=dict)  # lowest layer first -> ok, warning, error or unknown
+    group: str | None = None
+    driver_wanted: str | None = None
+    upgrade_state: str | None = None
+    snapshot: bool = False
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    findings: Sequence[Finding] = ()
+    nodes: Sequence[NodeRow] = ()
+    cluster: Mapping[str, Any] = field(default_factory=dict)
+    unseen: Sequence[str] = ()  # what couldn't be read, and so wasn't judged
+
+    def document(self) -> Document:
+        findings = sorted(self.findings, key=lambda f: (SEVERITIES.index(f.severity), f.id, natural(f.node or "")))
+        paused = [row.node for row in self.nodes if row.snapshot]
+        return without_secrets(
+            {
+                "format": FORMAT,
+                "name": self.name,
+                "counts": {severity: sum(f.severity == severity for f in findings) for severity in SEVERITIES},
+                "findings": findings,
+                "nodes": self.nodes,
+                "cluster": self.cluster,
+                "unseen": self.unseen,
+                "notes": [SNAPSHOT_NOTE.format(nodes=some(paused))] if paused else [],
+            }
+        )
+
+
+def without_secrets(value: Any) -> Any:
+    """As JSON's types first, since redaction looks only into those."""
+    return redact(json.loads(json.dumps(value, default=_as_json)))
+
+
+def _as_json(value: Any) -> Any:
+    if is_dataclass(value):
+        # A field that is kept out of repr() holds credentials.
+        return {name: getattr(value, name) for name, member in value.__dataclass_fields__.items() if member.repr}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, (set, frozenset)):
+        return sorted(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def natural(name: str) -> str:
+    """A sort key that puts gpu-2 before gpu-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
+
+
+def some(names: Sequence[str], limit: int = 5) -> str:
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest

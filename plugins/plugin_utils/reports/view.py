@@ -1,0 +1,132 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""How a document reads, in the terminal and on the page alike: columns, folded findings, wording."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from .model import SEVERITIES, Document
+
+_COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+# Controls but tab and newline, the marks that reorder or break a line, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("", _COLOURS.sub("", text))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    minutes, rest = divmod(max(round(seconds), 0), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def resources(counts: Mapping[str, int] | None) -> str:
+    if counts is None:
+        return ""
+    return ",".join(f"{name.removeprefix('nvidia.com/')}={count}" for name, count in sorted(counts.items())) or "none"
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    cell: Callable[[Document], str]
+    layer: bool = False
+
+
+def columns(rows: Sequence[Document]) -> list[Column]:
+    """Those that have data. A value is called 'before' only next to an 'after'."""
+
+    def text(title: str, key: str) -> Column:
+        return Column(title, lambda row: row[key] or "")
+
+    def layer(name: str) -> Column:
+        return Column(name, lambda row: row["layers"].get(name, "unknown"), layer=True)
+
+    def has(key: str) -> bool:
+        return any(row[key] is not None for row in rows)
+
+    def titles(key: str, alone: str) -> tuple[str, str]:
+        both = has(f"{key}_before") and has(f"{key}_after")
+        return (f"{key} before", f"{key} after") if both else (alone, alone)
+
+    offered, running = titles("resources", "resources"), titles("driver", "driver version")
+    candidates = [
+        text("node", "node"),
+        text("status", "status"),
+        *map(layer, dict.fromkeys(name for row in rows for name in row["layers"])),
+        text("group", "group"),
+        Column(offered[0], lambda row: resources(row["resources_before"])),
+        Column(offered[1], lambda row: resources(row["resources_after"])),
+        text(running[0], "driver_before"),
+        text(running[1], "driver_after"),
+        text("driver wanted", "driver_wanted"),
+        text("upgrade state", "upgrade_state"),
+        Column("out of service", lambda row: duration(row["seconds_out"])),
+        text("reason", "reason"),
+    ]
+    return [column for column in candidates if any(map(column.cell, rows))]
+
+
+@dataclass(frozen=True)
+class Folded:
+    """Findings that differ only in their node and evidence. The first speaks for all."""
+
+    first: Document
+    nodes: tuple[str, ...]
+
+
+def fold(findings: Sequence[Document]) -> list[Folded]:
+    groups = defaultdict(list)
+    for finding in findings:
+        node = finding["node"]
+        words = (_without_name(finding[key], node) for key in ("summary", "fix"))
+        # Two findings about the cluster have only their evidence to tell them apart.
+        groups[finding["severity"], finding["id"], *words, None if node else tuple(finding["evidence"])].append(finding)
+    return [
+        Folded(same[0], tuple(dict.fromkeys(finding["node"] for finding in same if finding["node"])))
+        for same in groups.values()
+    ]
+
+
+def _without_name(text: str, node: str | None) -> tuple[str, ...]:
+    return tuple(re.split(rf"(?<![\w-]){re.escape(node)}(?![\w-])", text)) if node and node in text else (text,)
+
+
+def findings_by_node(document: Document) -> dict[str, list[Document]]:
+    grouped = defaultdict(list)
+    for finding in document["findings"]:
+        grouped[finding["node"]].append(finding)
+    return grouped
+
+
+def worst(row: Document, findings: Sequence[Document]) -> str:
+    states = {*row["layers"].values(), *(finding["severity"] for finding in findings)}
+    return next((state for state in (*SEVERITIES[:2], "unknown") if state in states), "ok")
+
+
+def urgency(state: str) -> int:
+    return ("error", "warning", "unknown", "ok").index(state)
+
+
+def headline(document: Document) -> str:
+    counts = document["counts"]
+    return ", ".join(
+        (
+            counted(len(document["nodes"]), "node"),
+            counted(counts["error"], "error"),
+            counted(counts["warning"], "warning"),
+        )
+    )
