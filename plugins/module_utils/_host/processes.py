@@ -33,16 +33,16 @@ class Process:
     name: str
 
 
-def read_gpu_processes(system: System) -> list[Process]:
+def read_gpu_processes(system: System, with_pods: bool = False) -> list[Process]:
     """Only the name is kept: a command line can hold secrets."""
     processes = []
     for pid in sorted(int(name) for name in system.listdir("/proc") if name.isdecimal()):
         descriptors = system.listdir(f"/proc/{pid}/fd")
-        if not descriptors or "kubepods" in (system.read_value(f"/proc/{pid}/cgroup") or ""):
+        if not descriptors or (not with_pods and "kubepods" in (system.read_value(f"/proc/{pid}/cgroup") or "")):
             continue
         if any(_GPU_DEVICE.search(system.readlink(f"/proc/{pid}/fd/{number}") or "") for number in descriptors):
             name = system.read_value(f"/proc/{pid}/comm")
-            if name and not name.startswith(_OWN_DAEMONS) and not _under_kubernetes_shim(system, pid):
+            if name and not name.startswith(_OWN_DAEMONS) and (with_pods or not _under_kubernetes_shim(system, pid)):
                 processes.append(Process(pid, name))
     return processes
 
