@@ -75,7 +75,7 @@ class Snapshot:
         return f"{FOLDER}/{self.folder}/{name}"
 
     def content(self, system: System, file: SavedFile) -> bytes:
-        content = system.read_bytes(self.path(f"files/{file.sha256}"), 64 * MIB)
+        content = system.read_bytes(self.path(f"files{file.path}"), 64 * MIB)
         if content is None or hashlib.sha256(content).hexdigest() != file.sha256:
             raise Damaged(f"The snapshot's copy of {file.path} is missing or altered.")
         return content

@@ -1,0 +1,75 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Ends one boot of a host and waits for the next."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+import time
+from typing import Any
+
+from ansible.errors import AnsibleActionFail, AnsibleError
+from ansible.plugins.action import ActionBase
+
+_ARGUMENTS = {"boot_id": {"type": "str", "required": True}, "timeout": {"type": "int", "default": 1200}}
+_READ_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+_BOOT_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_POLL_SECONDS = 0.5
+_REPEAT_SECONDS = 30
+
+
+class ActionModule(ActionBase):
+    _supports_check_mode = True
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        _, arguments = self.validate_argument_spec(_ARGUMENTS)
+        old, timeout = arguments["boot_id"], arguments["timeout"]
+        if not _BOOT_ID.fullmatch(old):
+            raise AnsibleActionFail(f"{old!r} is not a boot ID.")
+        if self._connection.transport == "local":
+            raise AnsibleActionFail("This host is the controller itself. Reboot it, then run the same command again.")
+        if self._task.check_mode:
+            return {"changed": True}
+
+        start = asked = time.monotonic()
+        accepted = self._request(old)
+        last = "it was never asked"
+        while time.monotonic() - start < timeout:
+            time.sleep(_POLL_SECONDS)
+            current, last = self._read_boot_id()
+            if current and current != old:
+                return {"changed": True, "boot_id": current, "elapsed": round(time.monotonic() - start, 1)}
+            if current and not accepted and time.monotonic() - asked > _REPEAT_SECONDS:
+                asked, accepted = time.monotonic(), self._request(old)
+        raise AnsibleActionFail(
+            f"The host did not come back within {timeout} seconds of its reboot: {last}. Look at its console. "
+            "Once it is up, run the same command again; it continues from here."
+        )
+
+    def _request(self, old: str) -> bool:
+        """Whether the host confirmed. A dropped connection may mean that it is going down, or that it never heard."""
+        script = (
+            f'[ "$({_READ_BOOT_ID})" != {old} ] || systemctl reboot || systemctl is-system-running | grep -q stopping'
+        )
+        try:
+            result = self._low_level_execute_command(f"sh -c {shlex.quote(script)}")
+        except AnsibleError:
+            return False
+        if result["rc"] in (1, 126, 127):
+            raise AnsibleActionFail(f"The host refused to reboot: {(result['stderr'] + result['stdout']).strip()}")
+        return bool(result["rc"] == 0)
+
+    def _read_boot_id(self) -> tuple[str | None, str]:
+        """The boot ID if the host answers, and what to tell the user if this was the last try."""
+        # A shared connection to a host that has gone down would hang.
+        with contextlib.suppress(AnsibleError):
+            self._connection.reset()
+        try:
+            result = self._low_level_execute_command(_READ_BOOT_ID)
+        except AnsibleError as error:
+            return None, str(error).strip()
+        found = _BOOT_ID.search(result["stdout"])
+        return (found[0], "it still runs the old boot") if found else (None, result["stderr"].strip())

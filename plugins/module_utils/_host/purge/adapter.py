@@ -1,0 +1,53 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What the purge and snapshot modules share: their options, and how an outcome is reported."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any, Callable
+
+from ..system import HostError, System
+from .problems import Refused
+from .removal import Options
+
+SHARED_ARGUMENTS = {
+    "components": {
+        "type": "list",
+        "elements": "str",
+        "choices": ["driver", "toolkit"],
+        "default": ["driver", "toolkit"],
+    },
+    "allow_removal": {"type": "list", "elements": "str", "default": []},
+    "lock_timeout": {"type": "int", "default": 600},
+    "boot_id": {"type": "str"},
+}
+
+
+def respond(module: Any, operation: Callable[[Any, System, Options], dict[str, Any]]) -> None:
+    try:
+        result = operation(module, System(module), _options(module.params))
+    except Refused as refused:
+        module.fail_json(msg=str(refused), problems=[asdict(problem) for problem in refused.problems])
+    except (HostError, OSError) as error:
+        module.fail_json(msg=str(error))
+    if "problems" in result:
+        result["problems"] = [asdict(problem) for problem in result["problems"]]
+    warning = result.pop("warning", None)
+    if warning:
+        module.warn(warning)
+    module.exit_json(**result)
+
+
+def _options(parameters: dict[str, Any]) -> Options:
+    if not parameters["components"]:
+        raise HostError("components is empty. Name driver, toolkit or both.")
+    patterns = [name for name in parameters["allow_removal"] if set(name) & set("*?[^$")]
+    if patterns:
+        raise HostError(f"allow_removal takes exact package names, not patterns: {', '.join(patterns)}")
+    return Options(
+        components=tuple(parameters["components"]),
+        allow_removal=tuple(parameters["allow_removal"]),
+        release_holds=bool(parameters.get("release_holds")),
+        lock_timeout=parameters["lock_timeout"],
+    )

@@ -1,0 +1,130 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""apt transactions on exact names, cut off from every repository."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import struct
+import time
+from dataclasses import dataclass
+from typing import Iterable, Mapping, Sequence
+
+from ..dpkg import Package, read_packages, was_interrupted
+from ..system import HostError, System
+from . import detached
+
+_LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/cache/apt/archives/lock")
+_FLOCK = "hhqqi4x"  # struct flock
+_OPTIONS = (
+    # Without sources apt can neither use the network nor install a replacement, and has no lists to parse.
+    "Dir::Etc::SourceList=/dev/null",
+    "Dir::Etc::SourceParts=/dev/null",
+    "Dir::Etc::Preferences=/dev/null",
+    "Dir::Etc::PreferencesParts=/dev/null",
+    "Dir::Cache::pkgcache=",
+    "Dir::Cache::srcpkgcache=",
+    "Dir::Log::Planner=",
+    "APT::Default-Release=",
+    "APT::Get::AutomaticRemove=false",
+    "APT::Solver::RemoveManual=true",  # so that the simulation names what would go, where it would only fail
+    "APT::Sandbox::User=root",  # the snapshot is root's alone
+    "Dpkg::Use-Pty=false",
+    "Dpkg::Options::=--force-confold",
+)
+_OFFLINE = [word for option in _OPTIONS for word in ("-o", option)]
+_APT_GET = ["apt-get", "--yes", "--quiet", "--allow-change-held-packages", *_OFFLINE]
+
+
+@dataclass(frozen=True)
+class Simulation:
+    removed: frozenset[str] = frozenset()
+    installed: frozenset[str] = frozenset()
+    error: str | None = None
+
+
+def by_key(packages: Sequence[Package]) -> dict[str, Package]:
+    """Packages under the names that apt prints: only a foreign architecture is spelled out."""
+    native = next((package.arch for package in packages if package.name == "dpkg"), None)
+    return {p.name if native is None or p.arch in (native, "all") else p.id: p for p in packages}
+
+
+def read_database(system: System) -> dict[str, Package]:
+    if not system.which("apt-get"):
+        raise HostError("This host has no apt-get. Only Debian, Ubuntu and their relatives are supported.")
+    return by_key(read_packages(system))
+
+
+def name_of(key: str) -> str:
+    return key.partition(":")[0]
+
+
+def parse_simulation(output: str) -> Simulation:
+    steps = re.findall(r"^(Purg|Remv|Inst) (\S+)", output, re.M)
+    installed = frozenset(key for step, key in steps if step == "Inst")
+    # To get out of a conflict, apt may remove a package and install it again.
+    return Simulation(frozenset(key for step, key in steps if step != "Inst") - installed, installed)
+
+
+def simulate(system: System, arguments: Sequence[str]) -> Simulation:
+    result = system.run([*_APT_GET, "--simulate", *arguments], 300)
+    return parse_simulation(result.stdout) if result.ok else Simulation(error=result.output[-2000:])
+
+
+def run(system: System, arguments: Sequence[str], lock_timeout: int) -> None:
+    detached.run(system, [*_APT_GET, "-o", f"DPkg::Lock::Timeout={lock_timeout}", *arguments])
+
+
+def mark(system: System, word: str, keys: Iterable[str]) -> None:
+    names = sorted(keys)
+    if names:
+        system.check(["apt-mark", *_OFFLINE, word, *names], 300)
+
+
+def select(system: System, wants: Mapping[str, str]) -> None:
+    """Set what dpkg wants for each package. A purge that failed leaves `purge` there."""
+    if wants:
+        result = system.run(["dpkg", "--set-selections"], data="".join(f"{k} {v}\n" for k, v in wants.items()))
+        if not result.ok:
+            raise HostError(f"dpkg --set-selections failed: {result.output}")
+
+
+def settle(system: System, ours: Sequence[str]) -> None:
+    """Get dpkg from the middle of a transaction of ours to where apt accepts it.
+
+    Failures don't count here: the transaction that follows may cure them, and reports them if it doesn't.
+    """
+    if was_interrupted(system):
+        detached.attempt(system, ["dpkg", "--force-confold", "--configure", "--pending"])
+    torn = [
+        package.id
+        for key, package in read_database(system).items()
+        if key in ours and (package.needs_reinstall or package.state == "half-installed")
+    ]
+    if torn:
+        detached.attempt(system, ["dpkg", "--remove", "--force-remove-reinstreq,depends,hold", *torn])
+
+
+def lock_holder(system: System) -> str | None:
+    """Who holds one of apt's locks. Asking doesn't take it."""
+    for path in _LOCKS:
+        try:
+            with open(system.path(path), "rb") as file:
+                answer = fcntl.fcntl(file, fcntl.F_GETLK, struct.pack(_FLOCK, fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0))
+        except OSError:
+            continue
+        kind, _whence, _start, _length, pid = struct.unpack(_FLOCK, answer)
+        if kind != fcntl.F_UNLCK:
+            return f"{system.read_value(f'/proc/{pid}/comm') or 'a process'} (PID {pid}) holds {path}"
+    return None
+
+
+def wait_for_lock(system: System, timeout: int) -> None:
+    """Wait before planning, since the holder may change what there is to do."""
+    deadline = time.monotonic() + timeout
+    while holder := lock_holder(system):
+        if time.monotonic() >= deadline:
+            raise HostError(f"apt is still locked after {timeout} seconds: {holder}. Let it finish, then run again.")
+        time.sleep(0.25)

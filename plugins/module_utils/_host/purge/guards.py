@@ -1,0 +1,72 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Reasons outside the package database not to change this host now."""
+
+from __future__ import annotations
+
+import os
+
+from ..processes import read_gpu_processes
+from ..runtime import Runtime
+from ..runtime.model import HOST
+from ..system import MIB, System
+from .journal import boot_id
+from .problems import Problem
+
+# DaemonSets, which a drain leaves running. The kernel cuts names to 15 characters.
+_NVIDIA_PODS = ("nvidia-device-p", "gpu-feature-dis", "nvidia-mig-", "mps-control-dae", "nvidia-cuda-mps")
+_RESERVE = 64 * MIB
+
+
+def identity_problems(system: System, expected: str | None) -> list[Problem]:
+    if not expected or expected == boot_id(system):
+        return []
+    evidence = [f"expected boot ID {expected}", f"found {boot_id(system)}"]
+    fix = "Check that the inventory's address is this Node's. If the host has just rebooted, run again."
+    return [Problem("boot-id-mismatch", "This host is not the one that was drained.", evidence, fix)]
+
+
+def drain_problems(system: System) -> list[Problem]:
+    users = [p for p in read_gpu_processes(system, with_pods=True) if not p.name.startswith(_NVIDIA_PODS)]
+    if not users:
+        return []
+    fix = "Drain the node and stop them, or set host_driver_purge_require_drained=false to let the reboot end them."
+    return [Problem("gpu-in-use", "Processes hold a GPU open.", [f"{p.name} (PID {p.pid})" for p in users], fix)]
+
+
+def runtime_problems(runtime: Runtime) -> list[Problem]:
+    defaults = [(runtime.default_handler, runtime.handlers)]
+    if runtime.docker:
+        defaults.append((runtime.docker.default, runtime.docker.handlers))
+    evidence = [
+        f"{handler.file}: the default runtime {handler.name} is {handler.binary}"
+        for default, handlers in defaults
+        for handler in handlers
+        if handler.name == default and handler.owner == HOST
+    ]
+    if not evidence:
+        return []
+    summary = "The default container runtime is part of the toolkit. Without it no container would start."
+    fix = "Reset it first with gpuops.nvidia.container_runtime, as the role host_driver_purge does."
+    return [Problem("runtime-default-nvidia", summary, evidence, fix)]
+
+
+def space_problems(system: System, folder: str, needed: int, purpose: str) -> list[Problem]:
+    while not system.exists(folder):
+        folder = os.path.dirname(folder)
+    usage = os.statvfs(system.path(folder))
+    free = usage.f_bavail * usage.f_frsize
+    if free >= needed:
+        return []
+    evidence = [f"{folder} has {free // MIB} MiB free", f"{-(-needed // MIB)} MiB are needed"]
+    return [Problem("disk-space", f"There is too little room for {purpose}.", evidence, f"Free space in {folder}.")]
+
+
+def data_space_problems(system: System, folder: str, size: int, purpose: str) -> list[Problem]:
+    return space_problems(system, folder, size + _RESERVE, purpose)
+
+
+def initramfs_space_problems(system: System) -> list[Problem]:
+    """A new image is written beside the old one."""
+    sizes = [found.st_size for found in map(system.stat, system.glob("/boot/initrd.img-*")) if found]
+    return space_problems(system, "/boot", max(sizes) * 5 // 4, "a new initramfs") if sizes else []

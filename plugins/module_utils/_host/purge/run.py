@@ -1,0 +1,148 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Applies a purge. Every step may be repeated, and the journal says when they must be."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from dataclasses import dataclass
+from typing import Any
+
+from ..runtime import read_runtime
+from ..system import System
+from . import apt, boot, detached, driver_files, guards, removal
+from .journal import Journal, boot_id, exclusively, read_journal
+from .plan import Plan, make_plan
+from .problems import refuse
+from .removal import Options
+
+# nvidia-docker2 owns Docker's whole configuration. A vGPU licence has to outlive its driver.
+_MUST_SURVIVE = ("/etc/docker/daemon.json", "/etc/nvidia/gridd.conf", "/etc/nvidia/ClientConfigToken/*")
+
+
+@dataclass(frozen=True)
+class Preconditions:
+    boot_id: str | None = None
+    drained: bool = True
+    runtime_reset: bool = True
+
+
+def purge(system: System, options: Options, required: Preconditions, check_mode: bool) -> dict[str, Any]:
+    refuse(guards.identity_problems(system, required.boot_id))
+    if check_mode:
+        return _report(system, _checked_plan(system, options, required))
+    with exclusively(system):
+        apt.wait_for_lock(system, options.lock_timeout)
+        unfinished = read_journal(system).dpkg_packages
+        if unfinished:
+            apt.settle(system, unfinished)
+        plan = _checked_plan(system, options, required)
+        if plan.changes:
+            _apply(system, plan, options)
+        return _report(system, plan)
+
+
+def _checked_plan(system: System, options: Options, required: Preconditions) -> Plan:
+    plan = make_plan(system, options)
+    problems = list(plan.problems)
+    installed = [key for key in plan.removal.packages if plan.database[key].installed]
+    if required.drained and (installed or plan.reboot or plan.journal.reboot_owed(system)):
+        problems += guards.drain_problems(system)
+    if required.runtime_reset and removal.targets({key: plan.database[key] for key in installed}, ["toolkit"]):
+        problems += guards.runtime_problems(read_runtime(system))
+    refuse(problems)
+    return plan
+
+
+def _apply(system: System, plan: Plan, options: Options) -> None:
+    journal = plan.journal
+    own_paths = [path for path in plan.runfile.paths if path not in plan.runfile.displaced] if plan.runfile else []
+    journal = journal.begin(
+        system,
+        "purge",
+        driver=plan.driver or (journal.driver and not journal.finished),
+        reboot=plan.reboot,
+        runfile_paths=sorted({*journal.runfile_paths, *own_paths}),
+        kept_files={**_read_survivors(system), **journal.kept_files},
+    )
+    if plan.reboot:
+        boot.stop_daemons(system)
+    for path in plan.boot_files:
+        system.write_atomic(path, boot.OWN_FILES[path], 0o644)
+    try:
+        _uninstall_runfile(system, plan, journal)
+        journal = _purge_packages(system, plan, journal, options)
+    finally:
+        _put_back_survivors(system, journal)
+    if plan.driver:
+        for path in plan.built_modules:
+            system.remove(path)
+        boot.index_modules(system, driver_files.kernels_of(plan.built_modules))
+        boot.rebuild_initramfs(system)
+    journal.finish(system)
+
+
+def _uninstall_runfile(system: System, plan: Plan, journal: Journal) -> None:
+    if plan.runfile and not plan.journal.runfile_paths:
+        detached.run(system, [driver_files.UNINSTALLER, "--silent"])
+    elif plan.runfile:  # cut short before, it may have deleted what it needs itself
+        detached.attempt(system, [driver_files.UNINSTALLER, "--silent"])
+    for path in driver_files.unowned(system, journal.runfile_paths, plan.database.values()):
+        system.remove(path)
+        if path.startswith(("/var/lib/dkms/", "/usr/src/")):  # DKMS takes an empty folder for a broken module
+            _remove_empty_folders(system, os.path.dirname(path))
+
+
+def _remove_empty_folders(system: System, folder: str) -> None:
+    with contextlib.suppress(OSError):
+        while "nvidia" in folder:
+            os.rmdir(system.path(folder))
+            folder = os.path.dirname(folder)
+
+
+def _purge_packages(system: System, plan: Plan, journal: Journal, options: Options) -> Journal:
+    going = plan.removal.packages
+    unfinished = bool(journal.dpkg_packages)
+    if going:
+        apt.mark(system, "manual", plan.removal.mark_manual)
+        journal = journal.update(system, removing=going, dpkg_packages=sorted({*journal.dpkg_packages, *going}))
+        apt.run(system, ["purge", *going], options.lock_timeout)
+    if unfinished:
+        detached.run(system, ["dpkg", "--force-confold", "--configure", "--pending"])
+    return journal
+
+
+def _read_survivors(system: System) -> dict[str, dict[str, Any]]:
+    kept = {}
+    for path in (path for pattern in _MUST_SURVIVE for path in system.glob(pattern)):
+        content, status = system.read_bytes(path), system.stat(path)
+        if content is not None and status:
+            kept[path] = {"hex": content.hex(), "mode": stat.S_IMODE(status.st_mode)}
+    return kept
+
+
+def _put_back_survivors(system: System, journal: Journal) -> None:
+    for path, file in journal.kept_files.items():
+        if not system.exists(path):
+            system.write_atomic(path, bytes.fromhex(file["hex"]), file["mode"])
+
+
+def _report(system: System, plan: Plan) -> dict[str, Any]:
+    lines = [f"{key} {plan.database[key].version}" for key in plan.removal.packages]
+    lines += [f"runfile {plan.runfile.version}"] if plan.runfile else []
+    return {
+        "changed": plan.changes,
+        "packages": removal.names(plan.removal.packages),
+        "marked_manual": plan.removal.mark_manual,
+        "left_alone": plan.removal.left_alone,
+        "runfile": plan.runfile.version if plan.runfile else None,
+        "reset_runtime": plan.reset_runtime,
+        "reboot_required": plan.reboot or plan.journal.reboot_owed(system),
+        "boot_id": boot_id(system),
+        "diff": {
+            "before": "".join(f"{line}\n" for line in (*lines, *plan.built_modules)),
+            "after": "".join(f"{path}\n" for path in plan.boot_files),
+        },
+    }

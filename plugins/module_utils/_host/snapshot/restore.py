@@ -1,0 +1,161 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Returns the host to its snapshot, without a network. Every step may be repeated."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tarfile
+from typing import Any
+
+from ..kernel import next_kernel
+from ..module_files import find_module
+from ..purge import apt, boot, detached, driver_files, guards, proof, removal
+from ..purge.journal import boot_id, exclusively, read_journal
+from ..purge.problems import Problem, Refused, refuse
+from ..purge.removal import Options
+from ..system import HostError, System
+from . import files, store
+from .restore_plan import RestorePlan, make_restore_plan
+from .save import REMOVED
+from .store import Snapshot
+
+
+def rehearse_restore(system: System, options: Options) -> dict[str, Any]:
+    report: dict[str, Any] = {"changed": False, "exists": system.exists(store.MANIFEST), "packages": [], "problems": []}
+    if not report["exists"]:
+        return report
+    try:
+        plan = make_restore_plan(system, _load(system), options)
+    except Refused as refused:
+        return {**report, "problems": refused.problems}
+    return {**report, "packages": removal.names(package.key for package in plan.install), "problems": plan.problems}
+
+
+def restore(system: System, options: Options, expected_boot_id: str | None, check_mode: bool) -> dict[str, Any]:
+    refuse(guards.identity_problems(system, expected_boot_id))
+    if check_mode:
+        plan = make_restore_plan(system, _load(system), options)
+        refuse(plan.problems)
+        return _report(system, plan)
+    with exclusively(system):
+        snapshot = _load(system)
+        apt.wait_for_lock(system, options.lock_timeout)
+        unfinished = read_journal(system).dpkg_packages
+        if unfinished:
+            apt.settle(system, unfinished)
+        plan = make_restore_plan(system, snapshot, options)
+        refuse(plan.problems)
+        if plan.changes:
+            _apply(system, plan, options)
+        return _report(system, plan)
+
+
+def prove_restored(system: System, timeout: int) -> None:
+    snapshot = _load(system, verify=False)
+    if snapshot.driver_version:
+        # A driver that stayed on the host is free to have moved on.
+        version = snapshot.driver_version if "driver" in snapshot.components else None
+        proof.prove_working(system, version, snapshot.services, timeout)
+
+
+def _load(system: System, verify: bool = True) -> Snapshot:
+    try:
+        snapshot = store.load_intact(system) if verify else store.load(system)
+    except store.FormatNewer as error:
+        summary, fix = "A newer release wrote the snapshot.", "Roll back with that release of gpuops.nvidia."
+        raise Refused([Problem("snapshot-format-newer", summary, [str(error)], fix)]) from error
+    except store.Damaged as error:
+        fix = f"Bring {store.FOLDER} back from a backup, or install the driver from a repository."
+        raise Refused([Problem("snapshot-damaged", "The snapshot is damaged.", [str(error)], fix)]) from error
+    if snapshot is None:
+        fix = "Install the driver from a repository."
+        raise Refused([Problem("snapshot-missing", "This host has no snapshot.", [f"no {store.MANIFEST}"], fix)])
+    return snapshot
+
+
+def _apply(system: System, plan: RestorePlan, options: Options) -> None:
+    snapshot = plan.snapshot
+    keys = sorted({*plan.journal.dpkg_packages, *plan.remove, *(package.key for package in plan.install)})
+    resumed = plan.journal.operation == "restore" and not plan.journal.finished
+    links = plan.journal.unit_links if resumed else files.unit_links(system)
+    journal = plan.journal.begin(
+        system, "restore", plan.driver, plan.driver, dpkg_packages=keys, removing=[], runfile_paths=[], unit_links=links
+    )
+    if plan.install or plan.remove:
+        apt.run(system, plan.arguments, options.lock_timeout)
+    if plan.journal.dpkg_packages:
+        detached.run(system, ["dpkg", "--force-confold", "--configure", "--pending"])
+    _restore_marks(system, snapshot)
+    files.put_back(system, snapshot, links)
+    for file in snapshot.files:
+        if file.role == files.RUNTIME and plan.install:
+            system.remove(f"{file.path}.dpkg-dist")  # nvidia-docker2's own idea of daemon.json
+    if plan.driver:
+        _restore_driver_files(system, snapshot)
+        for path in boot.OWN_FILES:
+            system.remove(path)
+        boot.rebuild_initramfs(system)
+    journal.finish(system)
+
+
+def _restore_marks(system: System, snapshot: Snapshot) -> None:
+    database = apt.read_database(system)
+    saved = [package for package in snapshot.packages if package.key in database and database[package.key].installed]
+    apt.mark(system, "auto", (p.key for p in saved if p.auto and not database[p.key].auto))
+    apt.mark(system, "manual", (p.key for p in saved if not p.auto and database[p.key].auto))
+    apt.select(system, {database[p.key].id: "hold" if p.held else "install" for p in saved if p.role == REMOVED})
+
+
+def _restore_driver_files(system: System, snapshot: Snapshot) -> None:
+    """A runfile's files, and built modules that DKMS hasn't made again."""
+    if not snapshot.driver_files:
+        return
+    kernels = [k for k in driver_files.kernels_of(snapshot.driver_files) if system.is_dir(f"/lib/modules/{k}")]
+    built = {path.partition(".ko")[0] for path in driver_files.module_files(system)}  # however they are compressed
+    with tarfile.open(system.path(snapshot.path(store.DRIVER_FILES))) as archive:
+        for entry in archive:
+            path = f"/{entry.name}"
+            if path.partition(".ko")[0] not in built and {*driver_files.kernels_of([path])} <= {*kernels}:
+                _extract(system, archive, entry, path)
+    boot.index_modules(system, kernels)
+    if snapshot.runfile:
+        detached.run(system, ["ldconfig"])
+        kernel = next_kernel(system)
+        if kernel and not find_module(system, kernel) and system.is_dir(f"/var/lib/dkms/nvidia/{snapshot.runfile}"):
+            detached.run(system, ["dkms", "install", f"nvidia/{snapshot.runfile}", "-k", kernel])
+
+
+def _extract(system: System, archive: tarfile.TarFile, entry: tarfile.TarInfo, path: str) -> None:
+    target = system.path(path, follow=False)
+    temporary = f"{target}.gpuops-new"
+    os.makedirs(os.path.dirname(target), mode=0o755, exist_ok=True)
+    system.remove(f"{path}.gpuops-new")
+    source = archive.extractfile(entry) if entry.isfile() else None
+    if source:
+        with open(temporary, "wb") as file:
+            shutil.copyfileobj(source, file)
+            file.flush()
+            os.fchown(file.fileno(), entry.uid, entry.gid)
+            os.fchmod(file.fileno(), entry.mode)
+            os.fsync(file.fileno())
+    elif entry.issym():
+        os.symlink(entry.linkname, temporary)
+    else:
+        raise HostError(f"The snapshot holds {path}, which is neither a file nor a link.")
+    os.replace(temporary, target)
+
+
+def _report(system: System, plan: RestorePlan) -> dict[str, Any]:
+    return {
+        "changed": plan.changes,
+        "packages": removal.names(package.key for package in plan.install),
+        "reboot_required": plan.driver or plan.journal.reboot_owed(system),
+        "boot_id": boot_id(system),
+        "saved_dir": plan.snapshot.path("files"),
+        "diff": {
+            "before": "".join(f"{key}\n" for key in plan.remove),
+            "after": "".join(f"{package.key} {package.version}\n" for package in plan.install),
+        },
+    }

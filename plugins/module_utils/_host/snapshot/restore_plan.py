@@ -1,0 +1,129 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What it takes to return the host to its snapshot. Changes nothing."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Collection
+
+from ..dpkg import was_interrupted
+from ..families import DRIVER, classify, is_precompiled
+from ..kernel import installed_kernels, next_kernel
+from ..purge import apt, boot, driver_files, guards, removal
+from ..purge.journal import Journal, read_journal
+from ..purge.problems import Problem
+from ..purge.removal import Database, Options
+from ..system import System
+from .save import DEPENDENCY, REMOVED
+from .store import FOLDER, SavedPackage, Snapshot
+
+_KERNEL_RELEASE = re.compile(r"\d+\.\d+\.\d+-\d+-[a-z].*$")
+
+
+@dataclass(frozen=True)
+class RestorePlan:
+    snapshot: Snapshot
+    journal: Journal
+    install: list[SavedPackage]
+    remove: list[str]  # of another driver, installed since
+    changes: bool
+    driver: bool
+    problems: list[Problem]
+
+    @property
+    def arguments(self) -> list[str]:
+        return transaction(self.snapshot, self.install, self.remove)
+
+
+def transaction(snapshot: Snapshot, install: Collection[SavedPackage], remove: Collection[str]) -> list[str]:
+    flags = ["--reinstall", "--allow-downgrades", "--no-install-recommends", "--purge"]
+    return [*flags, "install", *(snapshot.path(p.deb or "") for p in install), *(f"{key}-" for key in remove)]
+
+
+def to_install(snapshot: Snapshot, database: Database, kernels: Collection[str]) -> list[SavedPackage]:
+    """The driver comes back at its exact versions. A dependency that is there stays at whatever version it has."""
+
+    def wanted(saved: SavedPackage) -> bool:
+        now = database.get(saved.key)
+        if _is_for_removed_kernel(saved.key, kernels):
+            return False
+        if saved.role == DEPENDENCY:
+            return now is None or not now.installed or now.needs_reinstall
+        return saved.role == REMOVED and (
+            now is None or not now.installed or now.broken or now.version != saved.version
+        )
+
+    return list(filter(wanted, snapshot.packages))
+
+
+def module_problems(snapshot: Snapshot, kernel: str | None, has_headers: bool) -> list[Problem]:
+    if DRIVER not in snapshot.components or not snapshot.driver_version or kernel is None:
+        return []
+    keys = [package.key for package in snapshot.packages]
+    builds = any("-dkms" in key and "-no-dkms" not in key and classify(key) == DRIVER for key in keys)
+    builds = builds or any(path.startswith("/var/lib/dkms/") for path in snapshot.driver_files)
+    # Without any module file to go by, the kernel that ran then is as well off as it was.
+    if kernel in (snapshot.module_kernels or [snapshot.kernel]):
+        return []
+    if builds and (has_headers or f"linux-headers-{kernel}" in keys):
+        return []
+    saved = ", ".join(snapshot.module_kernels or [snapshot.kernel])
+    evidence = [f"the next kernel is {kernel}", f"the snapshot has modules for {saved}"]
+    fix = f"Install linux-headers-{kernel}, or make" if builds else "Make"
+    summary = "After a rollback, the kernel that will boot would have no NVIDIA module."
+    return [Problem("rollback-no-module", summary, evidence, f"{fix} one of the snapshot's kernels the default.")]
+
+
+def make_restore_plan(system: System, snapshot: Snapshot, options: Options) -> RestorePlan:
+    database, journal = apt.read_database(system), read_journal(system)
+    install = to_install(snapshot, database, installed_kernels(system))
+    saved = {package.key for package in snapshot.packages}
+    remove = [k for k in removal.targets(database, snapshot.components) if k not in saved and database[k].installed]
+    begun = journal.operation not in (None, "restore") or not journal.finished
+    lost = bool(snapshot.runfile) and not system.exists(driver_files.UNINSTALLER)
+    blocked = any(map(system.exists, boot.OWN_FILES))
+    changing = [*remove, *(package.key for package in install if package.role == REMOVED)]
+    driver = (begun and journal.driver) or lost or blocked or any(classify(key) == DRIVER for key in changing)
+    changes = begun or driver or bool(changing)
+    if not changes:
+        return RestorePlan(snapshot, journal, [], [], changes=False, driver=False, problems=[])
+
+    problems = _package_problems(system, snapshot, database, install, remove, options, journal)
+    if driver:
+        kernel = next_kernel(system)
+        problems += module_problems(snapshot, kernel, system.is_dir(f"/lib/modules/{kernel}/build"))
+        problems += guards.initramfs_space_problems(system)
+    if lost or any(package.key not in database for package in install):
+        problems += guards.data_space_problems(system, "/usr", 2 * snapshot.size, "the driver")
+    return RestorePlan(snapshot, journal, install, remove, changes, driver, problems)
+
+
+def _package_problems(
+    system: System,
+    snapshot: Snapshot,
+    database: Database,
+    install: list[SavedPackage],
+    remove: list[str],
+    options: Options,
+    journal: Journal,
+) -> list[Problem]:
+    if not (install or remove):
+        return []
+    simulation = apt.simulate(system, transaction(snapshot, install, remove))
+    further = [key for key in simulation.removed if key not in remove and key in database and database[key].installed]
+    problems = removal.collateral_problems(further, (), options.allow_removal)
+    if journal.dpkg_packages or apt.lock_holder(system):
+        return problems
+    problems += removal.dpkg_problems(database, was_interrupted(system), None)
+    if simulation.error:
+        fix = f"Install what apt names as missing, from a repository. The saved debs are under {FOLDER}."
+        summary = "The saved packages no longer fit this host."
+        problems.append(Problem("rollback-unavailable", summary, [simulation.error], fix))
+    return problems
+
+
+def _is_for_removed_kernel(key: str, kernels: Collection[str]) -> bool:
+    release = _KERNEL_RELEASE.search(key) if is_precompiled(key) else None
+    return bool(release and kernels and release[0] not in kernels)

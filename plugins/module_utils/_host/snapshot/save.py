@@ -1,0 +1,247 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Takes and discards the snapshot. The node is serving, so nothing here restarts or reloads anything."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..apt_config import read_config
+from ..dpkg import Package
+from ..driver import library_version, read_loaded
+from ..families import DRIVER, classify
+from ..kernel import running_kernel
+from ..purge import apt, boot, driver_files, guards, removal
+from ..purge.journal import exclusively
+from ..purge.plan import Plan, make_plan
+from ..purge.problems import Problem, refuse
+from ..purge.removal import Options
+from ..system import HostError, System
+from ..unattended import BLACKLIST
+from . import debs, files, repack, store
+from .store import SavedFile, SavedPackage, Snapshot
+
+REMOVED, DEPENDENCY, KEPT = "removed", "dependency", "kept"
+
+# The metapackages of each flavour depend on these, and so stay too.
+_KERNEL_PATTERNS = ("linux-image-.*", "linux-headers-.*", "linux-modules-.*", "linux-signed-.*")
+_PAUSE = (
+    "// From gpuops.nvidia: the saved driver may not fit a newer kernel, so unattended kernel upgrades wait.\n"
+    "// Discarding the snapshot removes this file.\n"
+    + "".join(f'{BLACKLIST}:: "{pattern}";\n' for pattern in _KERNEL_PATTERNS)
+)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a snapshot taken now would hold."""
+
+    packages: list[SavedPackage]
+    debs: dict[str, Package]
+    files: list[SavedFile]
+    driver_files: list[str]
+    runfile: str | None
+
+
+def rehearse(system: System, options: Options) -> dict[str, Any]:
+    """What saving and then purging would do, and all that stands against it."""
+    plan = make_plan(system, options)
+    problems = list(plan.problems)
+    if plan.changes:
+        try:
+            existing = store.load_intact(system)
+            problems += _coverage_problems(existing, plan) if existing else _obstacles(system, plan, options)
+        except (store.Damaged, store.FormatNewer) as error:
+            problems.append(_unusable(error))
+    return {
+        "changed": False,
+        "packages": removal.names(plan.removal.packages),
+        "runfile": plan.runfile.version if plan.runfile else None,
+        "left_alone": plan.removal.left_alone,
+        "reset_runtime": plan.reset_runtime,
+        "problems": problems,
+    }
+
+
+def save(system: System, options: Options, refresh: bool, check_mode: bool) -> dict[str, Any]:
+    if check_mode:
+        return _save(system, options, refresh, check_mode)
+    with exclusively(system):
+        return _save(system, options, refresh, check_mode)
+
+
+def discard(system: System, check_mode: bool) -> dict[str, Any]:
+    present = [path for path in (store.FOLDER, store.KERNEL_PAUSE) if system.exists(path)]
+    if present and not check_mode:
+        with exclusively(system):
+            system.remove(store.MANIFEST)
+            if system.exists(store.FOLDER):
+                shutil.rmtree(system.path(store.FOLDER))
+            system.remove(store.KERNEL_PAUSE)
+    return {"changed": bool(present), "diff": {"before": "".join(f"{path}\n" for path in present), "after": ""}}
+
+
+def _save(system: System, options: Options, refresh: bool, check_mode: bool) -> dict[str, Any]:
+    take = _must_take(system, options, refresh, check_mode)
+    pause = system.read_text(store.KERNEL_PAUSE) != _PAUSE
+    warning = None
+    if not check_mode:
+        if take:
+            _take(system, take, options)
+        if pause:
+            system.write_atomic(store.KERNEL_PAUSE, _PAUSE, 0o644)
+        if _KERNEL_PATTERNS[0] not in read_config(system).values(BLACKLIST):
+            warning = f"A later #clear in apt's configuration undoes {store.KERNEL_PAUSE}: kernel upgrades go on."
+    added = [f"{package.key} {package.version}" for package in take.packages] if take else []
+    return {
+        "changed": bool(take or pause),
+        "snapshot": store.read_snapshot_summary(system),
+        "warning": warning,
+        "diff": {"before": "", "after": "".join(f"{line}\n" for line in added + [store.KERNEL_PAUSE] * pause)},
+    }
+
+
+def _must_take(system: System, options: Options, refresh: bool, check_mode: bool) -> Contents | None:
+    existing, fault = None, None
+    try:
+        existing = store.load_intact(system)
+    except store.Damaged as error:
+        fault = error
+    except store.FormatNewer as error:
+        refuse([_unusable(error)])
+    if not check_mode and (refresh or not existing):
+        apt.wait_for_lock(system, options.lock_timeout)
+    plan = make_plan(system, options)
+    # What is left in the middle of a purge, or after one, is nothing to return to.
+    whole = plan.journal.finished and bool(plan.runfile or _installed(plan))
+    if fault and not (refresh and whole):
+        refuse([_unusable(fault)])
+    if existing and not (refresh and whole):
+        refuse(_coverage_problems(existing, plan))
+        return None
+    contents = _survey(system, plan, options)
+    if existing and not _differs(existing, contents):
+        return None
+    unfit = [problem for problem in plan.problems if problem.id in ("dpkg-broken", "jetson-unsupported")]
+    refuse(unfit + _obstacles(system, plan, options, contents))
+    return contents
+
+
+def _installed(plan: Plan) -> list[str]:
+    return [key for key in plan.removal.packages if plan.database[key].installed]
+
+
+def _survey(system: System, plan: Plan, options: Options) -> Contents:
+    database, going = plan.database, plan.removal.packages
+    orphans = apt.simulate(system, ["--auto-remove", "purge", *going]).removed if going else frozenset()
+    roles = dict.fromkeys(plan.removal.mark_manual, KEPT)
+    roles.update(dict.fromkeys(removal.rollback_dependencies(database, plan.removal, orphans), DEPENDENCY))
+    roles.update(dict.fromkeys(_installed(plan), REMOVED))
+    runfile_paths = plan.runfile.paths if plan.runfile else []
+    return Contents(
+        packages=[
+            SavedPackage(key, database[key].version, role, database[key].auto, database[key].held)
+            for key, role in sorted(roles.items())
+        ],
+        debs={key: database[key] for key, role in sorted(roles.items()) if role != KEPT},
+        files=files.survey(system, [database[key] for key in going], options.components),
+        driver_files=sorted({*runfile_paths, *plan.built_modules}),
+        runfile=plan.runfile.version if plan.runfile else None,
+    )
+
+
+def _differs(snapshot: Snapshot, now: Contents) -> bool:
+    packages = [replace(package, deb=None, origin=None) for package in snapshot.packages]
+    saved = (packages, snapshot.files, snapshot.driver_files, snapshot.runfile)
+    return saved != (now.packages, now.files, now.driver_files, now.runfile)
+
+
+def _obstacles(system: System, plan: Plan, options: Options, contents: Contents | None = None) -> list[Problem]:
+    if not plan.journal.finished:
+        evidence = [f"a {plan.journal.operation} is unfinished, and there is no snapshot from before it"]
+        fix = "Finish it with the role host_driver_purge. There is no way back but to install the driver anew."
+        return [Problem("rollback-unavailable", "The host is no longer whole.", evidence, fix)]
+    contents = contents or _survey(system, plan, options)
+    size = sum(package.installed_size for package in contents.debs.values())
+    size += sum(os.lstat(system.path(path, follow=False)).st_size for path in contents.driver_files)
+    space = guards.data_space_problems(system, store.FOLDER, size, "the snapshot")
+    return space + debs.availability_problems(system, contents.debs)
+
+
+def _coverage_problems(snapshot: Snapshot, plan: Plan) -> list[Problem]:
+    if DRIVER in snapshot.components or not (plan.runfile or any(classify(k) == DRIVER for k in _installed(plan))):
+        return []
+    evidence = [f"the snapshot of {snapshot.created} has only the toolkit"]
+    fix = "Discard the snapshot, so that a new one is taken."
+    return [Problem("rollback-unavailable", "The existing snapshot couldn't bring the driver back.", evidence, fix)]
+
+
+def _unusable(error: HostError) -> Problem:
+    fix = "Use the release that wrote it. Or, while the host driver is still whole, discard it and save again."
+    return Problem("rollback-unavailable", "The existing snapshot can't be used.", [str(error)], fix)
+
+
+def _take(system: System, contents: Contents, options: Options) -> None:
+    store.make_private_folder(system, store.FOLDER)
+    if not system.exists(store.MANIFEST):
+        store.sweep(system, keep=None)
+    name = os.path.basename(tempfile.mkdtemp(prefix="data-", dir=system.path(store.FOLDER)))
+    folder = f"{store.FOLDER}/{name}"
+    try:
+        origins = _fill(system, contents, folder)
+        paths = driver_files.walk(system, folder)
+        for path in paths:
+            _seal(system, path)
+    except BaseException:
+        shutil.rmtree(system.path(folder), ignore_errors=True)
+        raise
+    packages = [
+        replace(p, deb=f"debs/{debs.file_name(contents.debs[p.key])}", origin=origins[p.key]) if p.key in origins else p
+        for p in contents.packages
+    ]
+    library = library_version(system)
+    snapshot = Snapshot(
+        created=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        folder=name,
+        components=sorted(options.components),
+        driver_version=library or (read_loaded(system).version if driver_files.telltales(system) else None),
+        runfile=contents.runfile,
+        kernel=running_kernel(system) or "",
+        module_kernels=driver_files.kernels_of(driver_files.module_files(system)),
+        services=boot.active_daemons(system),
+        packages=packages,
+        files=contents.files,
+        driver_files=contents.driver_files,
+        checksums={path[len(folder) + 1 :]: store.sha256(system, path) or "" for path in paths},
+        size=sum(os.path.getsize(system.path(path)) for path in paths),
+    )
+    store.commit(system, snapshot)
+
+
+def _fill(system: System, contents: Contents, folder: str) -> dict[str, str]:
+    for part in ("debs", "files"):
+        os.mkdir(system.path(f"{folder}/{part}"), 0o700)
+    for file in contents.files:
+        if file.sha256:
+            copy = f"{folder}/files{file.path}"
+            os.makedirs(system.path(os.path.dirname(copy)), exist_ok=True)
+            shutil.copyfile(system.path(file.path), system.path(copy))
+            if store.sha256(system, copy) != file.sha256:
+                raise HostError(f"{file.path} changed while it was being saved. Run again.")
+    if contents.driver_files:
+        with open(system.path(f"{folder}/{store.DRIVER_FILES}"), "wb") as out, repack.open_archive(out) as archive:
+            for path in contents.driver_files:
+                archive.inodes.clear()  # type: ignore[attr-defined]  # no hard links: each entry must stand alone
+                archive.add(system.path(path, follow=False), path, recursive=False)
+    return debs.collect(system, contents.debs, f"{folder}/debs")
+
+
+def _seal(system: System, path: str) -> None:
+    with open(system.path(path), "rb") as file:
+        os.fchmod(file.fileno(), 0o600)
+        os.fsync(file.fileno())

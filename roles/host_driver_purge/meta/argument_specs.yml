@@ -1,0 +1,82 @@
+---
+argument_specs:
+  main:
+    short_description: Remove the host's NVIDIA driver and container toolkit from a drained node
+    description:
+      - Resets the container runtime, purges, rebuilds the initramfs, reboots, and proves that nothing is left.
+      - Takes no snapshot; run the entry point C(save) first if you want a way back.
+    options:
+      host_driver_purge_components: &components
+        description: What leaves the host. With V(toolkit) alone there is no block of nouveau and no reboot.
+        type: list
+        elements: str
+        choices: [driver, toolkit]
+        default: [driver, toolkit]
+      host_driver_purge_allow_removal: &allow_removal
+        description: Exact names of further packages that may go because they depend on the driver.
+        type: list
+        elements: str
+        default: []
+      host_driver_purge_release_holds: &release_holds
+        description: Whether packages on hold may be removed. A restore puts the holds back.
+        type: bool
+        default: false
+      host_driver_purge_require_drained:
+        description: Refuse while any process but NVIDIA's daemons holds a GPU open.
+        type: bool
+        default: true
+      host_driver_purge_boot_id: &boot_id
+        description: If not empty, refuse on a host with another boot ID.
+        type: str
+        default: ""
+      host_driver_purge_lock_timeout: &lock_timeout
+        description: Seconds to wait for apt's lock.
+        type: int
+        default: 600
+      host_driver_purge_reboot_timeout: &reboot_timeout
+        description: Seconds to wait for the host after its reboot.
+        type: int
+        default: 1200
+
+  rehearse:
+    short_description: Say what save and main would do or refuse, in host_driver_purge_rehearsal
+    options:
+      host_driver_purge_components: *components
+      host_driver_purge_allow_removal: *allow_removal
+      host_driver_purge_release_holds: *release_holds
+
+  save:
+    short_description: Take the snapshot, on a node that may still serve
+    options:
+      host_driver_purge_components: *components
+      host_driver_purge_allow_removal: *allow_removal
+      host_driver_purge_lock_timeout: *lock_timeout
+      host_driver_purge_refresh_snapshot:
+        description: Whether to replace an existing snapshot if the host has a whole driver and differs from it.
+        type: bool
+        default: false
+
+  rehearse_restore:
+    short_description: Say what restore would do or refuse, in host_driver_purge_restore_rehearsal
+    options:
+      host_driver_purge_allow_removal: *allow_removal
+
+  restore:
+    short_description: Return a drained node to its snapshot, without a network
+    options:
+      host_driver_purge_allow_removal: *allow_removal
+      host_driver_purge_boot_id: *boot_id
+      host_driver_purge_lock_timeout: *lock_timeout
+      host_driver_purge_reboot_timeout: *reboot_timeout
+      host_driver_purge_verify_timeout: &verify_timeout
+        description: Seconds that the driver and Fabric Manager get to come up.
+        type: int
+        default: 120
+      host_driver_purge_force_reboot:
+        description: Whether to reboot even if nothing on the host had to change.
+        type: bool
+        default: false
+
+  discard:
+    short_description: Delete the snapshot and lift its pause of kernel upgrades
+    options: {}

@@ -1,0 +1,35 @@
+---
+- name: Refuse before anything changes
+  gpuops.nvidia.nvidia_driver_purge: &purge
+    components: "{{ host_driver_purge_components }}"
+    allow_removal: "{{ host_driver_purge_allow_removal }}"
+    release_holds: "{{ host_driver_purge_release_holds }}"
+    require_drained: "{{ host_driver_purge_require_drained }}"
+    require_runtime_reset: false  # the next task sees to that
+    boot_id: "{{ host_driver_purge_boot_id }}"
+    lock_timeout: "{{ host_driver_purge_lock_timeout }}"
+  check_mode: true
+  diff: false
+  changed_when: false
+  register: _host_driver_purge_preflight
+
+- name: Reset the container runtime and prove that it works
+  gpuops.nvidia.container_runtime:
+    state: absent
+  when: _host_driver_purge_preflight.reset_runtime
+
+- name: Stop the daemons, block nouveau and nova, purge, and rebuild the initramfs
+  gpuops.nvidia.nvidia_driver_purge: *purge
+  register: host_driver_purge_result
+
+- name: Reboot
+  gpuops.nvidia.host_reboot:
+    boot_id: "{{ host_driver_purge_result.boot_id }}"
+    timeout: "{{ host_driver_purge_reboot_timeout }}"
+  timeout: "{{ host_driver_purge_reboot_timeout | int + 120 }}"  # ends a connection that hangs
+  when: host_driver_purge_result.reboot_required
+
+- name: Prove that nothing is left
+  gpuops.nvidia.nvidia_driver_purge:
+    operation: verify
+    components: "{{ host_driver_purge_components }}"
