@@ -72,6 +72,14 @@ def read_packages(system: System, wanted: Callable[[str], object] | None = None)
     return parse_status(status, system.read_text(AUTO_MARKS, DATABASE_LIMIT) or "", wanted)
 
 
+def read_installed_names(system: System) -> list[str]:
+    """All installed packages, far quicker than `read_packages`."""
+    absent = re.compile(r"^Status: \S+ \S+ (config-files|not-installed)$", re.M)
+    return [
+        name for name, stanza in _stanzas(system.read_text(STATUS, DATABASE_LIMIT) or "") if not absent.search(stanza)
+    ]
+
+
 def was_interrupted(system: System) -> bool:
     """Whether dpkg's journal holds changes that `dpkg --configure -a` has yet to merge."""
     return any(name.isdigit() for name in system.listdir("/var/lib/dpkg/updates"))

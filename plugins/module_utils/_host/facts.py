@@ -38,14 +38,14 @@ class _Survey:
         self.system = system
         self.unread: dict[str, str] = {}
 
-    def read(self, part: str, fallback: T, reader: Callable[..., T], *arguments: Any) -> T:
+    def read(self, part: str, fallback: Any, reader: Callable[..., T], *arguments: Any) -> T:
         try:
             return reader(self.system, *arguments)
         except Exception as error:
             self.unread[part] = str(error) or type(error).__name__
             return fallback
 
-    def start(self, part: str, fallback: T, reader: Callable[..., T], *arguments: Any) -> Callable[[float], T]:
+    def start(self, part: str, fallback: Any, reader: Callable[..., T], *arguments: Any) -> Callable[[float], T]:
         """Start a reader that a stuck GPU can block for ever. The returned function waits so many seconds for it."""
         results: list[T] = []
         thread = threading.Thread(
@@ -65,12 +65,11 @@ class _Survey:
 def gather(system: System, timeout: float = 20) -> dict[str, Any]:
     survey = _Survey(system)
     loaded = survey.read("versions", driver.LoadedModule(), driver.read_loaded)
-    on_bus: list[gpus.Gpu]
     on_bus, switches = survey.read("gpus", ([], 0), gpus.read_bus)
     # The commands run while the files are read.
     asked = survey.start("smi", (smi.Smi("failed"), []), smi.read_smi, bool(loaded.version), timeout)
     named = survey.start("gpus", on_bus, gpus.name_from_proc, on_bus)
-    packages: list[dpkg.Package] = survey.read("packages", [], dpkg.read_packages, families.is_candidate)
+    packages = survey.read("packages", [], dpkg.read_packages, families.is_candidate)
 
     facts = {
         **plain(survey.read("machine", machine.Machine(), machine.read_machine, packages)),
@@ -109,7 +108,7 @@ def _driver_facts(survey: _Survey, loaded: driver.LoadedModule, packages: Sequen
     host_library = survey.read("versions", None, driver.library_version)
     operator_library = survey.read("versions", None, driver.library_version, driver.OPERATOR_ROOT)
     library = host_library or operator_library
-    methods: list[str] = survey.read("install_method", [], driver.install_methods, packages, host_library)
+    methods = survey.read("install_method", [], driver.install_methods, packages, host_library)
     stale_module = _differ(loaded.version, on_disk)
     return {
         "install_method": "mixed" if len(methods) > 1 else next(iter(methods), "none"),

@@ -203,6 +203,11 @@ def blacklist_patterns() -> list[str]:
     return [*_BROAD_BLACKLIST, *own]
 
 
+def kernel_patterns() -> list[str]:
+    """Patterns for unattended-upgrades that keep the kernel where it is."""
+    return [f"{pattern}$" for family in FAMILIES if family.kind == KERNEL for pattern in family.patterns]
+
+
 def _family_name(name: str) -> str | None:
     family = family_of(name)
     return family.name if family else None

@@ -1,0 +1,8 @@
+---
+- name: Protect the GPU driver from unattended upgrades
+  hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
+  become: true
+  gather_facts: false
+  roles:
+    - role: gpuops.nvidia.unattended_upgrades
+      tags: [unattended-upgrades]

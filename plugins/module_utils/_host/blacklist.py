@@ -1,0 +1,151 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Our drop-in with entries for unattended-upgrades' blacklist."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Sequence
+
+from . import apt_config, dpkg, families
+from .apt_config import Statement
+from .system import HostError, System
+from .unattended import BLACKLIST, matching, pattern_error
+
+# apt reads letters after digits, so this comes after every numbered file and after any #clear in one.
+PATH = f"{apt_config.PARTS}/zz-gpuops-nvidia"
+MAX_PATTERN_LENGTH = 500  # apt's parser has a buffer of 1024 bytes
+
+# Enough for any expression over package names, and without what apt's syntax interprets inside quotes.
+_FOREIGN_CHARACTER = re.compile(r"[^A-Za-z0-9_.+*?^$|()\[\]{},\\:!=<-]")
+_HEADER = (
+    "// Written by the Ansible collection gpuops.nvidia, which replaces any change made here.\n"
+    "// unattended-upgrades leaves alone each package whose name starts with a match of one of these.\n"
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    before: str | None
+    after: str | None
+    patterns: tuple[str, ...]
+    effective: tuple[str, ...]
+    withheld: tuple[str, ...]
+    kernel_withheld: bool
+    precompiled: bool  # whether the patterns freeze a precompiled module
+
+    @property
+    def changed(self) -> bool:
+        return self.before != self.after
+
+
+def objection(pattern: object) -> str | None:
+    """Why a pattern can't be used."""
+    if not isinstance(pattern, str) or not pattern:
+        return "A pattern is empty, and would withhold every update."
+    if len(pattern) > MAX_PATTERN_LENGTH:
+        return f"The pattern {pattern[:30]!r}... is longer than {MAX_PATTERN_LENGTH} characters."
+    foreign = _FOREIGN_CHARACTER.search(pattern)
+    if foreign:
+        return f"The pattern {pattern!r} contains {foreign[0]!r}, which no package name has."
+    error = pattern_error(pattern)
+    if error is None:
+        return None
+    meant = re.sub(r"(?<!\.)\*+", ".*", pattern).replace("?", ".").replace("+", r"\+")
+    hint = f" Patterns are not shell globs: write '{meant}'." if pattern_error(meant) is None else ""
+    return f"The pattern '{pattern}' is no regular expression ({error}).{hint}"
+
+
+def render(patterns: Sequence[str]) -> str:
+    entries = "".join(f'    "{pattern}";\n' for pattern in patterns)
+    return f"{_HEADER}{BLACKLIST} {{\n{entries}}};\n"
+
+
+def make_plan(system: System, patterns: Sequence[str] | None, withhold_kernel: str = "auto") -> Plan:
+    """What it takes for the drop-in to hold `patterns`. None stands for no drop-in."""
+    objections = [text for text in map(objection, patterns or ()) if text]
+    if objections:
+        raise HostError(" ".join(objections))
+    if not system.is_dir(apt_config.PARTS):
+        raise HostError(f"There is no {apt_config.PARTS}. Only hosts that use apt are supported.")
+    installed = dpkg.read_installed_names(system)
+    wanted = list(patterns or ())
+    precompiled = bool(matching(wanted, filter(families.is_precompiled, installed)))
+    kernel = patterns is not None and (withhold_kernel == "always" or (withhold_kernel == "auto" and precompiled))
+    wanted = list(dict.fromkeys(wanted + families.kernel_patterns() if kernel else wanted))
+    after = None if patterns is None else render(wanted)
+    return Plan(
+        before=system.read_text(PATH),
+        after=after,
+        patterns=tuple(wanted),
+        effective=tuple(_predict(system, wanted)),
+        withheld=tuple(matching(wanted, installed)),
+        kernel_withheld=kernel,
+        precompiled=precompiled,
+    )
+
+
+def apply(system: System, plan: Plan) -> list[str]:
+    """Carry out the plan, and return the list as apt merges it. If apt disagrees, the old drop-in comes back."""
+    if plan.changed:
+        _put(system, plan.after)
+    try:
+        effective = apt_config.read_config(system).values(BLACKLIST)
+        missing = [pattern for pattern in plan.patterns if pattern not in effective]
+        if missing:
+            raise HostError(
+                f"apt ignores {', '.join(missing)} in {PATH}. Look for a setting of Dir::Etc or APT_CONFIG "
+                "that sends it to another folder."
+            )
+    except HostError:
+        if plan.changed:
+            _put(system, plan.before)
+        raise
+    return effective
+
+
+def rehearse(system: System, plan: Plan) -> list[str]:
+    """What `apply` would return or raise, as far as that can be told without writing."""
+    if not plan.changed:
+        return apply(system, plan)
+    try:
+        apt_config.read_config(system)
+    except HostError as error:
+        if PATH not in str(error):  # a fault in our own file goes with the change
+            raise
+    return list(plan.effective)
+
+
+def describe(plan: Plan) -> str:
+    if plan.after is None:
+        return "Our blacklist is absent, so it withholds no updates."
+    text = f"Withheld from unattended-upgrades: {', '.join(plan.withheld) or 'no package that is installed now'}."
+    if plan.kernel_withheld:
+        cause = ", because a new kernel would lack the precompiled NVIDIA module" if plan.precompiled else ""
+        return f"{text} Kernel updates, also security fixes, are withheld{cause}. Upgrade kernel and driver together."
+    if plan.precompiled:
+        return f"{text} The precompiled NVIDIA module is frozen and the kernel isn't: a new kernel will have no driver."
+    return text
+
+
+def _predict(system: System, patterns: Sequence[str]) -> list[str]:
+    others = [path for path in apt_config.config_files(system) if path != PATH]
+    earlier = [path for path in others if path != apt_config.MAIN and path < PATH]
+    later = list(apt_config.read_statements(system, others[len(earlier) :]))
+    ours = [Statement(f"{BLACKLIST}::", pattern) for pattern in patterns]
+    effective = apt_config.merge([*apt_config.read_statements(system, earlier), *ours, *later]).values(BLACKLIST)
+    if not set(patterns).issubset(effective):
+        culprits = dict.fromkeys(statement.path for statement in later if apt_config.clears(statement, BLACKLIST))
+        raise HostError(
+            f"A #clear in {' and '.join(culprits)} empties the blacklist after apt has read {PATH}. "
+            f"Move that line to a numbered file in {apt_config.PARTS}, or delete it."
+        )
+    return effective
+
+
+def _put(system: System, content: str | None) -> None:
+    if content is None:
+        system.remove(PATH)
+    else:
+        system.write_atomic(PATH, content, 0o644)
