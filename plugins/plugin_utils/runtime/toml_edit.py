@@ -1,0 +1,104 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""One change to a TOML text, with tomlkit, that leaves the other lines and all comments as they are.
+
+tomlkit's mapping interface takes the comments below a table along with it, and regroups tables that are
+written apart. So the edits work on its list of items, and the mapping interface is the fallback.
+"""
+
+from __future__ import annotations
+
+import tomllib
+from collections.abc import Iterator
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Comment, Table, Whitespace
+
+from ...module_utils._host.runtime.schema import Path
+
+Body = list[tuple[Any, Any]]
+
+
+def attempts(text: str, path: Path, value: Any) -> Iterator[str]:
+    """Valid texts in which `path` should be `value`, or gone for None. The most faithful comes first."""
+    if text and not text.endswith("\n"):
+        text += "\n"
+    for edit in (_in_place, _appended, _through_mapping):
+        try:
+            edited = edit(text, path, value)
+            tomllib.loads(edited)
+        except (TOMLKitError, ValueError, LookupError, TypeError):
+            continue
+        yield edited
+
+
+def _bodies(body: Body, prefix: Path = ()) -> Iterator[tuple[Path, Body]]:
+    for key, item in body:
+        if isinstance(item, Table):
+            yield (*prefix, key.key), item.value.body
+            yield from _bodies(item.value.body, (*prefix, key.key))
+
+
+def _comments(item: Any) -> str:
+    """The comment lines within an item. Those at a table's end usually speak of the next table."""
+    if isinstance(item, Table):
+        return "".join(_comments(child) for _, child in item.value.body)
+    return item.as_string() if isinstance(item, Comment) else ""
+
+
+def _in_place(text: str, path: Path, value: Any) -> str:
+    document = tomlkit.parse(text)
+    parents = [body for at, body in [((), document.body), *_bodies(document.body)] if at == path[:-1]]
+    places = [(body, n) for body in parents for n, (key, _) in enumerate(body) if key and key.key == path[-1]]
+    for body, index in places:
+        key, old = body[index]
+        if value is None:
+            body[index] = (None, Whitespace(_comments(old) if isinstance(old, Table) else _remark(old)))
+        else:
+            body[index] = (key, _like(old, value))
+    if not places:
+        if value is None or isinstance(value, dict):
+            raise LookupError(path)
+        _insert(parents, path[-1], value)
+    return document.as_string()
+
+
+def _remark(item: Any) -> str:
+    return f"{item.trivia.indent}{item.trivia.comment}\n" if item.trivia.comment else ""
+
+
+def _like(old: Any, value: Any) -> Any:
+    literal = isinstance(value, str) and old.as_string().startswith("'")
+    new: Any = tomlkit.string(value, literal=True) if literal else tomlkit.item(value)
+    for part in ("indent", "comment_ws", "comment", "trail"):
+        setattr(new.trivia, part, getattr(old.trivia, part))
+    return new
+
+
+def _insert(parents: list[Body], name: str, value: Any) -> None:
+    """Put a key below the last plain key of its table."""
+    plain = [(body, n) for body in parents for n, (key, item) in enumerate(body) if key and not item.is_table()]
+    body, index = plain[-1] if plain else (parents[0], -1)
+    new = tomlkit.item(value)
+    new.trivia.indent = body[index][1].trivia.indent if plain else ""
+    body.insert(index + 1, (tomlkit.key(name), new))
+
+
+def _appended(text: str, path: Path, value: Any) -> str:
+    for key in reversed(path):
+        value = {key: value}
+    return text + ("\n" if text.strip() else "") + tomlkit.dumps(value)
+
+
+def _through_mapping(text: str, path: Path, value: Any) -> str:
+    document = tomlkit.parse(text)
+    parent: Any = document
+    for key in path[:-1]:
+        parent = parent[key]
+    if value is None:
+        del parent[path[-1]]
+    else:
+        parent[path[-1]] = value
+    return document.as_string()
