@@ -19,6 +19,7 @@ from typing import Any
 
 from ...module_utils._cluster.errors import ClusterError
 from .model import Report, without_secrets
+from .page import page_html
 
 
 def write_report(report: Report, directory: str | os.PathLike[str]) -> list[str]:
@@ -33,7 +34,7 @@ def write_bundle(report: Report, directory: str | os.PathLike[str], extra: Mappi
         clean = without_secrets(data)
         is_text = isinstance(clean, str)
         path = _member_name(name if is_text or name.endswith(".json") else f"{name}.json", members)
-        members[path] = clean.encode(errors="replace") if is_text else _json(clean)
+        members[path] = clean.encode() if is_text else _json(clean)
     folder = f"{_file_name(report.name)}-bundle"
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
@@ -47,7 +48,7 @@ def write_bundle(report: Report, directory: str | os.PathLike[str], extra: Mappi
 def _render(report: Report) -> dict[str, bytes]:
     document = {**report.document(), "created": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
     name = _file_name(report.name)
-    return {f"{name}.json": _json(document)}
+    return {f"{name}.json": _json(document), f"{name}.html": page_html(document).encode()}
 
 
 def _json(data: Any) -> bytes:

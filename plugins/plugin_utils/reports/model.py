@@ -4,10 +4,9 @@
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, is_dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 from ...module_utils._cluster.redaction import redact
@@ -16,6 +15,10 @@ from ..findings.finding import ERROR, INFO, WARNING, Finding
 FORMAT = 1
 SEVERITIES = (ERROR, WARNING, INFO)
 SNAPSHOT_NOTE = "Unattended kernel upgrades are paused on {nodes}, until the rollback snapshot there is discarded."
+
+_COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+# Controls but tab and newline, the marks that reorder or break a line, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 Document = dict[str, Any]
 
@@ -65,19 +68,27 @@ class Report:
 
 
 def without_secrets(value: Any) -> Any:
-    """As JSON's types first, since redaction looks only into those."""
-    return redact(json.loads(json.dumps(value, default=_as_json)))
+    return redact(_plain(value))
 
 
-def _as_json(value: Any) -> Any:
+def _plain(value: Any) -> Any:
+    """JSON's types and printable text: redaction looks into no other type, and colour codes would hide a word."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, (int, float)):
+        return int(value) if isinstance(value, int) else float(value)
     if is_dataclass(value):
         # A field that is kept out of repr() holds credentials.
-        return {name: getattr(value, name) for name, member in value.__dataclass_fields__.items() if member.repr}
+        value = {member.name: getattr(value, member.name) for member in fields(value) if member.repr}
     if isinstance(value, Mapping):
-        return dict(value)
+        return {_plain(str(key)): _plain(entry) for key, entry in value.items()}
     if isinstance(value, (set, frozenset)):
-        return sorted(value)
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        value = sorted(value)
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [_plain(entry) for entry in value]
+    return _UNPRINTABLE.sub("", _COLOURS.sub("", "".join(str(value))))  # the join drops Ansible's tags
 
 
 def natural(name: str) -> str:

@@ -22,13 +22,16 @@ def terminal_text(report: Report) -> str:
     document = report.document()
     full = f"{report.name}.html"
     blocks = [
-        [f"{report.name}: {view.headline(document)}", *_cluster(document["cluster"])],
+        [
+            _line(f"{report.name}: {', '.join(words for words, _state in view.tally(document))}"),
+            *_cluster(document["cluster"]),
+        ],
         _table(document, full),
         *_findings(document["findings"], full),
         _bounded([f"Not seen: {_line(text)}" for text in document["unseen"]], MAX_EVIDENCE_LINES, full),
         document["notes"],
     ]
-    return view.printable("\n\n".join("\n".join(block) for block in blocks if block))
+    return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
 def _cluster(cluster: Document) -> Iterator[str]:
@@ -96,5 +99,5 @@ def _bounded(lines: list[str], limit: int, full: str) -> list[str]:
 
 
 def _line(text: str, limit: int = MAX_LINE) -> str:
-    line = " ".join(view.printable(text).split())
+    line = " ".join(text.split())
     return line if len(line) <= limit else line[: limit - 3] + "..."

@@ -5,19 +5,15 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from .model import SEVERITIES, Document
+from .model import Document
+from .timeline import OUT_EVENTS, spans
 
-_COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-# Controls but tab and newline, the marks that reorder or break a line, and halves of surrogate pairs.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub("", _COLOURS.sub("", text))
+FAILED = "failed"
+_STATES = ("error", "warning", "unknown", "ok")
 
 
 def counted(count: int, noun: str) -> str:
@@ -29,8 +25,8 @@ def duration(seconds: float | None) -> str:
         return ""
     minutes, rest = divmod(max(round(seconds), 0), 60)
     if minutes >= 60:
-        return f"{minutes // 60}h{minutes % 60:02}m"
-    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+        return f"{minutes // 60}h{minutes % 60:02}m".removesuffix("00m")
+    return f"{minutes}m{rest:02}s".removesuffix("00s") if minutes else f"{rest}s"
 
 
 def resources(counts: Mapping[str, int] | None) -> str:
@@ -55,6 +51,9 @@ def columns(rows: Sequence[Document]) -> list[Column]:
     def layer(name: str) -> Column:
         return Column(name, lambda row: row["layers"].get(name, "unknown"), layer=True)
 
+    def size(key: str) -> Column:
+        return Column(key.replace("_", " "), lambda row: str(len(row["details"].get(key) or ()) or ""))
+
     def has(key: str) -> bool:
         return any(row[key] is not None for row in rows)
 
@@ -75,6 +74,7 @@ def columns(rows: Sequence[Document]) -> list[Column]:
         text("driver wanted", "driver_wanted"),
         text("upgrade state", "upgrade_state"),
         Column("out of service", lambda row: duration(row["seconds_out"])),
+        *map(size, ("packages", "config_changes", "evictions")),
         text("reason", "reason"),
     ]
     return [column for column in candidates if any(map(column.cell, rows))]
@@ -114,19 +114,26 @@ def findings_by_node(document: Document) -> dict[str, list[Document]]:
 
 def worst(row: Document, findings: Sequence[Document]) -> str:
     states = {*row["layers"].values(), *(finding["severity"] for finding in findings)}
-    return next((state for state in (*SEVERITIES[:2], "unknown") if state in states), "ok")
+    if row["status"] == FAILED:
+        states.add("error")
+    if any(span.end is None and span.event in OUT_EVENTS for span in spans(row["timeline"])):
+        states.add("warning")
+    return next((state for state in _STATES if state in states), "ok")
 
 
 def urgency(state: str) -> int:
-    return ("error", "warning", "unknown", "ok").index(state)
+    return _STATES.index(state)
 
 
-def headline(document: Document) -> str:
+def tally(document: Document) -> list[tuple[str, str]]:
+    """(words, state) for the report's first line. A run with a failed node never reads as 'no errors'."""
+    statuses = Counter(row["status"] for row in document["nodes"] if row["status"])
+    failed = statuses.pop(FAILED, 0)
     counts = document["counts"]
-    return ", ".join(
-        (
-            counted(len(document["nodes"]), "node"),
-            counted(counts["error"], "error"),
-            counted(counts["warning"], "warning"),
-        )
-    )
+    trouble = [(f"{failed} {FAILED}", "error")] if failed else []
+    trouble += [(counted(counts[severity], severity), severity) for severity in _STATES[:2] if counts[severity]]
+    return [
+        (counted(len(document["nodes"]), "node"), ""),
+        *((f"{count} {status}", "") for status, count in statuses.most_common(5)),
+        *(trouble or [("no errors or warnings", "")]),
+    ]
