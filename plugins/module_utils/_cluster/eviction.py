@@ -11,6 +11,8 @@ from . import labels as label
 from .selectors import selects
 from .workloads import Budget, Pod
 
+_STATELESS = ("gpu-operator", "nvidia-cuda-validator", "nvidia-device-plugin-validator", "node-feature-discovery")
+
 
 @dataclass(frozen=True)
 class DrainPolicy:
@@ -26,8 +28,9 @@ def pods_to_evict(pods: Iterable[Pod]) -> list[Pod]:
 
 
 def _at_stake(pod: Pod) -> bool:
-    """Our probes, the operator's validators and pods that are going anyway lose nothing."""
-    return not (pod.deleted or label.PROBE in pod.labels or pod.labels.get("app", "").endswith("cuda-validator"))
+    """Our probes, the operator, its validators, NFD and pods that are going anyway lose nothing."""
+    stateless = pod.labels.get("app") in _STATELESS or pod.labels.get("app.kubernetes.io/name") in _STATELESS
+    return not (pod.deleted or label.PROBE in pod.labels or stateless)
 
 
 def bare_pods(pods: Iterable[Pod]) -> list[Pod]:
