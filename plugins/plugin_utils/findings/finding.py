@@ -9,6 +9,13 @@ from dataclasses import dataclass
 ERROR = "error"
 WARNING = "warning"
 INFO = "info"
+SEVERITIES = (ERROR, WARNING, INFO)
+
+DRIVER = "driver"
+RUNTIME = "runtime"
+PLUGIN = "plugin"
+OPERATOR = "operator"
+LAYERS = (DRIVER, RUNTIME, PLUGIN, OPERATOR)  # from the bottom up
 
 
 @dataclass(frozen=True)
@@ -19,3 +26,5 @@ class Finding:
     summary: str
     evidence: tuple[str, ...]
     fix: str
+    layer: str | None = None  # None: it is about access, the drain or the run, not about the GPU stack
+    symptoms: tuple[str, ...] = ()  # the ids of the findings that follow from this one; the evidence has their text

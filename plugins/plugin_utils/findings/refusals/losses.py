@@ -1,0 +1,121 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What a migration would lose without anyone noticing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ....module_utils._cluster.api import Object
+from ....module_utils._cluster.node import Node, describe_resources
+from ....module_utils._cluster.survey import Cluster
+from ...migration.model import MIGRATE, RESUME, MigrationPlan, NodePlan
+from ..catalogue import declare
+from ..finding import DRIVER, PLUGIN, RUNTIME, WARNING, Finding
+from ..lookup import dig, env_of, gpus_short, name_of, own_gpus
+from .supply import driver_settings
+
+BASELINE = declare(
+    "unhealthy-baseline",
+    "The node is unhealthy now, so what it offers can't be the measure of a successful migration.",
+    "Cure it first (the diagnose playbook says how), or state what it must offer in gpu_expected_resources, "
+    "such as {nvidia.com/gpu: 8}.",
+    layer=PLUGIN,
+)
+PROCESSES = declare(
+    "host-gpu-processes",
+    "Processes outside Kubernetes use a GPU. No drain moves them, and the reboot ends them.",
+    "Stop them, or set gpu_allow_host_processes=true.",
+)
+RDMA = declare(
+    "rdma-would-be-lost",
+    "nvidia_peermem is loaded, and the operator is not set to load it: GPUDirect RDMA would stop working.",
+    "Set gpu_operator_rdma=true.",
+    layer=DRIVER,
+    waivable=True,
+)
+GDS = declare(
+    "gds-would-be-lost",
+    "nvidia_fs is loaded, and the operator is not set to load it: GPUDirect Storage would stop working.",
+    "Set gds.enabled in gpu_operator_values.",
+    layer=DRIVER,
+    waivable=True,
+)
+GDRCOPY = declare(
+    "gdrcopy-would-be-lost",
+    "gdrdrv is loaded, and the operator is not set to load it: GDRCopy would stop working.",
+    "Set gdrcopy.enabled in gpu_operator_values.",
+    layer=DRIVER,
+    waivable=True,
+)
+VISIBLE_DEVICES = declare(
+    "visible-devices-pods",
+    "Pods reach GPUs only through NVIDIA_VISIBLE_DEVICES, and lose them once NVIDIA's runtime isn't the default.",
+    "Give them runtimeClassName: nvidia, or set NVIDIA_RUNTIME_SET_AS_DEFAULT=true in toolkit.env.",
+    WARNING,
+    RUNTIME,
+)
+NO_DEFAULT_CONFIG = declare(
+    "plugin-config-unselected",
+    "The plugin's ConfigMap has no default entry and the node names none, so time-slicing and MPS don't apply to it.",
+    "Set devicePlugin.config.default, or label the node with nvidia.com/device-plugin.config.",
+    WARNING,
+    PLUGIN,
+)
+
+_COMPANIONS = (("nvidia_peermem", "rdma", RDMA), ("nvidia_fs", "gds", GDS), ("gdrdrv", "gdrcopy", GDRCOPY))
+
+
+def check_baseline(step: NodePlan, cluster: Cluster) -> Iterator[Finding]:
+    host, node = step.host, cluster.nodes[name_of(step.host)]
+    offers = f"The node offers {describe_resources(node.allocatable)}"
+    faults = []
+    if step.resources is None:
+        faults.append(f"{offers}, of a capacity of {describe_resources(node.capacity)}")
+        faults.append("" if node.ready else "The Node is not Ready")
+    elif step.action == MIGRATE and not host.expected_resources:
+        if node.allocatable != step.resources:
+            faults.append(f"{offers}; the record says {describe_resources(step.resources)}")
+        elif gpus_short(host, node, node.allocatable):
+            faults.append(f"{offers}, and has {len(own_gpus(host))} GPUs on the PCI bus")
+        if host.facts.get("mismatch"):
+            versions = host.facts["versions"]
+            faults.append(f"The loaded module is {versions['loaded']}, and the library {versions['library']}")
+    if faults:
+        yield BASELINE(node.name, "", faults)
+
+
+def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Finding]:
+    host, node = step.host, cluster.nodes[name_of(step.host)]
+    processes = dig(host.facts, "gpu_processes", ())
+    if processes and not plan.choices.allow_host_processes:
+        yield PROCESSES(node.name, "", (f"{process['name']} (PID {process['pid']})" for process in processes))
+    if step.action == RESUME:
+        return
+    if plan.choices.driver_owner != "host":
+        driver = driver_settings(plan.effective_values, node, cluster)
+        for module, setting, kind in _COMPANIONS:
+            if module in dig(host.facts, "modules_loaded", ()) and not dig(driver, f"{setting}.enabled"):
+                yield kind(node.name, "", [f"{module} is loaded", f"{setting}.enabled is off"])
+    if dig(host.facts, "runtime.default_is_nvidia") and not stays_default_runtime(plan.effective_values):
+        pods = [
+            f"{pod.title}: NVIDIA_VISIBLE_DEVICES={pod.visible_devices}"
+            for pod in cluster.pods_on(node.name)
+            if pod.visible_devices not in ("", "none", "void")
+            and not (pod.gpus or pod.runtime_class or pod.component or pod.operand or pod.finished)
+        ]
+        if pods:
+            yield VISIBLE_DEVICES(node.name, "", pods)
+    yield from check_plugin_config(node, plan.effective_values)
+
+
+def stays_default_runtime(values: Object) -> bool:
+    env = env_of(values, "toolkit.env")
+    stated = env.get("NVIDIA_RUNTIME_SET_AS_DEFAULT") or env.get("CONTAINERD_SET_AS_DEFAULT")
+    return stated in ("true", "1") if stated else not dig(values, "cdi.enabled")
+
+
+def check_plugin_config(node: Node, values: Object) -> Iterator[Finding]:
+    config = dig(values, "devicePlugin.config", {})
+    if config.get("name") and not config.get("default") and "nvidia.com/device-plugin.config" not in node.labels:
+        yield NO_DEFAULT_CONFIG(node.name, "", [f"devicePlugin.config.name is {config['name']}"])

@@ -1,0 +1,247 @@
+"""For each refusal and warning of a plan: a migration that has it, and a near miss that has no finding at all."""
+
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.eviction import DrainPolicy
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.workloads import Budget
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import check_migration
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import Choices
+from support import builders as b
+
+TAINT = {"key": "team", "value": "ml", "effect": "NoSchedule"}
+PLANE = {"node-role.kubernetes.io/control-plane": ""}
+DEBIAN = {"id": "debian", "version_id": "12"}
+OWN = "registry.example.com/nvidia"
+MIXED_MIG = [b.gpu(0, mig_mode="enabled", mig_devices=["3g.40gb"]), b.gpu(1)]
+WEB = b.workload("web", gpus=0)
+NVIDIA_ENV = b.workload("monitor", gpus=0, visible_devices="all")
+
+
+def plan(*steps, cluster=None, choices=None, chart="v26.3.3", rights=(), controller="", **values):
+    """The findings of a migration. Other keyword arguments change the operator's values."""
+    migration = b.migration_plan(
+        *steps,
+        choices=Choices(**choices or {}),
+        effective_values=b.values(**values),
+        chart_version=chart,
+        missing_rights=rights,
+        controller_boot_id=controller,
+    )
+    return check_migration(migration, cluster or b.cluster())
+
+
+def with_pods(*pods, **changes):
+    return b.cluster(pods=pods, **changes)
+
+
+def with_node(**changes):
+    return b.cluster(b.node(**changes))
+
+
+def two_nodes(**second):
+    return b.cluster(b.node(), b.node("gpu-2", **second))
+
+
+def budget(name="web", app="web", allowed=0):
+    return Budget("default", name, {"matchLabels": {"app": app}}, allowed)
+
+
+def env(**entries):
+    return [{"name": name, "value": value} for name, value in entries.items()]
+
+
+def cards(device_id):
+    return b.host(gpus=[b.gpu(index, device_id=device_id) for index in range(b.GPUS)])
+
+
+def loaded(module):
+    return b.host(modules_loaded=["nvidia", module])
+
+
+def rehearsed(name):
+    problem = {"id": name, "summary": "It can't be done.", "evidence": ["libnvidia-container1"], "fix": "Mend it."}
+    return b.host(rehearsal={"packages": ["nvidia-driver-570"], "problems": [problem]})
+
+
+def marked(key):
+    return b.cluster(daemonsets=(b.daemonset(metadata={"labels": {key: "infra"}}),))
+
+
+REHEARSAL_IDS = (
+    "dpkg-broken",
+    "packages-held",
+    "collateral-removal",
+    "disk-space",
+    "rollback-unavailable",
+    "rollback-no-module",
+    "snapshot-missing",
+    "snapshot-damaged",
+    "snapshot-format-newer",
+    "runtime-config-unreadable",
+    "runtime-unsupported",
+)
+
+CASES = {
+    **{name: (plan(rehearsed(name)), plan(b.host(rehearsal={"problems": []}))) for name in REHEARSAL_IDS},
+    "packages-left-alone": (
+        plan(b.host(rehearsal={"left_alone": ["nvidia-mystery"]})),
+        plan(b.host(rehearsal={"left_alone": []})),
+    ),
+    "waiver-invalid": (plan(choices={"waive": ("gpu-to-old",)}), plan(choices={"waive": ("gpu-too-old",)})),
+    "host-unreachable": (
+        plan(b.host(error="No route to host")),
+        plan(b.node_plan(b.host(error="No route to host"), "skip"), choices={"skip_nodes": (b.NODE,)}),
+    ),
+    "host-without-node": (plan(b.host(node=None)), plan(b.node_plan(b.clean_host(node=None), "skip"))),
+    "host-is-not-its-node": (plan(b.host(boot_id="another")), plan(b.host(hostname="another"))),
+    "hosts-share-node": (
+        plan(b.host(), b.host("alias", node=b.NODE, boot_id="boot-gpu-1")),
+        plan(b.host(), b.host("gpu-2"), cluster=two_nodes()),
+    ),
+    "cluster-forbidden": (plan(cluster=b.cluster(forbidden=("GET /api/v1/pods: forbidden",))), plan()),
+    "record-unreadable": (plan(cluster=b.cluster(unreadable=("The record has format 2",))), plan()),
+    "missing-rights": (plan(rights=("patch nodes",)), plan()),
+    "gpu-too-old": (
+        plan(cards("0x1db4"), driver__version="595.91.07"),
+        plan(cards("0x1db4"), driver__version="580.126.20"),
+    ),
+    "gpu-too-new": (plan(cards("0x2901"), driver__version="550.90.07"), plan(cards("0x2901"))),
+    "gpu-module-type": (
+        plan(cards("0x1db4"), driver__kernelModuleType="open"),
+        plan(cards("0x1eb8"), driver__kernelModuleType="open"),
+    ),
+    "driver-known-bad": (
+        plan(b.host(gpus=MIXED_MIG), driver__version="570.124.06"),
+        plan(b.host(gpus=MIXED_MIG[:1]), driver__version="570.124.06"),
+    ),
+    "next-boot-no-driver": (
+        plan(b.host(kernel__next_has_module=False), choices={"driver_owner": "host"}),
+        plan(b.host(kernel__next_has_module=False)),
+    ),
+    "kernel-headers-unavailable": (
+        plan(b.host(kernel__next_headers_available=False)),
+        plan(b.host(kernel__next_headers_available=False), driver__usePrecompiled=True),
+    ),
+    "no-driver-image": (plan(b.host(os=DEBIAN)), plan(b.host(os=DEBIAN), driver__repository=OWN)),
+    "os-release-unsupported": (plan(b.host(os__version_id="20.04")), plan(b.host(os__version_id="22.04"))),
+    "secure-boot-unsigned": (
+        plan(b.host(secure_boot=True)),
+        plan(b.host(secure_boot=True), driver__usePrecompiled=True),
+    ),
+    "vgpu-guest": (
+        plan(b.host(platform="vgpu"), driver__repository=OWN),
+        plan(b.host(platform="vgpu"), driver__repository=OWN, driver__licensingConfig={"secretName": "licence"}),
+    ),
+    "jetson-unsupported": (
+        plan(b.host(platform="jetson"), choices={"driver_owner": "host"}),
+        plan(b.host(platform="dgx")),
+    ),
+    "disruption-budget": (
+        plan(cluster=with_pods(WEB, budgets=(budget(),))),
+        plan(cluster=with_pods(WEB, budgets=(budget(allowed=1), budget("db", "db")))),
+    ),
+    "disruption-budgets-overlap": (
+        plan(cluster=with_pods(WEB, budgets=(budget(allowed=1), budget("all", allowed=1)))),
+        plan(cluster=with_pods(WEB, budgets=(budget(allowed=1), budget("db", "db", allowed=1)))),
+    ),
+    "bare-pods": (
+        plan(cluster=with_pods(b.pod("shell"))),
+        plan(cluster=with_pods(b.pod("shell")), choices={"drain": DrainPolicy(delete_bare_pods=True)}),
+    ),
+    "emptydir-data": (
+        plan(cluster=with_pods(b.workload("cache", gpus=0, empty_dirs=("tmp",)))),
+        plan(cluster=with_pods(b.workload("gpu-operator", gpus=0, empty_dirs=("tmp",)))),
+    ),
+    "gpu-pod-not-drainable": (
+        plan(cluster=with_pods(b.workload("miner", owner_kind="DaemonSet"))),
+        plan(cluster=with_pods(b.workload("agent", gpus=0, owner_kind="DaemonSet"))),
+    ),
+    "drain-node-not-ready": (
+        plan(cluster=b.cluster(b.node(ready=False), pods=[WEB])),
+        plan(b.node_plan(action="resume"), cluster=b.cluster(b.node(labels={label.PHASE: "drained"}, ready=False))),
+    ),
+    "only-control-plane": (
+        plan(cluster=b.cluster(b.node(labels=PLANE), b.node("plane-2", PLANE, ready=False))),
+        plan(cluster=b.cluster(b.node(labels=PLANE), b.node("plane-2", PLANE))),
+    ),
+    "controller-on-node": (
+        plan(controller="boot-gpu-1"),
+        plan(controller="boot-gpu-1", choices={"allow_controller_node": True}),
+    ),
+    "pods-fit-nowhere": (
+        plan(cluster=b.cluster(b.node(), b.node("gpu-2"), pods=[b.workload("a", gpus=3), b.workload("b", "gpu-2", 2)])),
+        plan(cluster=b.cluster(b.node(), b.node("gpu-2"), pods=[b.workload("a", gpus=2), b.workload("b", "gpu-2", 2)])),
+    ),
+    "unhealthy-baseline": (
+        plan(b.node_plan(resources={b.GPU: 3}), cluster=with_node(offers={b.GPU: 3})),
+        plan(b.host(expected_resources={b.GPU: 4}, mismatch=True), cluster=with_node(offers={})),
+    ),
+    "host-gpu-processes": (
+        plan(b.host(gpu_processes=[{"pid": 7, "name": "python3"}])),
+        plan(b.host(gpu_processes=[{"pid": 7, "name": "python3"}]), choices={"allow_host_processes": True}),
+    ),
+    "rdma-would-be-lost": (plan(loaded("nvidia_peermem")), plan(loaded("nvidia_peermem"), driver__rdma__enabled=True)),
+    "gds-would-be-lost": (plan(loaded("nvidia_fs")), plan(loaded("nvidia_fs"), gds__enabled=True)),
+    "gdrcopy-would-be-lost": (plan(loaded("gdrdrv")), plan(loaded("gdrdrv"), choices={"driver_owner": "host"})),
+    "visible-devices-pods": (
+        plan(cluster=with_pods(NVIDIA_ENV)),
+        plan(cluster=with_pods(NVIDIA_ENV), toolkit__env=env(NVIDIA_RUNTIME_SET_AS_DEFAULT="true")),
+    ),
+    "plugin-config-unselected": (
+        plan(devicePlugin__config={"name": "slicing"}),
+        plan(devicePlugin__config={"name": "slicing", "default": "any"}),
+    ),
+    "taint-not-tolerated": (
+        plan(cluster=with_node(taints=(TAINT,)), daemonsets__tolerations=[TAINT]),
+        plan(cluster=with_node(taints=({"key": b.GPU, "effect": "NoSchedule"},))),
+    ),
+    "second-nfd": (
+        plan(cluster=b.cluster(daemonsets=(b.nfd_daemonset(),))),
+        plan(cluster=b.cluster(daemonsets=(b.nfd_daemonset(),)), nfd__enabled=False),
+    ),
+    "nfd-labels-missing": (
+        plan(cluster=with_node(labels={label.PCI: None}), nfd__enabled=False),
+        plan(cluster=with_node(labels={label.PCI: None})),
+    ),
+    "gitops-managed": (
+        plan(cluster=marked("helm.toolkit.fluxcd.io/name")),
+        plan(cluster=marked("app.kubernetes.io/instance")),
+    ),
+    "nri-mode": (plan(cdi__nriPluginEnabled=True), plan(cdi__nriPluginEnabled=False)),
+    "runtime-class-conflict": (
+        plan(cluster=b.cluster(runtime_class={"handler": "nvidia-container-runtime"})),
+        plan(cluster=b.cluster(runtime_class={"handler": "nvidia"})),
+    ),
+    "mixed-os": (
+        plan(cluster=two_nodes(labels={label.OS_VERSION: "22.04"})),
+        plan(cluster=two_nodes(labels={label.OS_VERSION: "22.04"}), driver__nvidiaDriverCRD__enabled=True),
+    ),
+    "operator-would-uncordon": (
+        plan(driver__upgradePolicy__autoUpgrade=False),
+        plan(
+            driver__upgradePolicy__autoUpgrade=False,
+            driver__manager__env=env(ENABLE_GPU_POD_EVICTION=False, ENABLE_AUTO_DRAIN="false"),
+        ),
+    ),
+    "operator-known-bad": (plan(chart="25.10.0"), plan(chart="v25.10.1")),
+    "mixed-runtimes": (
+        plan(b.host(), b.host("gpu-2", runtime__name="cri-o"), cluster=two_nodes()),
+        plan(b.host(), b.host("gpu-2", runtime__config_version=3), cluster=two_nodes()),
+    ),
+    "toolkit-edits-template": (
+        plan(toolkit__env=env(CONTAINERD_CONFIG="/var/lib/rancher/rke2/agent/etc/containerd/config.toml.tmpl")),
+        plan(toolkit__env=env(CONTAINERD_CONFIG="/var/snap/microk8s/current/args/containerd-template.toml")),
+    ),
+    "containerd-config-version": (
+        plan(cluster=with_node(runtime="containerd://2.3.0")),
+        plan(b.host(runtime__config_version=4), cluster=with_node(runtime="containerd://2.3.0")),
+    ),
+    "rke2-cdi-unsupported": (
+        plan(b.host(runtime__distribution="rke2")),
+        plan(b.host(runtime__distribution="rke2"), cluster=with_node(runtime="containerd://2.0.4-k3s2")),
+    ),
+    "cdi-with-envvar-strategy": (
+        plan(devicePlugin__env=env(DEVICE_LIST_STRATEGY="envvar")),
+        plan(devicePlugin__env=env(DEVICE_LIST_STRATEGY="envvar"), cdi__enabled=False),
+    ),
+    "runtime-config-managed": (plan(b.host(runtime__managed_by="Kubespray")), plan()),
+}
