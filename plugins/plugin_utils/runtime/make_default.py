@@ -23,7 +23,7 @@ def plan_default(setup: Setup, toolkit: str | None) -> Texts:
     usable = [h["name"] for h in runtime["handlers"] if h["owner"] == HOST and h["binary_exists"]]
     if runtime["default_handler"] in usable:
         return {}
-    if runtime["name"] == "containerd" and runtime["distribution"] in ("k3s", "rke2"):
+    if runtime["name"] == "containerd" and runtime["distribution"] in layouts.FINDS_RUNTIMES:
         return _rancher(setup)
     kind = runtime["name"]
     path, text = _target(setup)

@@ -12,6 +12,7 @@ from ...module_utils._host.runtime.schema import is_nvidia_name
 from ...module_utils._host.runtime.transfer import decode
 
 Texts = dict[str, str | None]  # by path; None is no file
+MICROK8S_DEFAULT = "${RUNTIME}"  # the placeholder in its template
 
 
 class Refusal(Exception):
@@ -65,5 +66,5 @@ class Setup:
         daemon = self.runtime if service == self.runtime["service"] else self.runtime["docker"]
         owners = Owners({handler["name"]: handler["owner"] for handler in daemon["handlers"]} if daemon else {})
         if self.runtime["distribution"] == "microk8s" and owners.is_host(self.runtime["default_handler"]):
-            return Owners(owners.by_name | {"${RUNTIME}": HOST})  # the placeholder in its template
+            return Owners(owners.by_name | {MICROK8S_DEFAULT: HOST})
         return owners

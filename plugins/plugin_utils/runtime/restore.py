@@ -8,13 +8,13 @@ import copy
 import fnmatch
 import posixpath
 
-from ...module_utils._host.runtime import schema
-from ...module_utils._host.runtime.model import OPERATOR, Source
+from ...module_utils._host.runtime import layouts, schema
+from ...module_utils._host.runtime.model import HOST, OPERATOR, Source
 from ...module_utils._host.runtime.reader import imports_of
 from ...module_utils._host.runtime.schema import dig
 from . import entries, lines
 from .documents import STRUCTURED, Data, drop, leaves, parse, put, render
-from .plan import Setup, Texts
+from .plan import MICROK8S_DEFAULT, Owners, Setup, Texts
 
 # The toolkit adds and removes these imports for its drop-in.
 _TOOLKIT_IMPORTS = ("conf.d/*.toml", "config.d/*.toml")
@@ -23,6 +23,7 @@ _TOOLKIT_IMPORTS = ("conf.d/*.toml", "config.d/*.toml")
 def plan_restore(now: Setup, then: Setup, saved: Texts) -> Texts:
     """`then` is the node as it would be with the saved files in place."""
     wanted: Texts = {hook["path"]: None for hook in now.runtime["hooks"] if hook["owner"] == OPERATOR}
+    wanted |= {path: None for path in layouts.OPERATOR_RUNTIMES if path in now.texts}
     sources = {source.path: source for source in (*then.sources, *now.sources)}
     wanted |= {path: None for path, source in sources.items() if path not in saved and _is_operators(now, source)}
     staying = [path for path in now.paths("containerd") if path not in wanted and path not in saved]
@@ -34,12 +35,23 @@ def plan_restore(now: Setup, then: Setup, saved: Texts) -> Texts:
         elif old is not None and source.kind not in lines.KINDS:
             wanted[path] = old
         elif old is not None and old != text:
-            owners = then.owners(source.service)
+            owners = _saved_owners(then, source)
             if text is not None:
                 wanted[path] = lines.restore(source, old, text, owners)
             elif lines.reset(source, old, owners) != old:
                 wanted[path] = old
     return wanted
+
+
+def _saved_owners(then: Setup, source: Source) -> Owners:
+    """A generated config isn't saved, and today's says nothing of who owned a handler then."""
+    generated = {
+        handler["name"] for handler in then.runtime["handlers"] if handler["file"] not in then.runtime["config_files"]
+    }
+    owners = {
+        name: by for name, by in then.owners(source.service).by_name.items() if by == HOST or name not in generated
+    }
+    return Owners(owners | {MICROK8S_DEFAULT: HOST})
 
 
 def _is_operators(now: Setup, source: Source) -> bool:
@@ -53,7 +65,7 @@ def _is_operators(now: Setup, source: Source) -> bool:
 def _restore_document(source: Source, old: str | None, now: Setup, then: Setup, staying: list[str]) -> str | None:
     text = now.texts.get(source.path)
     saved, current = parse(source.kind, old), parse(source.kind, text)
-    owners = then.owners(source.service)
+    owners = _saved_owners(then, source)
     if text is None:
         needed = entries.host_entries(source.kind, saved, owners) or source.path == then.runtime["config_path"]
         return old if needed else None
@@ -74,9 +86,9 @@ def _without_operator(source: Source, current: Data, saved: Data, now: Setup) ->
     data = copy.deepcopy(current)
     section, saved_section = (schema.section_of(source.kind, each) for each in (current, saved))
     kept = entries.handlers_of(saved_section, saved, OPERATOR)
-    for name in entries.handlers_of(section, current, OPERATOR):
-        if name not in kept:
-            drop(data, section.handler_path(name))
+    for added in entries.handlers_of(section, current, OPERATOR):
+        if added not in kept:
+            drop(data, section.handler_path(added))
     name, earlier = section.default(current), saved_section.default(saved)
     if name is None or now.owners(source.service).is_operator(name):
         if earlier:
@@ -102,7 +114,7 @@ def _says_the_same(source: Source, merged: Data, saved: Data, then: Setup, stayi
     """Whether all that differs is the work of a reset or of the operator's toolkit."""
     section = schema.section_of(source.kind, saved)
     data = copy.deepcopy(merged)
-    if section.default_path in entries.host_entries(source.kind, saved, then.owners(source.service)):
+    if section.default_path in entries.host_entries(source.kind, saved, _saved_owners(then, source)):
         for name in section.handlers(merged).keys() - section.handlers(saved).keys():
             if _added_by_reset(source.kind, name, section.handlers(merged)[name], saved, then):
                 drop(data, section.handler_path(name))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ...module_utils._host.runtime.layouts import OPERATOR_RUNTIMES
 from ...module_utils._host.runtime.model import Source
 from ...module_utils._host.runtime.transfer import decode, digest, encode
 from .diffs import describe
@@ -52,10 +53,10 @@ class Plan:
     toolkit_is_default: bool | None
 
     def source(self, path: str) -> Source:
-        """A file that is not a source yet is a new one for the kubelet's runtime, or the operator's hook."""
+        """A file that is not a source yet is a new one for the kubelet's runtime, or one that the operator left."""
         runtime = self.now.runtime
         if self.wanted.get(path) is None:
-            new = Source(path, "hook")
+            new = Source(path, "hook", runtime["service"] if path in OPERATOR_RUNTIMES else None)
         else:
             new = Source(path, "rancher" if path.endswith(".yaml") else runtime["name"], runtime["service"])
         return next((known for known in (*self.target.sources, *self.now.sources) if known.path == path), new)
@@ -147,7 +148,7 @@ def _trial(plan: Plan, kind: str) -> dict[str, Any]:
     """Copies of all the daemon's files as they will be, which import each other and not the live ones."""
     paths = dict.fromkeys([*plan.target.paths(kind), *(p for p in plan.wanted if plan.source(p).kind == kind)])
     after = {path: text for path in paths if (text := (plan.now.texts | plan.wanted).get(path)) is not None}
-    contents = []
+    contents: list[str | None] = []
     for path, text in after.items():
         data = parse(kind, text)
         if kind == "containerd":

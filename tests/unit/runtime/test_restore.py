@@ -10,7 +10,9 @@ from support.runtime_layouts import (
     DAEMON,
     DROP_IN,
     HOOK,
+    K3S,
     LAYOUTS,
+    MICROK8S,
     OPERATOR,
     ROOT,
     SECRET,
@@ -56,6 +58,22 @@ def test_an_older_toolkits_entries_in_the_root_file_go(tmp_path):
     node.write({ROOT: root + handler(2, "nvidia", OPERATOR) + handler(2, "nvidia-cdi", f"{OPERATOR}.cdi")})
     node.run("restored", saved=saved)
     assert node.files() == saved
+
+
+@pytest.mark.parametrize("name", ["k3s", "k3s-flag"])
+def test_k3s_goes_back_to_the_hosts_toolkit(tmp_path, name):
+    node, saved = reset_node(tmp_path, name)
+    node.write({f"{K3S}/config.toml": "version = 3\n" + handler(3, "nvidia", OPERATOR), OPERATOR: "#!/bin/sh\n"})
+    assert node.run("restored", saved=saved)["restarted"] == ["k3s-agent"]
+    assert node.save() == saved
+    assert not node.path(OPERATOR).exists()
+
+
+def test_microk8s_gets_its_placeholder_back(tmp_path):
+    node, saved = reset_node(tmp_path, "microk8s")
+    node.write({f"{MICROK8S}/containerd.toml": node.files()[f"{MICROK8S}/containerd-template.toml"]})
+    node.run("restored", saved=saved)
+    assert node.save() == saved
 
 
 def test_an_import_stays_that_another_drop_in_needs(tmp_path):

@@ -82,5 +82,9 @@ DISTRIBUTIONS = (
     ),
 )
 
+# What the operator leaves on a node, and k3s and RKE2 would take for the toolkit at their next start.
+OPERATOR_RUNTIMES = tuple(f"/usr/local/nvidia/toolkit/nvidia-container-runtime{end}" for end in ("", ".cdi"))
+FINDS_RUNTIMES = ("k3s", "rke2")
+
 CDI_SPECS = tuple(f"{top}/cdi/*.{end}" for top in ("/etc", "/var/run", "/run") for end in ("yaml", "json"))
 OCI_HOOKS = tuple(f"{top}/containers/oci/hooks.d/*.json" for top in ("/usr/share", "/etc", "/run"))

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..system import CONFIG_LIMIT, HostError, System
-from . import schema, services
+from . import layouts, schema, services
 from .actor import Actor, Pending, Write, read_pending
 from .files import Files
 from .model import Runtime, Source
@@ -39,6 +39,8 @@ def read(system: System, saved: dict[str, bytes] | None = None, saved_dir: str |
         then, then_sources = survey(Files(system, saved))
         known = [path for path in then.config_files if path in saved]
         paths += then.config_files
+        if found["toolkit"] and runtime.distribution in layouts.FINDS_RUNTIMES:
+            paths += layouts.OPERATOR_RUNTIMES
         found.update(then=_view(then, then_sources), saved={path: encode(saved[path]) for path in known}, modes=modes)
     return {**found, "files": {path: encode(files.content(path)) for path in paths}}
 
