@@ -7,6 +7,7 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import os
+import re
 import stat
 import tempfile
 import threading
@@ -126,7 +127,7 @@ class System:
         found = [""]
         for part in filter(None, pattern.split("/")):
             if any(sign in part for sign in "*?["):
-                found = [f"{at}/{name}" for at in found for name in fnmatch.filter(self.listdir(at or "/"), part)]
+                found = [f"{at}/{name}" for at in found for name in _matching(self.listdir(at or "/"), part)]
             else:
                 found = [f"{at}/{part}" for at in found]
         return [path for path in found if os.path.lexists(self.path(path, follow=False))]
@@ -267,6 +268,12 @@ class System:
         if not result.ok:
             raise HostError(f"`{' '.join(argv)}` failed: {result.output[-2000:] or f'exit status {result.rc}'}")
         return result.stdout
+
+
+def _matching(names: list[str], pattern: str) -> list[str]:
+    # fnmatch compiles each pattern, which costs far more than ruling names out by their start.
+    start = re.split(r"[*?\[]", pattern)[0]
+    return [name for name in names if name.startswith(start) and fnmatch.fnmatchcase(name, pattern)]
 
 
 def _sync_folder(folder: str) -> None:

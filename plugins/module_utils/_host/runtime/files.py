@@ -40,7 +40,11 @@ class Files:
         for pattern in patterns:
             if "\0" in pattern:
                 continue
-            saved = [path for path in fnmatch.filter(self._overlay, pattern) if path.count("/") == pattern.count("/")]
+            saved = [
+                path
+                for path in self._overlay
+                if path.count("/") == pattern.count("/") and fnmatch.fnmatch(path, pattern)
+            ]
             for path in sorted({*saved, *filter(self.system.is_file, self.system.glob(pattern))}):
                 found.setdefault(self.system.resolve(path), path)
         return list(found.values())
