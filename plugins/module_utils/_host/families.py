@@ -90,8 +90,9 @@ FAMILIES = (
         DRIVER,
         (
             r"nvidia-firmware" + _BRANCH + r"(-\d+(\.\d+)+)?",
-            r"nvidia-(modprobe|persistenced|prime|xconfig|powerd|legacy-check|installer-cleanup|support|kernel-common)",
+            r"nvidia-(modprobe|persistenced|prime|xconfig|powerd|installer-cleanup|support|kernel-common)",
             rf"nvidia-settings{_DEBIAN}",
+            rf"nvidia{_DEBIAN}-legacy-check",
             r"libnvidia-egl-(wayland|gbm|xcb|xlib)\d*",
             rf"firmware-nvidia{_DEBIAN}-gsp(-[\d.]+)?",
             r"glx-alternative-nvidia",
