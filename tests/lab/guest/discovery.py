@@ -1,0 +1,89 @@
+"""Node Feature Discovery and GPU Feature Discovery. The NFD worker labels its Node itself."""
+
+import contextlib
+import glob
+import os
+import time
+
+from . import get, put, read_state
+from .kube import NODES, Api
+from .pod import NODE, idle, serve_health
+
+FEATURES = "/etc/kubernetes/node-feature-discovery/features.d"
+PREFIX = "feature.node.kubernetes.io/"
+OWNED = "nfd.node.kubernetes.io/feature-labels"
+
+
+def _publish(api, node, labels):
+    owned = filter(None, api.get(f"{NODES}/{node}")["metadata"].get("annotations", {}).get(OWNED, "").split(","))
+    stale = dict.fromkeys(name if "/" in name else PREFIX + name for name in owned)
+    names = ",".join(sorted(name.removeprefix(PREFIX) for name in labels))
+    api.patch(f"{NODES}/{node}", {"metadata": {"labels": {**stale, **labels}, "annotations": {OWNED: names or None}}})
+
+
+def _pairs(text):
+    return {key: value.strip('"') for key, _, value in (line.partition("=") for line in text.splitlines()) if value}
+
+
+def nfd_worker(*_):
+    serve_health(8080)
+    release = _pairs(get("/host-etc/os-release"))
+    fixed = {f"{PREFIX}system-os_release.{key}": release[key] for key in ("ID", "VERSION_ID")}
+    fixed[f"{PREFIX}kernel-version.full"] = os.uname().release.replace("+", "_")
+    if any("0x10de" in get(path) for path in glob.glob("/host-sys/bus/pci/devices/*/vendor")):
+        fixed[f"{PREFIX}pci-10de.present"] = "true"
+    api, published, due = Api(), None, 0
+    while True:
+        labels = {**fixed, **_pairs(get(f"{FEATURES}/gfd"))}
+        if labels != published or time.monotonic() > due:
+            with contextlib.suppress(OSError):  # the API server may be away
+                _publish(api, NODE, labels)
+                published, due = labels, time.monotonic() + 60
+        time.sleep(0.5)
+
+
+def nfd_master(*arguments):
+    if "-prune" not in arguments:
+        idle()
+    api = Api()
+    for node in api.items(NODES):
+        _publish(api, node["metadata"]["name"], {})
+
+
+def _gpu_labels(state, config):
+    from .plugin import resources, settings
+
+    strategy, sharing, shared = settings(config)
+    replicas = next((entry["replicas"] for entry in shared.get("resources", [])), 1)
+    suffix = "-SHARED" if replicas > 1 and not shared.get("renameByDefault") else ""
+    labels = {
+        "cuda.driver-version.full": state["version"],
+        "cuda.driver-version.major": state["version"].split(".")[0],
+        "gpu.product": state["model"].replace(" ", "-") + suffix,
+        "gpu.count": len(state["gpus"]),
+        "gpu.memory": state["memory"],
+        "gpu.replicas": replicas,
+        "gpu.sharing-strategy": sharing.replace("timeSlicing", "time-slicing"),
+        "mig.capable": str(state["mig_capable"]).lower(),
+        "mig.strategy": strategy,
+        "mps.capable": str(sharing == "mps").lower(),
+    }
+    found = resources(state, config)
+    labels.update({f"{name.split('/')[1]}.count": len(found[name]) for name in found if "/mig-" in name})
+    return "".join(f"nvidia.com/{name}={value}\n" for name, value in labels.items())
+
+
+def gfd(*_):
+    if not read_state().get("version"):
+        return "failed to initialize NVML: could not load NVML library"
+    published = None
+    try:
+        while True:
+            inputs = read_state(), get(os.environ.get("CONFIG_FILE", ""))
+            if inputs != published and inputs[0]["version"]:
+                put(f"{FEATURES}/gfd", _gpu_labels(*inputs))
+                published = inputs
+            time.sleep(1)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{FEATURES}/gfd")

@@ -1,0 +1,123 @@
+"""nvidia-smi, and the part of NVML that the other stand-ins use."""
+
+import glob
+import os
+import sys
+
+from . import LIBRARIES, read_state, write_state
+
+
+class NvmlError(Exception):
+    """Its arguments are nvidia-smi's exit code and message."""
+
+
+def library(root=""):
+    """The path of libnvidia-ml.so.VERSION under root, or None."""
+    link = f"{root}{LIBRARIES}/libnvidia-ml.so.1"
+    if os.path.exists(link):
+        return os.path.realpath(link)
+    return max(glob.glob(f"{root}{LIBRARIES}/libnvidia-ml.so.*.*"), default=None)
+
+
+def initialise(root=""):
+    path, state = library(root), read_state()
+    if not path:
+        raise NvmlError(
+            12,
+            "NVIDIA-SMI couldn't find libnvidia-ml.so library in your system. "
+            "Please make sure that the NVIDIA Display Driver is properly installed and present in your system.",
+        )
+    if not state.get("version"):
+        raise NvmlError(
+            9,
+            "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver. "
+            "Make sure that the latest NVIDIA driver is installed and running.",
+        )
+    version = path.rpartition(".so.")[2]
+    if version != state["version"]:
+        prefix = ".".join(version.split(".")[:2])
+        mismatch = "Failed to initialize NVML: Driver/library version mismatch"
+        raise NvmlError(18, f"{mismatch}\nNVML library version: {prefix}")
+    if not state["gpus"]:
+        raise NvmlError(6, "No devices were found")
+    return state
+
+
+def slices(gpu):
+    """The (profile, UUID) of each MIG device."""
+    return [(profile, f"MIG-{gpu['uuid'][4:-2]}{index:02x}") for index, profile in enumerate(gpu["mig"] or [])]
+
+
+def _visible(state):
+    allowed = os.environ.get("NVIDIA_VISIBLE_DEVICES", "all")
+    everything = allowed in ("all", "void")  # void: no runtime gave us the driver, so nothing hides a GPU
+    for gpu in state["gpus"]:
+        devices = [device for device in slices(gpu) if everything or device[1] in allowed]
+        if everything or devices or gpu["uuid"] in allowed:
+            yield gpu, devices
+
+
+def _query(state, fields, style):
+    rows = []
+    for index, (gpu, _) in enumerate(_visible(state)):
+        mig = ("Disabled" if gpu["mig"] is None else "Enabled") if state["mig_capable"] else "[N/A]"
+        known = {
+            "index": str(index),
+            "count": str(len(state["gpus"])),
+            "driver_version": state["version"],
+            "memory.total": str(state["memory"]) + ("" if "nounits" in style else " MiB"),
+            "compute_cap": state["compute"],
+            "persistence_mode": "Enabled",
+            **dict.fromkeys(("name", "gpu_name"), state["model"]),
+            **dict.fromkeys(("uuid", "gpu_uuid"), gpu["uuid"]),
+            **dict.fromkeys(("pci.bus_id", "gpu_bus_id"), f"0000{gpu['address'].upper()}"),
+            **dict.fromkeys(("mig.mode.current", "mig.mode.pending"), mig),
+            "pci.device_id": f"0x{state['device'][2:].upper()}10DE",
+        }
+        if unknown := [name for name in fields if name not in known]:
+            raise NvmlError(2, f'Field "{unknown[0]}" is not a valid field to query.')
+        rows.append([known[name] for name in fields])
+    return rows
+
+
+def _processes(state, fields):
+    """A process uses the first GPU if it holds /dev/nvidia0 open."""
+    for link in glob.glob("/proc/[0-9]*/fd/*"):
+        if os.path.realpath(link) == "/dev/nvidia0":
+            pid = link.split("/")[2]
+            name = os.path.realpath(f"/proc/{pid}/exe")
+            known = {"pid": pid, "name": name, "process_name": name, "gpu_uuid": state["gpus"][0]["uuid"]}
+            yield [known.get(field, "[N/A]") for field in fields]
+
+
+def _answer(state, arguments):
+    options = dict(word.split("=", 1) for word in arguments if "=" in word)
+    after = dict(zip(arguments, arguments[1:], strict=False))
+    style = options.get("--format", "")
+    if query := options.get("--query-gpu") or options.get("--query-compute-apps"):
+        fields = query.split(",")
+        rows = _query(state, fields, style) if "--query-gpu" in options else list(_processes(state, fields))
+        for row in rows if "noheader" in style else [fields, *rows]:
+            print(", ".join(row))
+    elif "-mig" in after or "-cgi" in after:
+        layout = after["-cgi"].split(",") if "-cgi" in after else [] if after["-mig"] == "1" else None
+        state["gpus"][int(after["-i"])]["mig"] = layout
+        write_state(state)
+    else:
+        if not {"-L", "--list-gpus"} & set(arguments):
+            print(f"| NVIDIA-SMI {state['version']}     Driver Version: {state['version']}     CUDA Version: 12.8 |")
+        for index, (gpu, devices) in enumerate(_visible(state)):
+            print(f"GPU {index}: {state['model']} (UUID: {gpu['uuid']})")
+            for number, (profile, uuid) in enumerate(devices):
+                print(f"  MIG {profile:<11} Device {number:2}: (UUID: {uuid})")
+
+
+def main(*arguments):
+    try:
+        _answer(
+            initialise(sys.argv[0].removesuffix("/usr/bin/nvidia-smi") if "/run/" in sys.argv[0] else ""), arguments
+        )
+    except NvmlError as error:
+        print(error.args[1])
+        return error.args[0]
+    return 0
