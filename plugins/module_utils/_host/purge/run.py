@@ -6,20 +6,16 @@ from __future__ import annotations
 
 import contextlib
 import os
-import stat
 from dataclasses import dataclass
 from typing import Any
 
 from ..runtime import read_runtime
 from ..system import System
-from . import apt, boot, detached, driver_files, guards, removal
+from . import apt, boot, detached, driver_files, guards, removal, survivors
 from .journal import Journal, boot_id, exclusively, read_journal
 from .plan import Plan, make_plan
 from .problems import refuse
 from .removal import Options
-
-# nvidia-docker2 owns Docker's whole configuration. A vGPU licence has to outlive its driver.
-_MUST_SURVIVE = ("/etc/docker/daemon.json", "/etc/nvidia/gridd.conf", "/etc/nvidia/ClientConfigToken/*")
 
 
 @dataclass(frozen=True)
@@ -65,7 +61,7 @@ def _apply(system: System, plan: Plan, options: Options) -> None:
         driver=plan.driver or (journal.driver and not journal.finished),
         reboot=plan.reboot,
         runfile_paths=sorted({*journal.runfile_paths, *own_paths}),
-        kept_files={**_read_survivors(system), **journal.kept_files},
+        kept_files={**survivors.read(system), **journal.kept_files},
     )
     if plan.reboot:
         boot.stop_daemons(system)
@@ -75,7 +71,7 @@ def _apply(system: System, plan: Plan, options: Options) -> None:
         _uninstall_runfile(system, plan, journal)
         journal = _purge_packages(system, plan, journal, options)
     finally:
-        _put_back_survivors(system, journal)
+        survivors.put_back(system, journal.kept_files)
     if plan.driver:
         for path in plan.built_modules:
             system.remove(path)
@@ -112,21 +108,6 @@ def _purge_packages(system: System, plan: Plan, journal: Journal, options: Optio
     if unfinished:
         detached.run(system, ["dpkg", "--force-confold", "--configure", "--pending"])
     return journal
-
-
-def _read_survivors(system: System) -> dict[str, dict[str, Any]]:
-    kept = {}
-    for path in (path for pattern in _MUST_SURVIVE for path in system.glob(pattern)):
-        content, status = system.read_bytes(path), system.stat(path)
-        if content is not None and status:
-            kept[path] = {"hex": content.hex(), "mode": stat.S_IMODE(status.st_mode)}
-    return kept
-
-
-def _put_back_survivors(system: System, journal: Journal) -> None:
-    for path, file in journal.kept_files.items():
-        if not system.exists(path):
-            system.write_atomic(path, bytes.fromhex(file["hex"]), file["mode"])
 
 
 def _report(system: System, plan: Plan) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import stat
 from typing import Collection, Sequence
 
 from ..dpkg import Package
-from ..purge import boot
+from ..purge import boot, survivors
 from ..purge.driver_files import lexists, walk
 from ..runtime import read_runtime
 from ..system import System
@@ -21,8 +21,6 @@ RUNTIME, PACKAGE, OTHER = "runtime", "package", "other"
 _SETTINGS = {
     "toolkit": ("/etc/nvidia-container-runtime/*", "/etc/nvidia-container-toolkit/*"),
     "driver": (
-        "/etc/nvidia/gridd.conf",
-        "/etc/nvidia/ClientConfigToken/*",
         "/etc/nvidia-imex/*",
         "/usr/share/nvidia/nvswitch/*.cfg",
         "/usr/share/nvidia/nvlsm/*.conf",
@@ -48,6 +46,7 @@ def survey(system: System, packages: Sequence[Package], components: Collection[s
         roles.update(dict.fromkeys(walk(system, path) if system.is_dir(path) else [path], PACKAGE))
     roles.update(dict.fromkeys(unit_links(system), PACKAGE))
     roles.update({path: PACKAGE for package in packages for path in package.conffiles})
+    roles.update(dict.fromkeys(filter(system.is_file, _matches(system, survivors.LICENCE)), OTHER))
     shared = read_runtime(system).config_files
     files = [describe(system, path, role) for path, role in roles.items() if path not in shared]
     files += [SavedFile(path, RUNTIME, sha256(system, path)) for path in shared if system.is_file(path)]
@@ -71,6 +70,7 @@ def put_back(system: System, snapshot: Snapshot, links_before: Collection[str]) 
     for path in {*unit_links(system)} - {*links_before} - {file.path for file in snapshot.files}:
         system.remove(path)  # a maintainer script has enabled a service that was off
     for file in snapshot.files:
+        system.remove(f"{file.path}.dpkg-dist")  # the package's own version of a file that outlived the purge
         if file.role == RUNTIME or (file.role == OTHER and lexists(system, file.path)):
             continue  # the purge leaves these, so any difference is somebody's later edit
         if describe(system, file.path, file.role) != file:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..kernel import next_kernel
 from ..module_files import find_module
-from ..purge import apt, boot, detached, driver_files, guards, proof, removal
+from ..purge import apt, boot, detached, driver_files, guards, proof, removal, survivors
 from ..purge.journal import boot_id, exclusively, read_journal
 from ..purge.problems import Problem, Refused, refuse
 from ..purge.removal import Options
@@ -83,15 +83,16 @@ def _apply(system: System, plan: RestorePlan, options: Options) -> None:
     journal = plan.journal.begin(
         system, "restore", plan.driver, plan.driver, dpkg_packages=keys, removing=[], runfile_paths=[], unit_links=links
     )
+    survivors.put_back(system, journal.kept_files)
+    if plan.half_done:  # apt cannot reinstall these, and a removal script may have undone part of them
+        debs = [snapshot.path(package.deb or "") for package in plan.half_done]
+        detached.run(system, ["dpkg", "--unpack", "--force-depends,confold", *debs])
     if plan.install or plan.remove:
         apt.run(system, plan.arguments, options.lock_timeout)
     if plan.journal.dpkg_packages:
         detached.run(system, ["dpkg", "--force-confold", "--configure", "--pending"])
     _restore_marks(system, snapshot)
     files.put_back(system, snapshot, links)
-    for file in snapshot.files:
-        if file.role == files.RUNTIME and plan.install:
-            system.remove(f"{file.path}.dpkg-dist")  # nvidia-docker2's own idea of daemon.json
     if plan.driver:
         _restore_driver_files(system, snapshot)
         for path in boot.OWN_FILES:

@@ -27,6 +27,7 @@ class RestorePlan:
     snapshot: Snapshot
     journal: Journal
     install: list[SavedPackage]
+    half_done: list[SavedPackage]
     remove: list[str]  # of another driver, installed since
     changes: bool
     driver: bool
@@ -38,7 +39,7 @@ class RestorePlan:
 
 
 def transaction(snapshot: Snapshot, install: Collection[SavedPackage], remove: Collection[str]) -> list[str]:
-    flags = ["--reinstall", "--allow-downgrades", "--no-install-recommends", "--purge"]
+    flags = ["--allow-downgrades", "--no-install-recommends", "--purge"]
     return [*flags, "install", *(snapshot.path(p.deb or "") for p in install), *(f"{key}-" for key in remove)]
 
 
@@ -88,7 +89,7 @@ def make_restore_plan(system: System, snapshot: Snapshot, options: Options) -> R
     driver = (begun and journal.driver) or lost or blocked or any(classify(key) == DRIVER for key in changing)
     changes = begun or driver or bool(changing)
     if not changes:
-        return RestorePlan(snapshot, journal, [], [], changes=False, driver=False, problems=[])
+        return RestorePlan(snapshot, journal, [], [], [], changes=False, driver=False, problems=[])
 
     problems = _package_problems(system, snapshot, database, install, remove, options, journal)
     if driver:
@@ -97,7 +98,8 @@ def make_restore_plan(system: System, snapshot: Snapshot, options: Options) -> R
         problems += guards.initramfs_space_problems(system)
     if lost or any(package.key not in database for package in install):
         problems += guards.data_space_problems(system, "/usr", 2 * snapshot.size, "the driver")
-    return RestorePlan(snapshot, journal, install, remove, changes, driver, problems)
+    half_done = [package for package in install if package.key in database and database[package.key].broken]
+    return RestorePlan(snapshot, journal, install, half_done, remove, changes, driver, problems)
 
 
 def _package_problems(

@@ -196,7 +196,7 @@ def _take(system: System, contents: Contents, options: Options) -> None:
         origins = _fill(system, contents, folder)
         paths = driver_files.walk(system, folder)
         for path in paths:
-            _seal(system, path)
+            _flush(system, path)
     except BaseException:
         shutil.rmtree(system.path(folder), ignore_errors=True)
         raise
@@ -230,7 +230,7 @@ def _fill(system: System, contents: Contents, folder: str) -> dict[str, str]:
         if file.sha256:
             copy = f"{folder}/files{file.path}"
             os.makedirs(system.path(os.path.dirname(copy)), exist_ok=True)
-            shutil.copyfile(system.path(file.path), system.path(copy))
+            shutil.copy(system.path(file.path), system.path(copy))  # with its mode, which a restore reads
             if store.sha256(system, copy) != file.sha256:
                 raise HostError(f"{file.path} changed while it was being saved. Run again.")
     if contents.driver_files:
@@ -241,7 +241,6 @@ def _fill(system: System, contents: Contents, folder: str) -> dict[str, str]:
     return debs.collect(system, contents.debs, f"{folder}/debs")
 
 
-def _seal(system: System, path: str) -> None:
+def _flush(system: System, path: str) -> None:
     with open(system.path(path), "rb") as file:
-        os.fchmod(file.fileno(), 0o600)
         os.fsync(file.fileno())
