@@ -8,25 +8,34 @@ import re
 from typing import Any
 
 HIDDEN = "********"
-_WORDS = r"password|passwd|token|secret(?![a-z])|credential|api[-_]?key|access[-_]?key|private[-_]?key|auth(?![a-z])"
+_WORDS = (
+    r"password|passwd|token|secret(?![a-z])|credential|(?:api|access|private|client|licen[cs]e)[-_]?key"
+    r"|auth(?:orization)?(?![a-z])|dockerconfigjson"
+)
 _SECRET_NAME = re.compile(_WORDS, re.IGNORECASE)
 _URL_USER = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_LEAD = rf"""(?:{_WORDS})(?:-data|\w{{0,40}})\\?["']?\s*[=:]\s*|--[\w-]{{0,40}}(?:password|token|api-key) +(?!-)"""
 _ASSIGNMENT = re.compile(
-    rf"""((?:{_WORDS})\w{{0,40}}["']?\s*[=:]\s*["']?(?:Bearer |Basic )?)[^\s"',]+""", re.IGNORECASE
+    rf"""((?:{_LEAD})(?:\\?(["']))?(?:Bearer |Basic )?)(?(2)(?:\\.(?![,}}])|(?!\2)[^\\\n])+|[^\s"',]+)""", re.IGNORECASE
 )
 _JWT = re.compile(r"eyJ[\w-]{8,}\.[\w-]+\.[\w-]+")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|\Z)", re.DOTALL)
 
 
 def redact_text(text: str) -> str:
-    return _ASSIGNMENT.sub(rf"\1{HIDDEN}", _URL_USER.sub(HIDDEN, _JWT.sub(HIDDEN, text)))
+    for pattern in (_PRIVATE_KEY, _JWT, _URL_USER):
+        text = pattern.sub(HIDDEN, text)
+    return _ASSIGNMENT.sub(rf"\1{HIDDEN}", text)
 
 
 def redact(value: Any, name: str = "") -> Any:
     """Hides strings under a telling key, or in an environment entry with a telling name."""
     if isinstance(value, dict):
+        if value.get("kind") == "Secret":
+            value = {key: HIDDEN if key in ("data", "stringData") else entry for key, entry in value.items()}
         return {k: redact(v, str(value.get("name", "")) if k == "value" else str(k)) for k, v in value.items()}
     if isinstance(value, list):
         return [redact(entry, name) for entry in value]
     if isinstance(value, str):
         return HIDDEN if value and _SECRET_NAME.search(name) else redact_text(value)
-    return value
+    return HIDDEN if type(value) is int and "passw" in name.lower() else value
