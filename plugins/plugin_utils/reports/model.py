@@ -10,10 +10,9 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 from ...module_utils._cluster.redaction import redact
-from ..findings.finding import ERROR, INFO, WARNING, Finding
+from ..findings.finding import SEVERITIES, Finding
 
 FORMAT = 1
-SEVERITIES = (ERROR, WARNING, INFO)
 SNAPSHOT_NOTE = "Unattended kernel upgrades are paused on {nodes}, until the rollback snapshot there is discarded."
 
 _COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")

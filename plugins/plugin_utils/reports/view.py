@@ -52,7 +52,7 @@ def columns(rows: Sequence[Document]) -> list[Column]:
         return Column(name, lambda row: row["layers"].get(name, "unknown"), layer=True)
 
     def size(key: str) -> Column:
-        return Column(key.replace("_", " "), lambda row: str(len(row["details"].get(key) or ()) or ""))
+        return Column(key.replace("_", " "), lambda row: _size(row["details"].get(key)))
 
     def has(key: str) -> bool:
         return any(row[key] is not None for row in rows)
@@ -78,6 +78,10 @@ def columns(rows: Sequence[Document]) -> list[Column]:
         text("reason", "reason"),
     ]
     return [column for column in candidates if any(map(column.cell, rows))]
+
+
+def _size(entries: object) -> str:
+    return str(len(entries)) if isinstance(entries, list) and entries else ""
 
 
 @dataclass(frozen=True)
