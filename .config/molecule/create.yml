@@ -1,0 +1,16 @@
+---
+- name: Create
+  hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Start the lab
+      ansible.builtin.command:
+        argv:
+          - "{{ ansible_playbook_python }}"
+          - -m
+          - lab
+          - up
+          - --scenario={{ lookup('ansible.builtin.env', 'LAB_SCENARIO') }}
+          - --nodes={{ lookup('ansible.builtin.env', 'LAB_NODES') }}
+        chdir: "{{ playbook_dir }}/../../tests"
+      changed_when: true
