@@ -104,6 +104,7 @@ def test_bytes_that_are_not_utf8_and_the_mode_stay(tmp_path):
     [
         ("runtime-config-unreadable", {ROOT: f'password = "{SECRET}\n'}),
         ("runtime-config-unreadable", {ROOT: drop_in(2), DAEMON: f'{{"a": "{SECRET}",}}'}),
+        ("runtime-config-unreadable", {ROOT: "imports = 3\n" + drop_in(2)}),
         ("runtime-unsupported", {ROOT: drop_in(2).replace("version = 2", "version = 5")}),
         ("runtime-unsupported", {ROOT: drop_in(2), **kubelet("/run/isulad.sock")}),
         ("runtime-unsupported", {ROOT: 'disabled_plugins = ["cri"]\n', **kubelet("/run/containerd/containerd.sock")}),

@@ -14,7 +14,7 @@ from . import detect, layouts, schema
 from .devices import read_cdi_specs, read_hooks
 from .files import Files
 from .layouts import Layout
-from .model import HOST, Docker, Handler, Problem, Runtime, Source, owner_of
+from .model import HOST, Docker, Handler, Problem, Runtime, Source, owner_of, unreadable
 
 
 @dataclass
@@ -117,7 +117,11 @@ def _chain(files: Files, patterns: list[str]) -> list[str]:
         path = pending.pop(0)
         if files.system.resolve(path) not in loaded:
             loaded[files.system.resolve(path)] = path
-            pending += files.find(imports_of(path, files.toml(path)))
+            data = files.toml(path)
+            names = data.get("imports", [])
+            if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+                files.problems.append(unreadable(path, "imports is not a list of paths"))
+            pending += files.find(imports_of(path, data))
     return list(loaded.values())
 
 
