@@ -5,6 +5,7 @@ VENV := $(CURDIR)/.venv
 PYTHON ?= python3
 SCENARIO ?= standalone
 NODES ?= 3
+INVENTORY ?= $(if $(ANSIBLE_INVENTORY),,$(wildcard .lab/inventory.yml))
 
 # Ansible finds a collection only under ansible_collections/NAMESPACE/NAME, whatever the clone is called.
 COLLECTIONS := $(VENV)/collections
@@ -21,6 +22,26 @@ help: ## List the targets
 	mkdir -p .venv/collections/ansible_collections/gpuops
 	ln -sfn ../../../.. .venv/collections/ansible_collections/gpuops/nvidia
 	touch $@
+
+# Only a yes confirms: CONFIRM=0 and CONFIRM=no don't.
+CONFIRMED := $(if $(filter 1 yes true,$(CONFIRM)),--extra-vars gpu_confirm=true)
+PLAY = ansible-playbook $(if $(INVENTORY),--inventory "$(INVENTORY)") $(CONFIRMED) gpuops.nvidia.$(subst -,_,$@) $(ANSIBLE_EXTRA_ARGS)
+
+prepare: ## Keep unattended-upgrades off the driver
+diagnose: ## Name the broken layer on each node
+plan: ## Say what migrate would do or refuse
+migrate: ## Hand the nodes to the GPU Operator in turn (CONFIRM=1)
+rollback: ## Return nodes to their host drivers (CONFIRM=1)
+verify: ## Prove that each node serves its GPUs
+discard-snapshots: ## Give up the way back, and let kernel upgrades go on (CONFIRM=1)
+repair: ## Cure host-driver nodes, or change their driver version (CONFIRM=1)
+install: ## Install the operator on clean nodes, or change its release (CONFIRM=1)
+device-plugin: ## Install the standalone device plugin, layer by layer
+driver-groups: ## Give each node group its own driver (CONFIRM=1)
+upgrade-driver: ## Move the operator's nodes to gpu_driver_version (CONFIRM=1)
+prepare diagnose plan migrate rollback verify discard-snapshots repair install device-plugin driver-groups upgrade-driver: .venv/ready
+	$(if $(INVENTORY),,@echo "No INVENTORY given: Ansible will use its own default." >&2)
+	$(PLAY)
 
 lab-up: .venv/ready ## Start the lab: SCENARIO=standalone NODES=3
 	$(LAB) up --scenario $(SCENARIO) --nodes $(NODES)

@@ -21,9 +21,12 @@ from ansible.plugins.action import ActionBase
 from ..module_utils._cluster.access import Access
 from ..module_utils._cluster.api import Api
 from ..module_utils._cluster.errors import ClusterError
+from ..module_utils._cluster.helm import Helm
 from ..module_utils._cluster.redaction import HIDDEN
+from .run import Run
 
 _PLUGINS = __name__.rpartition(".plugin_utils.")[0]
+_OUTAGE_SECONDS = 180
 _SPEC_KEYS = ("type", "elements", "required", "default", "choices")
 
 
@@ -44,7 +47,10 @@ class ClusterAction(ActionBase):
         checked = ArgumentSpecValidator(documented_options(self.MODULE)).validate(_plain(self._task.args))
         if checked.error_messages:
             return {"failed": True, "msg": f"{self.MODULE}: {'; '.join(checked.error_messages)}"}
-        self.access = Access.from_options(checked.validated_parameters.get("cluster") or {}, os.environ)
+        self.this_run = Run()
+        cluster = checked.validated_parameters.get("cluster") or {}
+        self.access = Access.from_options(cluster, os.environ, str(self.this_run.folder))
+        self._helm_binary = cluster.get("helm_binary") or "helm"
         try:
             return {"changed": False, **self.execute(checked.validated_parameters)}
         except ClusterError as error:
@@ -53,6 +59,15 @@ class ClusterAction(ActionBase):
 
     def connect(self, patience: float = 10) -> Api:
         return Api(self.access, patience)
+
+    def connect_to_change(self, wait: float = 0) -> Api:
+        """With the run's lease, and the patience to sit out an outage of the API server."""
+        api = self.connect(_OUTAGE_SECONDS)
+        self.this_run.hold_lease(api, wait, self.say)
+        return api
+
+    def helm(self, api: Api) -> Helm:
+        return Helm(api, self._helm_binary)
 
     @property
     def check_mode(self) -> bool:

@@ -27,9 +27,10 @@ class Access:
     api_key: str = field(default="", repr=False)
     ca_cert: str = ""
     validate_certs: bool | None = None
+    scratch: str | None = None  # where the client may put the keys from a kubeconfig; it never removes them
 
     @classmethod
-    def from_options(cls, options: Mapping[str, Any], environ: Mapping[str, str]) -> Access:
+    def from_options(cls, options: Mapping[str, Any], environ: Mapping[str, str], scratch: str | None = None) -> Access:
         """Options win over `K8S_AUTH_*`. A kubeconfig named in the options isn't mixed with another cluster's token."""
         if options.get("kubeconfig"):
             environ = {}
@@ -47,6 +48,7 @@ class Access:
             api_key=pick("api_key", "API_KEY").removeprefix("Bearer ").strip(),
             ca_cert=pick("ca_cert", "SSL_CA_CERT"),
             validate_certs=validate,
+            scratch=scratch,
         )
 
     @property
@@ -76,7 +78,9 @@ class Access:
             if not self.kubeconfig and not os.path.exists(path) and "KUBERNETES_SERVICE_HOST" in os.environ:
                 config.load_incluster_config(client_configuration=configuration)
             else:
-                config.load_kube_config(path, self.context or None, configuration, persist_config=False)
+                config.load_kube_config(
+                    path, self.context or None, configuration, persist_config=False, temp_file_path=self.scratch
+                )
         except Exception as error:
             # A parser's message quotes the file, which holds credentials.
             cause = error if isinstance(error, (config.ConfigException, OSError)) else type(error).__name__

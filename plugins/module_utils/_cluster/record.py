@@ -37,6 +37,7 @@ class NodeRecord:
     driver_after: str | None = None
     mig_profile: str | None = None
     timeline: dict[str, float] = field(default_factory=dict)  # of the last turn: event -> Unix time
+    operator_ran: bool = False  # its driver may be loaded, which only a reboot undoes
     way_back: bool = True  # False once the snapshot is discarded
 
 
@@ -55,6 +56,7 @@ class ClusterRecord:
     operator_namespace: str
     driver_owner: str = "operator"
     adopted_values: Object | None = field(default=None, repr=False)  # None: we installed the operator
+    installed_nfd: bool = False
     plugins: list[SavedPlugin] = field(default_factory=list)
     runtime_class: Object | None = None
     finished: bool = False

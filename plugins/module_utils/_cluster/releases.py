@@ -19,7 +19,7 @@ class Release:
     namespace: str
     revision: int = 1
     status: str = "deployed"
-    description: str = ""
+    server_side: bool = False  # Helm 4 keeps the way in which a release was first applied
     chart: str = ""
     chart_version: str = ""
     defaults: Object = field(default_factory=dict, repr=False)
@@ -35,7 +35,7 @@ class Release:
             namespace=stored["namespace"],
             revision=stored["version"],
             status=stored["info"]["status"],
-            description=stored["info"].get("description", ""),
+            server_side=stored.get("apply_method") == "ssa",
             chart=stored["chart"]["metadata"]["name"],
             chart_version=stored["chart"]["metadata"]["version"],
             defaults=stored["chart"].get("values") or {},

@@ -12,7 +12,7 @@ _DAEMONSET_TOLERATED = "node.kubernetes.io/"  # the DaemonSet controller adds th
 
 
 def expression_holds(expression: Object, labels: Mapping[str, str]) -> bool:
-    value, values = labels.get(expression["key"]), expression.get("values") or ()
+    value, values = labels.get(expression["key"]), expression.get("values") or []
     operator = expression["operator"]
     if operator in ("Gt", "Lt"):
         if value is None or not value.isdigit():

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -91,7 +91,7 @@ def read_cluster(api: Api) -> Cluster:
 
     def readable(node: Node) -> Node:
         """A record that we can't read is reported once, and then out of sight."""
-        return attempt(lambda: (node.record, node)[1], Node(**{**vars(node), "annotations": {}}))
+        return attempt(lambda: (node.record, node)[1], replace(node, annotations={}))
 
     nodes = {node.name: readable(node) for node in every(paths.NODES, Node.parse)}
     daemonsets = every(paths.of("daemonsets"), DaemonSet)

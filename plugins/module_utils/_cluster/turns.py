@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from . import paths
 from .api import Api, Object
@@ -24,6 +24,7 @@ class Turn:
     operation: str
     was_cordoned: bool
     since: float
+    touched: bool = False  # for an operation without phases: the host may be half changed
 
 
 Turns = dict[str, Turn]
@@ -40,7 +41,7 @@ def unavailable_limit(setting: str | int, nodes: int) -> int:
 def with_claim(turns: Mapping[str, Turn], node: str, turn: Turn, limit: int, set_aside: Collection[str]) -> Turns:
     """A node that has its turn keeps it, and with it the cordon state from before."""
     if node in turns:
-        return {**turns, node: Turn(turn.operation, turns[node].was_cordoned, turns[node].since)}
+        return {**turns, node: replace(turns[node], operation=turn.operation)}
     out = sorted(set(turns) - set(set_aside))
     if len(out) >= limit:
         raise ClusterError(
@@ -56,6 +57,10 @@ def read_turns(api: Api) -> Turns:
 
 def claim_turn(api: Api, node: str, turn: Turn, limit: int, set_aside: Collection[str]) -> Turn:
     return _update(api, lambda turns: with_claim(turns, node, turn, limit, set_aside))[node]
+
+
+def mark_touched(api: Api, node: str) -> None:
+    _update(api, lambda turns: {**turns, node: replace(turns[node], touched=True)})
 
 
 def release_turn(api: Api, node: str) -> None:

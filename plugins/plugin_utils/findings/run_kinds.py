@@ -9,5 +9,85 @@ Declare one here, as `NAME = declare("some-id", "The cause.", "The fix.")`, and 
 from __future__ import annotations
 
 from .catalogue import declare
+from .finding import INFO, WARNING
 
-__all__ = ["declare"]
+CHART_UNUSABLE = declare(
+    "chart-unusable",
+    "A Helm chart can't be fetched, or doesn't accept the values.",
+    "See the evidence. gpu_operator_chart and gpu_standalone_chart take a repository, an OCI reference or a path.",
+)
+CHART_VERSION_DIFFERS = declare(
+    "chart-version-differs",
+    "A migration keeps the installed operator's chart version, and another was asked for.",
+    "Unset gpu_operator_chart_version, and change the version with `install` afterwards.",
+)
+VALUE_UNKNOWN = declare(
+    "value-unknown", "The chart doesn't know a value, and ignores it.", "Correct it, or take it out.", WARNING
+)
+DRIVER_VERSION_MISSING = declare(
+    "driver-version-missing",
+    "No driver version is chosen. The chart's default changes from release to release, so it isn't used.",
+    "Set gpu_driver_version, in quotes.",
+)
+DRIVERS_WOULD_RESTART = declare(
+    "drivers-would-restart",
+    "The values differ from the release's in a way that restarts the driver on nodes that are serving.",
+    "Migrate with the values that the release has, and change them with `upgrade_driver` or `install`.",
+)
+OWNER_CHANGED = declare(
+    "driver-owner-changed",
+    "gpu_driver_owner isn't what the migration on record began with.",
+    "Keep the recorded owner, or roll back first. To go on from host to operator, run `discard_snapshots` first.",
+)
+NODE_IN_FLIGHT = declare(
+    "node-in-flight",
+    "An earlier run left this node out of service, and this run leaves it out.",
+    "Add it to --limit, or set it aside with gpu_skip_nodes=NODE_NAME.",
+)
+SKIP_UNKNOWN = declare(
+    "skip-node-unknown", "gpu_skip_nodes names neither a Node nor an inventory host.", "Correct the name."
+)
+PLUGIN_CONFIG_MISSING = declare(
+    "plugin-config-missing",
+    "The standalone plugin's ConfigMap is gone, so its sharing settings can't be carried over.",
+    "Create the ConfigMap again.",
+)
+PLUGINS_DIFFER = declare(
+    "plugins-differ",
+    "Standalone plugins share GPUs in different ways, and the operator has one plugin for all nodes.",
+    "Put the configs in one ConfigMap, name it as devicePlugin.config.name in gpu_operator_values, and choose per node "
+    "with the label nvidia.com/device-plugin.config.",
+)
+MODULE_OPTIONS_DIFFER = declare(
+    "module-options-differ",
+    "The host's options for the nvidia modules aren't those that the operator will use on every node.",
+    "Make the hosts agree, or name a ConfigMap as driver.kernelModuleConfig.name in gpu_operator_values.",
+    waivable=True,
+)
+SNAPSHOT_MISSING = declare(
+    "snapshot-missing",
+    "The node has no rollback snapshot: it was discarded, or the node was reinstalled.",
+    "Leave the node with the operator: gpu_skip_nodes=NODE_NAME.",
+)
+CHECK_INVALID = declare("check-invalid", "An entry of gpu_checks can't be run.", "Correct it as the evidence says.")
+CHECK_FAILED = declare("check-failed", "An entry of gpu_checks doesn't hold.", "See the objects in the evidence.")
+NODE_FAILED = declare(
+    "node-failed", "A step failed on the node, and the run stopped.", "Remove the cause, then continue or roll back."
+)
+NOT_VERIFIED = declare(
+    "node-not-verified",
+    "The node doesn't offer the resources on record, or a pod can't use its GPU.",
+    "Run `diagnose`. If the record is what is wrong, give `migrate` the right gpu_expected_resources.",
+)
+NODES_WAITING = declare(
+    "nodes-waiting",
+    "Some nodes aren't through yet, so the cluster stays as it is between the two states.",
+    "Run the same playbook for them.",
+    INFO,
+)
+OPERATOR_KEPT = declare(
+    "operator-kept",
+    "Every migrated node is rolled back, but the operator stays: it serves nodes that came after it.",
+    "Remove those nodes, or give them host drivers and enrol them with `migrate`, and run `rollback` again.",
+    WARNING,
+)

@@ -1,0 +1,41 @@
+---
+- name: Plan the migration, and begin it
+  hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
+  gather_facts: false
+  any_errors_fatal: true
+  vars:
+    _gpu_operation: migrate
+  tasks:
+    - name: Plan
+      ansible.builtin.import_role:
+        name: gpuops.nvidia.gpu
+        tasks_from: plan
+
+    - name: Begin
+      ansible.builtin.import_role:
+        name: gpuops.nvidia.gpu
+        tasks_from: begin
+
+- name: Migrate the nodes in turn
+  hosts: "{{ hostvars['localhost']._gpu_plan.queue | default('!all', true) }}"
+  serial: "{{ hostvars['localhost']._gpu_plan.batches | default(1) }}"
+  strategy: ansible.builtin.host_pinned
+  gather_facts: false
+  vars:
+    _gpu_work: migrate_node
+  tasks:
+    - name: Take a turn
+      ansible.builtin.import_role:
+        name: gpuops.nvidia.gpu
+        tasks_from: turn
+
+- name: Finish the migration
+  hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
+  gather_facts: false
+  vars:
+    _gpu_operation: migrate
+  tasks:
+    - name: End
+      ansible.builtin.import_role:
+        name: gpuops.nvidia.gpu
+        tasks_from: end

@@ -1,0 +1,13 @@
+---
+- name: Plan the migration
+  hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
+  gather_facts: false
+  any_errors_fatal: true
+  vars:
+    _gpu_operation: migrate
+    _gpu_plan_only: true
+  tasks:
+    - name: Plan
+      ansible.builtin.import_role:
+        name: gpuops.nvidia.gpu
+        tasks_from: plan

@@ -1,0 +1,95 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Takes the cluster or one node to a phase of the migration, or back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..module_utils._cluster import labels as label
+from ..module_utils._cluster.api import Api
+from ..module_utils._cluster.cluster_steps import Carried, ClusterSteps
+from ..module_utils._cluster.enrolment import Known
+from ..module_utils._cluster.errors import ClusterError
+from ..module_utils._cluster.node_steps import NodeSteps
+from ..module_utils._cluster.node_update import read_node
+from ..module_utils._cluster.operator_values import OperatorSettings
+from ..module_utils._cluster.record import NodeRecord, load_cluster_record
+from ..module_utils._cluster.turn_taking import Pace, resolve_limit
+from ..plugin_utils import options as shared
+from ..plugin_utils.cluster_action import ClusterAction
+from ..plugin_utils.hosts import parse_expected_resources
+
+_CLUSTER_PHASES = ("begun", "finished", "reverted")
+_OUTCOMES = {label.DONE: "migrated", label.PENDING: "rolled-back"}
+
+
+class ActionModule(ClusterAction):
+    MODULE = "gpu_operator_migrate"
+
+    def execute(self, options: dict[str, Any]) -> dict[str, Any]:
+        phase, node = options["phase"], options["node"]
+        if bool(node) == (phase in _CLUSTER_PHASES):
+            raise ClusterError(
+                f"The phase {phase} is " + ("the cluster's: give no node." if node else "a node's: name it.")
+            )
+        if self.check_mode:
+            return {"changed": _differs(self.connect(), phase, node)}
+        api = self.connect_to_change()
+        return self._node_step(api, options) if node else self._cluster_step(api, options)
+
+    def _cluster_step(self, api: Api, options: dict[str, Any]) -> dict[str, Any]:
+        settings = OperatorSettings.from_options(options["operator"])
+        chart, timeout = options["standalone_chart"], options["proof"]["timeout"]
+        steps = ClusterSteps(api, self.helm(api), settings, chart, self.this_run.folder, timeout)
+        if options["phase"] == "begun":
+            known = {name: Known(**facts) for name, facts in options["plan"].get("known", {}).items()}
+            return {"changed": steps.begin(known, Carried(**options["plan"].get("carried", {})))}
+        return {"changed": steps.finish() if options["phase"] == "finished" else steps.revert()}
+
+    def _node_step(self, api: Api, options: dict[str, Any]) -> dict[str, Any]:
+        phase, pace = options["phase"], options["pace"]
+        steps = NodeSteps(
+            api=api,
+            name=options["node"],
+            pace=Pace(
+                resolve_limit(api, pace["max_unavailable"]), shared.names(pace["skip_nodes"]), shared.drain_policy(pace)
+            ),
+            patience=shared.patience(options["proof"]),
+            probe=shared.probe(api, options["proof"]),
+            say=self.say,
+            still_ours=lambda: self.this_run.hold_lease(api, 0, self.say),
+        )
+        if expected := parse_expected_resources(options["expected_resources"], steps.name):
+            steps.correct_record(expected)
+        changed = {
+            "pulled": lambda: steps.pull(options["kernel"]),
+            label.DRAINED: steps.drain,
+            label.CLEANED: steps.mark_cleaned,
+            label.HANDED_OVER: steps.hand_over,
+            label.DONE: steps.finish,
+            label.ROLLING_BACK: steps.start_rollback,
+            label.PENDING: steps.finish_rollback,
+            "discarded": steps.give_up_way_back,
+        }[phase]()
+        record = steps.node.record or NodeRecord()
+        if phase in _OUTCOMES:
+            driver = record.driver_after or record.driver_before
+            done = phase == label.DONE
+            self.this_run.note(
+                steps.name, status=_OUTCOMES[phase], timeline=record.timeline, driver=driver, snapshot=done
+            )
+        return {
+            "changed": changed,
+            "phase": steps.node.phase,
+            "boot_id": steps.node.boot_id if steps.node.ready else "",
+            "operator_ran": record.operator_ran,
+            "borrowed_hook": steps.borrowed_hook() if phase == label.ROLLING_BACK else "",
+        }
+
+
+def _differs(api: Api, phase: str, name: str) -> bool:
+    if name:
+        return phase != "pulled" and read_node(api, name).phase != phase
+    record = load_cluster_record(api)
+    return record is None if phase == "begun" else record is not None and (phase == "reverted" or not record.finished)

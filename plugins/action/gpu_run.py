@@ -1,0 +1,88 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The bookkeeping of a rolling run: its lease, who may start, what failed, and the report."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from ..module_utils._cluster import labels as label
+from ..module_utils._cluster import paths
+from ..module_utils._cluster.api import Api
+from ..module_utils._cluster.node import Node
+from ..module_utils._cluster.record import load_cluster_record
+from ..module_utils._cluster.redaction import redact_text
+from ..plugin_utils.cluster_action import ClusterAction
+from ..plugin_utils.findings import Finding
+from ..plugin_utils.findings import run_kinds as kinds
+from ..plugin_utils.migration.rows import outcome_row
+from ..plugin_utils.publish import publish
+from ..plugin_utils.reports import Report
+from ..plugin_utils.verification import check_findings
+
+_GOAL = {"migrate": label.DONE, "rollback": label.PENDING}
+
+
+class ActionModule(ClusterAction):
+    MODULE = "gpu_run"
+
+    def execute(self, options: dict[str, Any]) -> dict[str, Any]:
+        step = {"started": self._start, "admitted": self._admit, "failed": self._fail, "ended": self._end}
+        return step[options["state"]](options)
+
+    def _start(self, options: dict[str, Any]) -> dict[str, Any]:
+        if not self.check_mode:
+            self.this_run.start(self.connect(), options["wait"], self.say)
+        return {}
+
+    def _admit(self, options: dict[str, Any]) -> dict[str, Any]:
+        reason = ""
+        if failed := self.this_run.failed_node():
+            reason = f"the run stopped at {failed}"
+        elif options["deadline"] and time.time() >= options["deadline"]:
+            reason = "gpu_stop_after has passed"
+        self.this_run.note(options["node"], status="waiting" if reason else "interrupted", reason=reason)
+        return {"admitted": not reason}
+
+    def _fail(self, options: dict[str, Any]) -> dict[str, Any]:
+        earlier = self.this_run.outcome(options["node"]).get("error")
+        cause = redact_text("\n".join(filter(None, (earlier, options["cause"] or "The step gave no message."))))
+        self.this_run.note(options["node"], status="failed", reason=cause.splitlines()[0], error=cause)
+        node = self.connect_to_change().find(f"{paths.NODES}/{options['node']}")
+        return {"out_of_service": node is not None and Node.parse(node).phase in label.OUT_OF_SERVICE}
+
+    def _end(self, options: dict[str, Any]) -> dict[str, Any]:
+        api, plan, operation = self.connect_to_change(), options["plan"], options["operation"]
+        nodes = {node.name: node for node in map(Node.parse, api.items(paths.NODES))}
+        rows, findings = [], _waiting(api, nodes, operation)
+        for host, step in plan["hosts"].items():
+            outcome, node = self.this_run.outcome(step["node"]), nodes.get(step["node"])
+            rows.append(outcome_row(step, outcome, node))
+            if outcome.get("error") or outcome.get("status") == "interrupted":
+                findings.append(_failure(operation, host, step["node"], node, outcome.get("error")))
+        self.this_run.release_lease(api)
+        if not self.this_run.failed_node():
+            findings += check_findings(api, options["checks"])
+        report = Report(operation, findings, rows, {"total_gpu_count": plan["total_gpu_count"]})
+        return publish(self, report, options["report_dir"])
+
+
+def _failure(operation: str, host: str, name: str, node: Node | None, error: str | None) -> Finding:
+    first, *rest = (error or "The host became unreachable.").splitlines()
+    state = f"It is {'cordoned' if node.cordoned else 'in service'}, in the phase {node.phase}." if node else ""
+    fix = f"{state} Remove the cause. To continue: make {operation.replace('_', '-')} CONFIRM=1"
+    if operation == "migrate":
+        fix += f'\nTo roll back: make rollback CONFIRM=1 ANSIBLE_EXTRA_ARGS="--limit {host}"'
+    return Finding(kinds.NODE_FAILED.id, kinds.NODE_FAILED.severity, name, first, tuple(rest), fix.strip())
+
+
+def _waiting(api: Api, nodes: dict[str, Node], operation: str) -> list[Finding]:
+    if operation not in _GOAL:
+        return []
+    others = [f"{name}: {node.phase}" for name, node in nodes.items() if node.phase not in (None, _GOAL[operation])]
+    if others:
+        return [kinds.NODES_WAITING(None, evidence=others)]
+    if operation == "rollback" and load_cluster_record(api):
+        return [kinds.OPERATOR_KEPT(None)]
+    return []

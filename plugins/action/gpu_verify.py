@@ -1,0 +1,34 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Verifies nodes that are in service, and runs the user's own checks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..module_utils._cluster.errors import ClusterError
+from ..module_utils._cluster.survey import read_cluster
+from ..plugin_utils import options as shared
+from ..plugin_utils.cluster_action import ClusterAction
+from ..plugin_utils.hosts import Host, match_nodes
+from ..plugin_utils.publish import publish
+from ..plugin_utils.reports import Report
+from ..plugin_utils.verification import check_findings, verify_hosts
+
+
+class ActionModule(ClusterAction):
+    MODULE = "gpu_verify"
+
+    def execute(self, options: dict[str, Any]) -> dict[str, Any]:
+        api = self.connect()
+        cluster = read_cluster(api)
+        if problems := (*cluster.unreadable, *cluster.forbidden):
+            raise ClusterError("\n".join(problems))
+        skipped = set(shared.names(options["skip_nodes"]))
+        matched = match_nodes(map(Host.parse, options["hosts"]), cluster.nodes)
+        hosts = [host for host in matched if not {host.name, host.node} & skipped]
+        rows, findings = verify_hosts(
+            api, cluster, hosts, None if self.check_mode else shared.probe(api, options["proof"])
+        )
+        findings += check_findings(api, options["checks"])
+        return publish(self, Report("verify", findings, rows), options["report_dir"])

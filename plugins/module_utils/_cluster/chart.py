@@ -1,0 +1,86 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""A chart on the controller's disk, wherever it came from."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import tarfile
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from .api import Object
+from .errors import ClusterError
+from .helm import Helm
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(frozen=True)
+class Chart:
+    path: str
+    name: str
+    version: str
+    defaults: Object = field(repr=False)
+    templates: str = field(repr=False)
+    crds: tuple[str, ...] = field(default=(), repr=False)
+
+    def parsed_crds(self) -> list[Object]:
+        return [crd for text in self.crds for crd in yaml.load_all(text, _LOADER) if crd]
+
+
+def same_version(one: str, other: str) -> bool:
+    return one.removeprefix("v") == other.removeprefix("v")
+
+
+def fetch_chart(helm: Helm, source: str, name: str, version: str, cache: Path) -> Chart:
+    """`source` is a repository's URL, an OCI reference, or a local folder or archive."""
+    if "://" not in source:
+        return read_chart(Path(os.path.expanduser(source)).absolute())
+    folder = cache / hashlib.sha256(f"{source} {name} {version}".encode()).hexdigest()[:16]
+    if not folder.exists():
+        where = [source] if source.startswith("oci://") or source.endswith(".tgz") else [name, "--repo", source]
+        draft = tempfile.mkdtemp(dir=cache)
+        helm.run("pull", *where, "--version", version, "--destination", draft)
+        shutil.move(draft, folder)
+    return read_chart(next(folder.glob("*.tgz")))
+
+
+def read_chart(path: Path) -> Chart:
+    try:
+        files = _read_folder(path) if path.is_dir() else _read_archive(path)
+        metadata = yaml.load(files["Chart.yaml"], _LOADER)
+        return Chart(
+            path=str(path),
+            name=metadata["name"],
+            version=str(metadata["version"]),
+            defaults=yaml.load(files.get("values.yaml", ""), _LOADER) or {},
+            templates="\n".join(text for name, text in files.items() if name.startswith("templates/")),
+            crds=tuple(text for name, text in sorted(files.items()) if name.startswith("crds/")),
+        )
+    except (OSError, KeyError, TypeError, ValueError, tarfile.TarError, yaml.YAMLError) as error:
+        raise ClusterError(f"{path} isn't a Helm chart: {type(error).__name__}: {error}") from None
+
+
+def _wanted(name: str) -> bool:
+    return name in ("Chart.yaml", "values.yaml") or name.startswith(("templates/", "crds/"))
+
+
+def _read_folder(folder: Path) -> dict[str, str]:
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return {name: (folder / name).read_text() for name in names if _wanted(name)}
+
+
+def _read_archive(path: Path) -> dict[str, str]:
+    files = {}
+    with tarfile.open(path) as archive:
+        for member in archive:
+            name = member.name.partition("/")[2]
+            if _wanted(name) and member.isfile() and (content := archive.extractfile(member)):
+                files[name] = content.read().decode()
+    return files

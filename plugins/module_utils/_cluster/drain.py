@@ -1,0 +1,101 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Emptying a node through the Eviction API. It never reports success while a pod remains."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from . import paths
+from .api import Api, Object
+from .errors import ApiError, ClusterError, DeadlineError
+from .eviction import DrainPolicy, bare_pods, pods_to_evict, pods_with_local_data
+from .node import Node
+from .waiting import pod_states, states
+from .workloads import Pod
+
+_RETRY_SECONDS = 2
+
+
+def drain(api: Api, node: str, policy: DrainPolicy, say: Callable[[str], None]) -> None:
+    """The node must be cordoned already."""
+    if policy.wait_for_jobs:
+        _wait_for_jobs(api, node, policy, say)
+    keep_operator = _is_last_schedulable(api, node)
+    refusals: dict[str, str] = {}
+    next_try: dict[str, float] = {}
+    remaining: list[Pod] = []
+    for pods in pod_states(api, node, policy.timeout, _RETRY_SECONDS):
+        remaining = [pod for pod in pods_to_evict(pods) if not (keep_operator and _hands_nodes_over(pod))]
+        if not remaining:
+            return
+        _require_consent(node, remaining, policy)
+        for pod in remaining:
+            if pod.deleted or time.monotonic() < next_try.get(pod.uid, 0):
+                continue
+            next_try[pod.uid] = time.monotonic() + _RETRY_SECONDS - 0.1
+            refusal = _evict(api, pod)
+            if refusal and pod.uid not in refusals:
+                say(f"{node}: waiting to evict {pod.title}: {refusal}")
+            refusals[pod.uid] = refusal
+    causes = "".join(f"\n  {pod.title}: {refusals.get(pod.uid) or 'still terminating'}" for pod in remaining)
+    raise DeadlineError(f"{node} isn't drained after {policy.timeout} s (gpu_drain_timeout):{causes}")
+
+
+def _wait_for_jobs(api: Api, node: str, policy: DrainPolicy, say: Callable[[str], None]) -> None:
+    query: Object = {"fieldSelector": f"spec.nodeName={node}", "labelSelector": policy.wait_for_jobs}
+    running = ""
+    for items in states(api, paths.of("pods"), policy.wait_for_jobs_timeout, **query):
+        before, running = running, ", ".join(sorted(pod.title for pod in pods_to_evict(map(Pod.parse, items))))
+        if not running:
+            return
+        if running != before:
+            say(f"{node}: waiting for {running} to finish")
+    raise DeadlineError(
+        f"{running} on {node} hasn't finished in {policy.wait_for_jobs_timeout} s (gpu_wait_for_jobs_timeout)."
+    )
+
+
+def _require_consent(node: str, pods: list[Pod], policy: DrainPolicy) -> None:
+    """Asked again here, since pods may have come after the plan."""
+    losses = (
+        (policy.delete_bare_pods, bare_pods, "no controller would recreate", "gpu_delete_bare_pods"),
+        (policy.delete_emptydir_data, pods_with_local_data, "would lose emptyDir data:", "gpu_delete_emptydir_data"),
+    )
+    for consent, find, loss, variable in losses:
+        found = [] if consent else find(pod for pod in pods if not _hands_nodes_over(pod))
+        if found:
+            titles = ", ".join(pod.title for pod in found)
+            raise ClusterError(f"Draining {node} is refused: {loss} {titles}. Move them, or set {variable}=true.")
+
+
+def _evict(api: Api, pod: Pod) -> str:
+    """Why not, if a disruption budget says no for now."""
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name, "namespace": pod.namespace},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+    }
+    try:
+        api.create(paths.of("pods", pod.namespace, pod.name) + "/eviction", eviction)
+    except ApiError as error:
+        if error.status == 429:
+            return str(error).partition(": ")[2]
+        if error.status not in (404, 409):
+            raise
+    return ""
+
+
+def _is_last_schedulable(api: Api, node: str) -> bool:
+    some = map(Node.parse, api.get(paths.NODES, fieldSelector="spec.unschedulable=false", limit=2)["items"])
+    return not any(other.name != node for other in some)
+
+
+def _hands_nodes_over(pod: Pod) -> bool:
+    """With no other node to go to, evicting these would leave nobody to bring this one back."""
+    return pod.labels.get("app") == "gpu-operator" or pod.labels.get("app.kubernetes.io/name") in (
+        "node-feature-discovery",
+        "nfd",
+    )

@@ -1,0 +1,87 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The helm binary, 3 or 4."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from functools import cached_property
+
+from . import paths
+from .api import Api, Object
+from .errors import ClusterError
+from .redaction import redact_text
+from .releases import Release, read_release
+
+_TIMEOUT = 900
+_PENDING_SECONDS = 20
+
+
+class Helm:
+    def __init__(self, api: Api, binary: str = "helm") -> None:
+        self._api = api
+        self._binary = binary
+
+    def run(self, *arguments: str, values: Object | None = None) -> str:
+        """Values go in through a pipe: they may hold credentials."""
+        program = shutil.which(os.path.expanduser(self._binary))
+        if program is None:
+            raise ClusterError(
+                f"Helm ({self._binary}) isn't on the controller. Install it, for example with "
+                "`snap install helm --classic` or `brew install helm`, or set gpu_helm_binary."
+            )
+        try:
+            done = subprocess.run(
+                [program, *arguments, *(() if values is None else ("--values", "-"))],
+                input=json.dumps(values or {}),
+                env={**os.environ, **self._api.access.helm_environment()},
+                capture_output=True,
+                text=True,
+                timeout=_TIMEOUT,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise ClusterError(f"helm {arguments[0]} didn't end within {_TIMEOUT} s.") from None
+        if done.returncode:
+            raise ClusterError(f"helm {arguments[0]} failed: {redact_text(done.stderr.strip()[-2000:])}")
+        return done.stdout
+
+    @cached_property
+    def major(self) -> int:
+        version = self.run("version", "--template", "{{.Version}}").strip()
+        major = version.lstrip("v").partition(".")[0]
+        if major not in ("3", "4"):
+            raise ClusterError(f"{self._binary} is version {version}. Helm 3 or 4 is needed.")
+        return int(major)
+
+    def deploy(self, namespace: str, name: str, chart: str, values: Object) -> None:
+        self._clear_interrupted(namespace, name)
+        # Helm 4 applies server-side, and would stop at a field that someone once changed with kubectl.
+        take_over = ["--force-conflicts"] if self.major >= 4 and self._applies_server_side(namespace, name) else []
+        arguments = ("--install", name, chart, "--namespace", namespace, "--reset-values", *take_over)
+        self.run("upgrade", *arguments, values=values)
+
+    def uninstall(self, namespace: str, name: str) -> None:
+        """Without hooks: NFD's would prune the labels by which the other plugin finds its nodes."""
+        if read_release(self._api, namespace, name):
+            self.run("uninstall", name, "--namespace", namespace, "--no-hooks")
+
+    def _applies_server_side(self, namespace: str, name: str) -> bool:
+        release = read_release(self._api, namespace, name)
+        return release is None or release.server_side
+
+    def _clear_interrupted(self, namespace: str, name: str) -> None:
+        """A killed Helm leaves a pending revision that blocks every later one."""
+        give_up = time.monotonic() + _PENDING_SECONDS
+        while (release := read_release(self._api, namespace, name)) and _is_pending(release):
+            if time.monotonic() > give_up:
+                self._api.delete(paths.of("secrets", namespace, release.secret["metadata"]["name"]))
+            time.sleep(1)
+
+
+def _is_pending(release: Release) -> bool:
+    return release.status.startswith("pending-")

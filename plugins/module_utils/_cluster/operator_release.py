@@ -1,0 +1,153 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The operator's Helm release: what would change, and changing it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import paths
+from .api import Api, Object
+from .chart import Chart, fetch_chart, same_version
+from .errors import ClusterError, DeadlineError
+from .evidence import explain
+from .helm import Helm
+from .operator_values import DEFAULT_CHART_VERSION, OperatorSettings, operator_values
+from .releases import Release, read_release
+from .survey import Cluster
+from .values import leaves, lookup, merge, shown, tree, unknown_values
+from .waiting import states
+from .workloads import DaemonSet, Pod
+
+_DRIVER_POD = ("driver.", "daemonsets.", "gds.", "gdrcopy.", "hostPaths.")
+_NOT_THE_POD = (".updateStrategy", ".rollingUpdate.maxUnavailable")
+_POD_SECURITY = "pod-security.kubernetes.io/enforce"
+
+
+@dataclass(frozen=True)
+class ReleasePlan:
+    namespace: str
+    name: str
+    chart: Chart
+    values: Object = field(repr=False)
+    installed: Release | None = None
+    running: Object = field(default_factory=dict, repr=False)  # the installed values, with the live driver version
+    warnings: tuple[str, ...] = ()
+    drifted: bool = False  # the live ClusterPolicy isn't what the release says
+
+    @property
+    def changes_chart(self) -> bool:
+        return self.installed is None or not same_version(self.installed.chart_version, self.chart.version)
+
+    @property
+    def changed(self) -> bool:
+        if self.installed is None or self.changes_chart or self.drifted:
+            return True
+        return self.installed.status != "deployed" or self._over_defaults(self.installed.values) != self.effective
+
+    @property
+    def effective(self) -> Object:
+        return self._over_defaults(self.values)
+
+    def changed_driver_values(self) -> list[str]:
+        """The changes that make the operator restart the drivers that it runs."""
+        before = dict(leaves(self._over_defaults(self.running)))
+        after = dict(leaves(self.effective))
+        changed = (".".join(path) for path in sorted({*before, *after}) if before.get(path) != after.get(path))
+        restarting = [name for name in changed if name.startswith(_DRIVER_POD) and not name.endswith(_NOT_THE_POD)]
+        return [name for name in restarting if ".upgradePolicy." not in name] if self.installed else []
+
+    def _over_defaults(self, values: Object) -> Object:
+        return merge(self.chart.defaults, values)
+
+    @property
+    def diff(self) -> Object:
+        def side(version: str, values: Object) -> str:
+            return f"# chart {version}\n{shown(values)}"
+
+        before = side(self.installed.chart_version, self.installed.values) if self.installed else ""
+        after = side(self.chart.version, self.values) if self.changed else before
+        title = f"Helm release {self.namespace}/{self.name}"
+        return {"before": before, "after": after, "before_header": title, "after_header": title}
+
+
+def find_release(api: Api, cluster: Cluster, settings: OperatorSettings) -> Release | None:
+    """The one that owns the ClusterPolicy, under whatever name."""
+    if cluster.policy is None:
+        return read_release(api, settings.namespace, settings.release_name)
+    if cluster.operator_release is None:
+        raise ClusterError(
+            f"ClusterPolicy {cluster.policy['metadata']['name']} belongs to no Helm release that we can read. "
+            "An operator from OLM, Argo CD or plain manifests can't be adopted: change it where it is managed."
+        )
+    return cluster.operator_release
+
+
+def plan_release(
+    api: Api, helm: Helm, cluster: Cluster, settings: OperatorSettings, cache: Path, carried: Object | None = None
+) -> ReleasePlan:
+    installed = find_release(api, cluster, settings)
+    version = settings.chart_version or (installed.chart_version if installed else "")
+    chart = fetch_chart(helm, settings.chart, "gpu-operator", version or DEFAULT_CHART_VERSION, cache)
+    if version and not same_version(chart.version, version):
+        whose = "gpu_operator_chart_version" if settings.chart_version else "the installed release"
+        raise ClusterError(f"The chart at {settings.chart} is {chart.version}, and {whose} is {version}.")
+
+    # A version that someone patched into the ClusterPolicy is the one that runs: going back would restart drivers.
+    live = lookup(cluster.policy, "spec.driver.version") if lookup(cluster.policy, "spec.driver.enabled") else None
+    kept = merge(installed.values, tree({"driver.version": live})) if installed else {}
+    values = operator_values(settings, chart.defaults, carried or {}, kept)
+    return ReleasePlan(
+        namespace=installed.namespace if installed else settings.namespace,
+        name=installed.name if installed else settings.release_name,
+        chart=chart,
+        values=values,
+        installed=installed,
+        running=kept,
+        warnings=tuple(unknown_values(settings.values, chart.defaults, chart.templates)),
+        drifted=cluster.policy is None or live not in (None, lookup(values, "driver.version")),
+    )
+
+
+def rehearse_release(api: Api, helm: Helm, plan: ReleasePlan) -> None:
+    """Has Helm render the chart, so that values it rejects stop us before anything has changed."""
+    if plan.changed:
+        cluster_version = api.get("/version")["gitVersion"]
+        arguments = (plan.name, plan.chart.path, "--namespace", plan.namespace, "--kube-version", cluster_version)
+        helm.run("template", *arguments, values=plan.values)
+
+
+def prepare_namespace(api: Api, namespace: str, check_mode: bool = False) -> bool:
+    found = api.find(f"{paths.NAMESPACES}/{namespace}")
+    if found and found["metadata"].get("labels", {}).get(_POD_SECURITY) == "privileged":
+        return False
+    if not check_mode:
+        metadata = {"name": namespace, "labels": {_POD_SECURITY: "privileged"}}
+        api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    return True
+
+
+def apply_release(api: Api, helm: Helm, plan: ReleasePlan) -> bool:
+    changed = prepare_namespace(api, plan.namespace)
+    if not plan.changed:
+        return changed
+    if plan.changes_chart:
+        # Helm creates CRDs and never updates them, be they an older release's or left over from an uninstall.
+        for crd in plan.chart.parsed_crds():
+            if api.find(api.path_of(crd)):
+                api.apply(crd, manager="helm")
+    helm.deploy(plan.namespace, plan.name, plan.chart.path, plan.values)
+    return True
+
+
+def wait_for_operands(api: Api, namespace: str, timeout: float) -> None:
+    """Until the operator has made its DaemonSets, which it does only once it runs and NFD has labelled a node."""
+    needed = {"toolkit", "plugin", "validator"}
+    for items in states(api, paths.of("daemonsets", namespace), timeout):
+        if needed <= {daemonset.component for daemonset in map(DaemonSet, items) if daemonset.operand}:
+            return
+    stuck = [pod for pod in map(Pod.parse, api.items(paths.of("pods", namespace))) if not pod.ready][:3]
+    raise DeadlineError(
+        "\n".join([f"The operator has made no DaemonSets in {timeout:.0f} s.", *(explain(api, pod) for pod in stuck)])
+    )

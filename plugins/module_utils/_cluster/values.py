@@ -1,0 +1,91 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Helm values as trees: merging, looking up, and telling what a chart doesn't know."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import yaml
+
+from .api import Object
+from .redaction import redact
+
+_NO_FABRIC_MANAGER = "The driver container starts Fabric Manager by itself when it finds an NVSwitch."
+
+
+def merge(*layers: Mapping[str, Any]) -> Object:
+    """Later layers win, as in Helm. Unlike there, `env` lists merge by name, so that adding a variable drops none."""
+    merged: Object = {}
+    for layer in layers:
+        for key, value in layer.items():
+            below = merged.get(key)
+            if isinstance(value, Mapping):
+                merged[key] = merge(below if isinstance(below, Mapping) else {}, value)
+            elif key == "env" and _named(below) and _named(value):
+                merged[key] = list({entry["name"]: entry for entry in (*(below or ()), *value)}.values())
+            else:
+                merged[key] = value
+    return merged
+
+
+def _named(value: Any) -> bool:
+    return bool(value) and isinstance(value, list) and all(isinstance(e, Mapping) and "name" in e for e in value)
+
+
+def lookup(values: Mapping[str, Any] | None, path: str, otherwise: Any = None) -> Any:
+    found: Any = values
+    for key in path.split("."):
+        found = found.get(key) if isinstance(found, Mapping) else None
+    return otherwise if found is None else found
+
+
+def tree(flat: Mapping[str, Any]) -> Object:
+    """{"a.b": 1} as {"a": {"b": 1}}. Empty settings are left out."""
+    branches = []
+    for path, value in flat.items():
+        if value not in (None, "", [], {}):
+            for key in reversed(path.split(".")):
+                value = {key: value}
+            branches.append(value)
+    return merge(*branches)
+
+
+def env(variables: Mapping[str, str]) -> list[Object]:
+    return [{"name": name, "value": value} for name, value in variables.items()]
+
+
+def leaves(values: Mapping[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping) and value:
+            yield from leaves(value, (*above, str(key)))
+        else:
+            yield (*above, str(key)), value
+
+
+def unknown_values(values: Mapping[str, Any], defaults: Mapping[str, Any], templates: str) -> list[str]:
+    """A warning for each value that neither the chart's defaults nor its templates mention. Helm ignores them."""
+    used = set(re.findall(r"\.Values\.([\w.]+)", templates))
+    copied_whole = set(re.findall(r"(?:toYaml|toJson|with|range[^}]*?) \.Values\.([\w.]+)", templates))
+    default_leaves = {".".join(path): value for path, value in leaves(defaults)}
+    free_form = copied_whole | {path for path, value in default_leaves.items() if not value and value is not False}
+    free_form |= {"global", "node-feature-discovery"}
+    known = used | set(default_leaves)
+
+    warnings = []
+    for path, _value in leaves(values):
+        name = ".".join(path)
+        parents = {".".join(path[:depth]) for depth in range(1, len(path))}
+        if name in known or parents & free_form or any(other.startswith(f"{name}.") for other in known):
+            continue
+        nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+        advice = _NO_FABRIC_MANAGER if path[0] == "fabricManager" else f"Is it {nearest[0]}?" if nearest else ""
+        warnings.append(f"The chart doesn't know the value {name}, so it has no effect. {advice}".strip())
+    return warnings
+
+
+def shown(values: Mapping[str, Any]) -> str:
+    return yaml.safe_dump(redact(dict(values))) if values else ""

@@ -1,0 +1,154 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What the operator must be told so that the nodes serve as they did: sharing, MIG, runtime paths, module options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ...module_utils._cluster.api import Object
+from ...module_utils._cluster.cluster_steps import STRATEGY, Carried
+from ...module_utils._cluster.operator_values import OperatorSettings
+from ...module_utils._cluster.survey import Cluster
+from ...module_utils._cluster.values import env, lookup, merge, tree
+from ..findings import Finding
+from ..findings import run_kinds as kinds
+from ..hosts import Host
+from . import mig, sharing
+
+MODULE_CONFIG_NAME = "gpuops-kernel-module-options"
+_MODULES = ("nvidia", "nvidia-uvm", "nvidia-modeset", "nvidia-peermem")
+
+ReadConfig = Callable[[str, str], Mapping[str, str] | None]  # a ConfigMap's data, by namespace and name
+
+
+@dataclass(frozen=True)
+class Carry:
+    carried: Carried = field(default_factory=Carried)
+    mig_profiles: dict[str, str] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+
+
+def carry_over(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettings, read_config: ReadConfig) -> Carry:
+    """`hosts` are those that still have their host driver and are about to be migrated."""
+    release = cluster.operator_release
+    namespace = release.namespace if release else settings.namespace
+    chosen = merge(release.values if release else {}, settings.values)
+
+    def in_namespace(name: str) -> Mapping[str, str]:
+        return read_config(namespace, name) or {}
+
+    parts = [
+        _plugin(cluster, settings, read_config),
+        _mig(cluster, hosts, chosen, in_namespace),
+        _module_options(hosts, chosen, in_namespace) if settings.driver_owner == "operator" else Carry(),
+        Carry(Carried(_nfd(cluster), _hold(cluster))),
+        Carry(Carried(_toolkit(hosts))),
+    ]
+    return Carry(
+        Carried(
+            values=merge(*(part.carried.values for part in parts)),
+            overrides=merge(*(part.carried.overrides for part in parts)),
+            config_maps={name: data for part in parts for name, data in part.carried.config_maps.items()},
+        ),
+        {node: profile for part in parts for node, profile in part.mig_profiles.items()},
+        tuple(finding for part in parts for finding in part.findings),
+    )
+
+
+def _plugin(cluster: Cluster, settings: OperatorSettings, read_config: ReadConfig) -> Carry:
+    plugins = [daemonset for daemonset in cluster.standalone if daemonset.component == "plugin"]
+    found = {}
+    for plugin in plugins:
+        name = sharing.config_map_of(plugin)
+        configs = read_config(plugin.namespace, name) if name else {}
+        if configs is None:
+            return Carry(findings=(kinds.PLUGIN_CONFIG_MISSING(None, evidence=[f"{plugin.title} mounts {name}"]),))
+        found[plugin.title] = sharing.read_sharing(plugin, configs)
+    if not found:
+        return Carry()
+    first = found[plugins[0].title]
+    findings = []
+    if any(other != first for other in found.values()) and not lookup(settings.values, "devicePlugin.config.name"):
+        evidence = [f"{title}: MIG {s.mig_strategy}, configs {sorted(s.configs)}" for title, s in found.items()]
+        findings.append(kinds.PLUGINS_DIFFER(None, evidence=evidence))
+    values = sharing.plugin_values(first, plugins)
+    if lookup(settings.values, "devicePlugin.config.name"):
+        values.get("devicePlugin", {}).pop("config", None)
+    return Carry(Carried(values), findings=tuple(findings))
+
+
+def _mig(cluster: Cluster, hosts: Sequence[Host], chosen: Object, read: Callable[[str], Mapping[str, str]]) -> Carry:
+    profiles, layouts = {}, []
+    for host in hosts:
+        layout = mig.layout_of(host.facts.get("gpus", ()))
+        if layout and host.node:
+            applied = mig.applied_profile(cluster.nodes[host.node])
+            profiles[host.node] = applied or mig.profile_name(layout)
+            layouts += [] if applied else [layout]
+    if not layouts:
+        return Carry(mig_profiles=profiles)
+    # Naming a config replaces the operator's own, so its profiles come along.
+    earlier = read(lookup(chosen, "migManager.config.name") or "default-mig-parted-config").get("config.yaml", "")
+    config = mig.with_profiles(read(mig.CONFIG_NAME).get("config.yaml", earlier), layouts)
+    overrides = {"migManager": {"enabled": True, "config": {"name": mig.CONFIG_NAME, "create": False}}}
+    return Carry(Carried(overrides=overrides, config_maps={mig.CONFIG_NAME: {"config.yaml": config}}), profiles)
+
+
+def _module_options(hosts: Sequence[Host], chosen: Object, read: Callable[[str], Mapping[str, str]]) -> Carry:
+    """The driver container doesn't see the host's modprobe.d, and has one set of options for all nodes."""
+    by_host = {host.node or host.name: _module_files(host) for host in hosts}
+    name = lookup(chosen, "driver.kernelModuleConfig.name")
+    if name:
+        common = dict(read(name))
+    else:
+        common = max(by_host.values(), key=lambda files: len("".join(files.values())), default={})
+    findings = tuple(
+        kinds.MODULE_OPTIONS_DIFFER(node, evidence=[f"host: {files or 'none'}", f"operator: {common or 'none'}"])
+        for node, files in by_host.items()
+        if _differs(files, common, exactly=name in (None, "", MODULE_CONFIG_NAME))
+    )
+    if name or not common:
+        return Carry(findings=findings)
+    overrides = tree({"driver.kernelModuleConfig.name": MODULE_CONFIG_NAME})
+    return Carry(Carried(overrides=overrides, config_maps={MODULE_CONFIG_NAME: common}), findings=findings)
+
+
+def _module_files(host: Host) -> dict[str, str]:
+    options = {name.replace("_", "-"): given for name, given in (host.facts.get("module_options") or {}).items()}
+    return {f"{name}.conf": "\n".join(sorted(options[name])) + "\n" for name in _MODULES if options.get(name)}
+
+
+def _differs(files: Mapping[str, str], common: Mapping[str, str], exactly: bool) -> bool:
+    """Options of the user's own choosing may add to a host's."""
+    if exactly:
+        return files != common
+    return any(not set(text.split()) <= set(common.get(name, "").split()) for name, text in files.items())
+
+
+def _toolkit(hosts: Sequence[Host]) -> Object:
+    variables: dict[str, str] = next((found for host in hosts if (found := lookup(host.facts, "runtime.toolkit_env"))), {})
+    return tree({"toolkit.env": env(variables)})
+
+
+def _nfd(cluster: Cluster) -> Object:
+    """Two NFDs overwrite each other's labels, so the operator uses the one that is there."""
+    ours = cluster.operator_release
+    foreign = [
+        daemonset
+        for daemonset in cluster.daemonsets
+        if daemonset.component == "nfd-worker" and (ours is None or daemonset.release != (ours.namespace, ours.name))
+    ]
+    if not foreign or cluster.policy:
+        return {}
+    words = " ".join(word for d in foreign for c in d.pod_spec["containers"] for word in c.get("args", ()))
+    api_is_off = "enable-nodefeature-api=false" in words or "NodeFeatureAPI=false" in words
+    return tree({"nfd.enabled": False, "gfd.env": env({"USE_NODE_FEATURE_API": "false"} if api_is_off else {})})
+
+
+def _hold(cluster: Cluster) -> Object:
+    """Enabling the toolkit changes the plugin's pods to ones that can't work on a node that is still waiting."""
+    enabling = cluster.policy is not None and not lookup(cluster.policy, "spec.toolkit.enabled", True)
+    reopened = cluster.record is not None and cluster.record.adopted_values is not None and not cluster.record.finished
+    return tree({STRATEGY: "OnDelete"}) if enabling or reopened else {}

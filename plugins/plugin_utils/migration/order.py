@@ -1,0 +1,127 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What happens to each node, and in which order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from ...module_utils._cluster import labels as label
+from ...module_utils._cluster.eviction import pods_to_evict
+from ...module_utils._cluster.node import Node, gpu_resources
+from ...module_utils._cluster.survey import Cluster
+from ..findings import Finding
+from ..findings import run_kinds as kinds
+from ..hosts import Host
+from ..reports.model import natural
+from .model import CLEAN_AGAIN, DISCARD, MIGRATE, RESUME, ROLL_BACK, SKIP, Choices, NodePlan
+
+MIGRATED = "it is migrated already"
+NO_HOST_DRIVER = "it has no host driver"
+
+
+def nodes_out(cluster: Cluster) -> set[str]:
+    by_phase = {name for name, node in cluster.nodes.items() if node.phase in label.OUT_OF_SERVICE}
+    return by_phase | (set(cluster.turns) & set(cluster.nodes))
+
+
+def set_aside(hosts: Iterable[Host], choices: Choices) -> set[str]:
+    """As Node names. gpu_skip_nodes takes inventory names, too."""
+    named = set(choices.skip_nodes)
+    return named | {host.node for host in hosts if host.node and host.name in named}
+
+
+def plan_nodes(
+    hosts: Sequence[Host], cluster: Cluster, choices: Choices, decide: Callable[[Host, Node, Cluster], NodePlan]
+) -> tuple[NodePlan, ...]:
+    """Nodes that are out of service come first, then the others by name."""
+    aside, out = set_aside(hosts, choices), nodes_out(cluster)
+
+    def plan(host: Host) -> NodePlan:
+        if host.name in aside or host.node in aside:
+            return NodePlan(host, SKIP, "it is in gpu_skip_nodes")
+        if host.node is None or not host.facts:
+            return NodePlan(host, MIGRATE, "it couldn't be read")  # the findings refuse it
+        return decide(host, cluster.nodes[host.node], cluster)
+
+    def place(plan: NodePlan) -> tuple[bool, bool, str]:
+        return plan.action == SKIP, plan.host.node not in out, natural(plan.host.node or plan.host.name)
+
+    return tuple(sorted(map(plan, hosts), key=place))
+
+
+def decide_migration(host: Host, node: Node, cluster: Cluster) -> NodePlan:
+    dirty = bool(host.rehearsal.get("packages") or host.rehearsal.get("runfile"))
+    resources = host.expected_resources or (node.record.resources if node.record else None)
+
+    def work(action: str, reason: str, resources: dict[str, int] | None, needs_cleaning: bool = True) -> NodePlan:
+        evictions = tuple(pods_to_evict(cluster.pods_on(node.name))) if needs_cleaning else ()
+        return NodePlan(host, action, reason, resources, evictions, needs_cleaning)
+
+    if node.phase in label.OUT_OF_SERVICE or (node.phase and node.name in cluster.turns):
+        only_proof_left = node.phase in (label.HANDED_OVER, label.DONE) and not dirty
+        return work(RESUME, f"it stopped in the phase {node.phase}", resources, not only_proof_left)
+    resources = resources or node.baseline
+    if node.phase == label.DONE or cluster.runs_operator_driver(node.name):
+        if not dirty:
+            return NodePlan(host, SKIP, MIGRATED, resources)
+        if host.facts.get("install_method") != "apt" or not node.record or node.record.driver_owner == "operator":
+            return work(CLEAN_AGAIN, "host packages are installed beside the operator's", resources)
+    if not host.has_host_driver:
+        return NodePlan(host, SKIP, NO_HOST_DRIVER)
+    if node.phase is None and not dirty and cluster.operands_on(node.name, "toolkit"):
+        return NodePlan(host, SKIP, "the operator serves it already", resources)
+    return work(MIGRATE, "", resources)
+
+
+def decide_rollback(host: Host, node: Node, cluster: Cluster) -> NodePlan:
+    resources = host.expected_resources or (node.record.resources if node.record else None)
+    if node.phase not in (None, label.PENDING):
+        evictions = tuple(pods_to_evict(cluster.pods_on(node.name)))
+        return NodePlan(host, ROLL_BACK, f"it is in the phase {node.phase}", resources, evictions)
+    if node.phase and node.name in cluster.turns:
+        return NodePlan(host, ROLL_BACK, "only its cordon is left to undo", resources, needs_cleaning=False)
+    if node.phase and host.rehearsal.get("exists"):
+        return NodePlan(host, DISCARD, "only its snapshot is left to remove", resources, needs_cleaning=False)
+    return NodePlan(host, SKIP, "it hasn't been migrated", resources)
+
+
+def check_turns(
+    plans: Sequence[NodePlan], cluster: Cluster, choices: Choices, inventory: Collection[str]
+) -> list[Finding]:
+    """A node that is out of service is finished before another one starts."""
+    in_run = {plan.host.node for plan in plans if plan.action != SKIP}
+    aside, out = set_aside((plan.host for plan in plans), choices), nodes_out(cluster)
+    starting = any(plan.action not in (SKIP, DISCARD) and plan.host.node not in out for plan in plans)
+    findings = [
+        kinds.NODE_IN_FLIGHT(name, evidence=[f"phase: {cluster.nodes[name].phase}"])
+        for name in sorted(out - in_run - aside)
+        if starting
+    ]
+    unknown = [name for name in choices.skip_nodes if name not in cluster.nodes and name not in inventory]
+    return findings + [
+        kinds.SKIP_UNKNOWN(None, f"gpu_skip_nodes names {name}, which doesn't exist.") for name in unknown
+    ]
+
+
+def batches(plans: Sequence[NodePlan], cluster: Cluster, limit: int) -> list[int]:
+    """For Ansible's `serial`, which only arranges the work: the turns enforce the limit."""
+    out = nodes_out(cluster)
+    resumed = sum(plan.action != SKIP and plan.host.node in out for plan in plans)
+    return [resumed, limit] if resumed else [limit]
+
+
+def gpu_counts(plans: Sequence[NodePlan], cluster: Cluster, limit: int) -> tuple[int, int]:
+    """What the cluster offers with every node in service, and the least that it offers during the run."""
+    offered = {name: _count(node.allocatable) for name, node in cluster.gpu_nodes.items()}
+    work = [plan for plan in plans if plan.action not in (SKIP, DISCARD) and plan.host.node]
+    offered |= {str(plan.host.node): _count(plan.resources or {}) for plan in work}
+    sizes = batches(plans, cluster, limit)
+    counts = [offered[str(plan.host.node)] for plan in work]
+    rest = counts[sizes[0] :]
+    dips = [sum(counts[: sizes[0]]), *(sum(rest[start : start + limit]) for start in range(0, len(rest), limit))]
+    return sum(offered.values()), sum(offered.values()) - max(dips)
+
+
+def _count(resources: dict[str, int]) -> int:
+    return sum(gpu_resources(resources).values())

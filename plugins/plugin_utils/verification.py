@@ -1,0 +1,90 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""`verify`: nodes that are in service against their record, and the user's own checks. It evicts nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from ..module_utils._cluster import labels as label
+from ..module_utils._cluster.api import Api
+from ..module_utils._cluster.errors import ClusterError
+from ..module_utils._cluster.node import Node, gpu_resources
+from ..module_utils._cluster.node_update import read_pods_on
+from ..module_utils._cluster.probes import GpuBusy, Probe, run_gpu_pod
+from ..module_utils._cluster.proof import resource_complaint, workload_runtime_class
+from ..module_utils._cluster.survey import Cluster
+from ..module_utils._cluster.user_checks import UserCheck, run_check
+from ..module_utils._cluster.workloads import free_resources
+from .findings import Finding
+from .findings import run_kinds as kinds
+from .hosts import Host
+from .reports import NodeRow
+
+_AT_ONCE = 4  # the client's pool has no more connections to spare
+
+
+def verify_hosts(
+    api: Api, cluster: Cluster, hosts: Sequence[Host], probe: Probe | None
+) -> tuple[list[NodeRow], list[Finding]]:
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        rows = list(pool.map(lambda host: _verify(api, cluster, host, probe), hosts))
+    failed = (row for row in rows if row.status == "failed")
+    return rows, [kinds.NOT_VERIFIED(row.node, row.reason, row.details["evidence"]) for row in failed]
+
+
+def check_findings(api: Api, checks: Iterable[Any]) -> list[Finding]:
+    findings = []
+    for given in checks:
+        try:
+            check = UserCheck.parse(given)
+            if failures := run_check(api, check):
+                findings.append(kinds.CHECK_FAILED(None, f"The check {check.title} doesn't hold.", failures))
+        except ClusterError as error:
+            findings.append(kinds.CHECK_INVALID(None, evidence=str(error).splitlines()))
+    return findings
+
+
+def _verify(api: Api, cluster: Cluster, host: Host, probe: Probe | None) -> NodeRow:
+    node = cluster.nodes.get(host.node or "")
+    expected = host.expected_resources or (node.record.resources if node and node.record else None)
+    try:
+        if node is None:
+            raise ClusterError(f"No Node matches the host {host.name}. Set gpu_node_name for it.")
+        status, lines = _prove(api, cluster, node, expected, probe), [""]
+    except ClusterError as error:
+        status, lines = "failed", str(error).splitlines()
+    return NodeRow(
+        node=host.node or host.name,
+        status=status,
+        reason="every GPU is in use, so no test pod ran" if status == "busy" else lines[0],
+        resources_before=expected,
+        resources_after=node.allocatable if node else None,
+        driver_after=host.driver_version,
+        snapshot=bool(host.facts.get("snapshot")),
+        details={"evidence": lines[1:]} if status == "failed" else {},
+    )
+
+
+def _prove(api: Api, cluster: Cluster, node: Node, expected: Mapping[str, int] | None, probe: Probe | None) -> str:
+    if node.phase in label.OUT_OF_SERVICE:
+        raise ClusterError(f"{node.name} is out of service, in the phase {node.phase}.")
+    if complaint := resource_complaint(node, expected or node.capacity or None):
+        raise ClusterError(f"{node.name}: {complaint}.")
+    pods = cluster.pods_on(node.name)
+    free = gpu_resources(free_resources(node.allocatable, (pod for pod in pods if label.PROBE not in pod.labels)))
+    if not free:
+        return "busy"
+    if probe is None:
+        return "counted"
+    runtime_class = next((workload_runtime_class(pod) for pod in pods if pod.component == "plugin"), "")
+    try:
+        run_gpu_pod(api, node.name, min(free), probe, runtime_class)
+    except GpuBusy:
+        # Either a workload has just taken the last one, or the plugin refuses what it offers.
+        if gpu_resources(free_resources(node.allocatable, read_pods_on(api, node.name))):
+            raise
+        return "busy"
+    return "verified"

@@ -1,0 +1,31 @@
+---
+gpu_confirm: false
+gpu_kubeconfig: ""
+gpu_context: ""
+gpu_helm_binary: helm
+gpu_report_dir: reports
+gpu_node_name: ""
+gpu_driver_owner: operator
+gpu_driver_version: ""
+gpu_expected_resources: {}
+gpu_standalone_chart: "{{ device_plugin_chart | default('https://nvidia.github.io/k8s-device-plugin') }}"
+
+gpu_max_unavailable: 1
+gpu_skip_nodes: []
+gpu_stop_after: ""
+gpu_on_failure: stop
+gpu_lease_timeout: 3600
+gpu_connect_timeout: 120
+
+gpu_drain_timeout: 600
+gpu_wait_for_jobs: ""
+gpu_wait_for_jobs_timeout: 3600
+
+gpu_delete_bare_pods: false
+gpu_delete_emptydir_data: false
+gpu_allow_host_processes: false
+gpu_allow_control_plane: false
+gpu_allow_controller_node: false
+gpu_waive: []
+
+gpu_checks: []
