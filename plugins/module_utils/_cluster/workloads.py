@@ -84,11 +84,15 @@ class Pod:
     component: str | None = None
     operand: bool = False
     containers: tuple[Container, ...] = ()
+    changed: str = ""  # when it was scheduled or its readiness changed, whichever came last
+    unschedulable: str = ""  # the scheduler's reason
+    host_users: bool = True
 
     @classmethod
     def parse(cls, raw: Object) -> Pod:
         metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
         owner: Object = next((o for o in metadata.get("ownerReferences", ()) if o.get("controller")), {})
+        conditions = {c["type"]: c for c in status.get("conditions") or () if c["type"] in ("Ready", "PodScheduled")}
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
@@ -111,6 +115,9 @@ class Pod:
             component=component_of(spec) if owner.get("kind") == "DaemonSet" else None,
             operand=owner.get("kind") == "DaemonSet" and is_operand(spec),
             containers=(*_containers(spec, status, init=True), *_containers(spec, status, init=False)),
+            changed=max((c.get("lastTransitionTime") or "" for c in conditions.values()), default=""),
+            unschedulable=conditions.get("PodScheduled", {}).get("message", ""),
+            host_users=spec.get("hostUsers", True),
         )
 
     @property
