@@ -38,7 +38,6 @@ declare(
     "Install that kernel's headers, or make one of the snapshot's kernels the default.",
     layer=DRIVER,
 )
-declare("snapshot-missing", "The node has no snapshot to roll back to.", "Install the driver from a repository.")
 declare("snapshot-damaged", "The snapshot fails its checksums.", "Bring it back from a backup.")
 declare("snapshot-format-newer", "A newer release wrote the snapshot.", "Use that release of gpuops.nvidia.")
 declare(
