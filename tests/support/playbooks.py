@@ -1,0 +1,101 @@
+"""Runs the collection's playbooks against the lab as a user would, each time on a controller that remembers nothing."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import lab
+
+ROOT = Path(__file__).parents[2]
+TIMEOUT = 900
+
+
+@dataclass(frozen=True)
+class Result:
+    code: int
+    output: str
+    reports: dict
+
+    @property
+    def changed(self):
+        return sum(map(int, re.findall(r": ok=\d+ +changed=(\d+)", self.output)))
+
+    def statuses(self, report):
+        return {row["node"]: row["status"] for row in self.reports[report]["nodes"]}
+
+    def errors(self, report):
+        return {finding["id"] for finding in self.reports[report]["findings"] if finding["severity"] == "error"}
+
+
+class Playbook:
+    """One that is running."""
+
+    def __init__(self, name, *arguments, environment=None, inventory=None, **variables):
+        self._folder = tempfile.TemporaryDirectory(prefix="controller-")
+        self.folder = Path(self._folder.name)
+        self._log = self.folder / "output"
+        command = [Path(sys.executable).parent / "ansible-playbook", "--inventory", inventory or lab.Lab.inventory]
+        settings = {
+            "ANSIBLE_CONFIG": str(ROOT / "ansible.cfg"),
+            "ANSIBLE_COLLECTIONS_PATH": str(ROOT / ".venv/collections"),
+            "ANSIBLE_HOME": str(self.folder / "home"),
+            "ANSIBLE_SSH_CONTROL_PATH_DIR": str(self.folder / "ssh"),
+            "ANSIBLE_NOCOLOR": "1",
+        }
+        with self._log.open("w") as log:
+            self._process = subprocess.Popen(
+                [*command, f"gpuops.nvidia.{name}", "--extra-vars", json.dumps(variables), *arguments],
+                cwd=self.folder,
+                env={**os.environ, **settings, **(environment or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def wait_until(self, condition, what, timeout=300):
+        def reached():
+            if condition():
+                return True
+            assert self._process.poll() is None, f"The playbook ended before {what}:\n{self.output}"
+            return False
+
+        lab.wait_for(reached, what, timeout)
+
+    def kill(self):
+        """As if the controller had lost power: every process of the run goes at once, and none tidies up."""
+        home = f"ANSIBLE_HOME={self.folder}/home".encode()
+        for environment in Path("/proc").glob("[0-9]*/environ"):
+            try:
+                if home in environment.read_bytes():
+                    os.kill(int(environment.parent.name), signal.SIGKILL)
+            except OSError:
+                continue
+        self._process.kill()
+        self._process.wait()
+
+    def result(self, succeeds=True):
+        try:
+            code = self._process.wait(TIMEOUT)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise AssertionError(f"The playbook didn't end:\n{self.output}") from None
+        reports = {path.stem: json.loads(path.read_text()) for path in self.folder.glob("reports/*.json")}
+        print(self.output)  # pytest shows it when the test fails
+        assert succeeds is None or (code == 0) == succeeds, f"exit code {code}:\n{self.output[-3000:]}"
+        return Result(code, self.output, reports)
+
+
+def play(name, *arguments, succeeds=True, **options):
+    """Keyword arguments are extra variables, but for `environment` and `inventory`."""
+    return Playbook(name, *arguments, **options).result(succeeds)
