@@ -96,6 +96,7 @@ FAMILIES = (
             r"libnvidia-egl-(wayland|gbm|xcb|xlib)\d*",
             rf"firmware-nvidia{_DEBIAN}-gsp(-[\d.]+)?",
             r"glx-alternative-nvidia",
+            r"glx-diversions",  # makes room for NVIDIA's GL, and depends on nvidia-installer-cleanup
         ),
     ),
     Family("vgpu-guest", DRIVER, (r"nvidia-linux-grid(-.*)?",)),
@@ -157,7 +158,7 @@ _BROAD_BLACKLIST = ("nvidia-.*", "libnvidia-.*", "cuda-.*", "xserver-xorg-video-
 
 # Cheap enough to run on every package of a host. Each family's names, and any other of NVIDIA's, have one of these.
 is_candidate = re.compile(
-    r"nvidia|cuda|nvlink|nvlsm|libnv(sdm|cuvid|optix)|xnvctrl|^(linux-|dgx-|lambda-stack|datacenter-gpu)"
+    r"nvidia|cuda|nvlink|nvlsm|libnv(sdm|cuvid|optix)|xnvctrl|^(linux-|glx-|dgx-|lambda-stack|datacenter-gpu)"
 ).search
 
 
