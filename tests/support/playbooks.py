@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,13 +65,11 @@ class Playbook:
         return self._log.read_text()
 
     def wait_until(self, condition, what, timeout=300):
-        def reached():
-            if condition():
-                return True
+        deadline = time.monotonic() + timeout
+        while not condition():
             assert self._process.poll() is None, f"The playbook ended before {what}:\n{self.output}"
-            return False
-
-        lab.wait_for(reached, what, timeout)
+            assert time.monotonic() < deadline, f"Waited {timeout} s for {what}:\n{self.output}"
+            time.sleep(0.05)  # some phases last a fraction of a second
 
     def kill(self):
         """As if the controller had lost power: every process of the run goes at once, and none tidies up."""
