@@ -1,6 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Options that the purge and the snapshot share."""
+"""Options that the modules which change the host driver share."""
 
 from __future__ import annotations
 
@@ -8,13 +8,6 @@ from __future__ import annotations
 class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
-  components:
-    description:
-      - What leaves the host. V(driver) includes Fabric Manager and its companions; V(toolkit) is the container toolkit.
-    type: list
-    elements: str
-    choices: [driver, toolkit]
-    default: [driver, toolkit]
   allow_removal:
     description:
       - Exact names of further packages that apt may remove because they depend on the driver. Never a kernel.
@@ -41,4 +34,15 @@ attributes:
     platforms: debian
 requirements:
   - root rights
+"""
+
+    COMPONENTS = r"""
+options:
+  components:
+    description:
+      - What leaves the host. V(driver) includes Fabric Manager and its companions; V(toolkit) is the container toolkit.
+    type: list
+    elements: str
+    choices: [driver, toolkit]
+    default: [driver, toolkit]
 """

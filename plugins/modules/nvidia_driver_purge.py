@@ -12,7 +12,7 @@ description:
   - dpkg runs detached from the connection. Whatever interrupts a run, the next one finishes it.
   - The module neither resets the container runtime nor reboots. The role P(gpuops.nvidia.host_driver_purge#role) does.
 author: gpuops.nvidia contributors (!UNKNOWN)
-extends_documentation_fragment: gpuops.nvidia.host_driver
+extends_documentation_fragment: [gpuops.nvidia.host_driver, gpuops.nvidia.host_driver.components]
 options:
   operation:
     description:
@@ -101,7 +101,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._host.purge.adapter import SHARED_ARGUMENTS, respond
+from ..module_utils._host.purge.adapter import COMPONENTS, SHARED_ARGUMENTS, respond
 from ..module_utils._host.purge.proof import prove_absent
 from ..module_utils._host.purge.removal import Options
 from ..module_utils._host.purge.run import Preconditions, purge
@@ -124,6 +124,7 @@ def operate(module: AnsibleModule, system: System, options: Options) -> dict[str
 def main() -> None:
     arguments = {
         **SHARED_ARGUMENTS,
+        "components": COMPONENTS,
         "operation": {"type": "str", "choices": ["purge", "rehearse", "verify"], "default": "purge"},
         "release_holds": {"type": "bool", "default": False},
         "require_drained": {"type": "bool", "default": True},

@@ -14,7 +14,7 @@ description:
   - Saving restarts and reloads nothing. Restoring leaves the container runtime's files and the reboot to the role
     P(gpuops.nvidia.host_driver_purge#role).
 author: gpuops.nvidia contributors (!UNKNOWN)
-extends_documentation_fragment: gpuops.nvidia.host_driver
+extends_documentation_fragment: [gpuops.nvidia.host_driver, gpuops.nvidia.host_driver.components]
 options:
   operation:
     description:
@@ -86,7 +86,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._host.purge.adapter import SHARED_ARGUMENTS, respond
+from ..module_utils._host.purge.adapter import COMPONENTS, SHARED_ARGUMENTS, respond
 from ..module_utils._host.purge.removal import Options
 from ..module_utils._host.snapshot.restore import prove_restored, rehearse_restore, restore
 from ..module_utils._host.snapshot.save import discard, save
@@ -112,6 +112,7 @@ def main() -> None:
     operations = ["save", "rehearse_restore", "restore", "verify", "discard"]
     arguments = {
         **SHARED_ARGUMENTS,
+        "components": COMPONENTS,
         "operation": {"type": "str", "choices": operations, "default": "save"},
         "refresh": {"type": "bool", "default": False},
         "verify_timeout": {"type": "int", "default": 120},

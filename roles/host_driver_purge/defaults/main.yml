@@ -9,3 +9,4 @@ host_driver_purge_reboot_timeout: 1200
 host_driver_purge_verify_timeout: 120
 host_driver_purge_refresh_snapshot: false
 host_driver_purge_force_reboot: false
+host_driver_purge_target_version: ""

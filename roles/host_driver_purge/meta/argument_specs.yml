@@ -21,7 +21,7 @@ argument_specs:
         description: Whether packages on hold may be removed. A restore puts the holds back.
         type: bool
         default: false
-      host_driver_purge_require_drained:
+      host_driver_purge_require_drained: &require_drained
         description: Refuse while any process but NVIDIA's daemons holds a GPU open.
         type: bool
         default: true
@@ -80,3 +80,34 @@ argument_specs:
   discard:
     short_description: Delete the snapshot and lift its pause of kernel upgrades
     options: {}
+
+  rehearse_repair:
+    short_description: Say what version, or without a target rebuild, would do, in host_driver_purge_repair_rehearsal
+    options:
+      host_driver_purge_target_version: &target_version
+        description: The full driver version to move to, as a quoted string.
+        type: str
+        default: ""
+      host_driver_purge_allow_removal: *allow_removal
+      host_driver_purge_release_holds: *release_holds
+
+  version:
+    short_description: Move the packaged driver and Fabric Manager of a drained node to another version
+    options:
+      host_driver_purge_target_version: *target_version
+      host_driver_purge_allow_removal: *allow_removal
+      host_driver_purge_release_holds: *release_holds
+      host_driver_purge_require_drained: *require_drained
+      host_driver_purge_boot_id: *boot_id
+      host_driver_purge_lock_timeout: *lock_timeout
+      host_driver_purge_reboot_timeout: *reboot_timeout
+      host_driver_purge_verify_timeout: *verify_timeout
+
+  rebuild:
+    short_description: Give the next kernel of a drained node a matching module and initramfs, and reboot into it
+    options:
+      host_driver_purge_require_drained: *require_drained
+      host_driver_purge_boot_id: *boot_id
+      host_driver_purge_lock_timeout: *lock_timeout
+      host_driver_purge_reboot_timeout: *reboot_timeout
+      host_driver_purge_verify_timeout: *verify_timeout

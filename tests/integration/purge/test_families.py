@@ -154,7 +154,7 @@ def test_debians_real_packages_are_repacked_purged_and_restored():
 
         assert {"nvidia-driver", "nvidia-kernel-dkms", "nvidia-smi", "libcuda1", "firmware-nvidia-gsp"} <= removed
         assert host.packages() == before - removed
-        assert all("nvidia" in name or name == "libcuda1" for name in removed)
+        assert all("nvidia" in name or name in ("libcuda1", "glx-diversions") for name in removed)
         assert "blacklist nouveau" in host.path(BLOCK).read_text()
         host.purge(operation="verify")
         host.snapshot("restore")

@@ -1,6 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""What the purge and snapshot modules share: their options, and how an outcome is reported."""
+"""What the purge, snapshot and repair modules share: their options, and how an outcome is reported."""
 
 from __future__ import annotations
 
@@ -11,13 +11,8 @@ from ..system import HostError, System
 from .problems import Refused
 from .removal import Options
 
+COMPONENTS = {"type": "list", "elements": "str", "choices": ["driver", "toolkit"], "default": ["driver", "toolkit"]}
 SHARED_ARGUMENTS = {
-    "components": {
-        "type": "list",
-        "elements": "str",
-        "choices": ["driver", "toolkit"],
-        "default": ["driver", "toolkit"],
-    },
     "allow_removal": {"type": "list", "elements": "str", "default": []},
     "lock_timeout": {"type": "int", "default": 600},
     "boot_id": {"type": "str"},
@@ -40,13 +35,14 @@ def respond(module: Any, operation: Callable[[Any, System, Options], dict[str, A
 
 
 def _options(parameters: dict[str, Any]) -> Options:
-    if not parameters["components"]:
+    components = parameters.get("components", ["driver"])
+    if not components:
         raise HostError("components is empty. Name driver, toolkit or both.")
     patterns = [name for name in parameters["allow_removal"] if set(name) & set("*?[^$")]
     if patterns:
         raise HostError(f"allow_removal takes exact package names, not patterns: {', '.join(patterns)}")
     return Options(
-        components=tuple(parameters["components"]),
+        components=tuple(components),
         allow_removal=tuple(parameters["allow_removal"]),
         release_holds=bool(parameters.get("release_holds")),
         lock_timeout=parameters["lock_timeout"],

@@ -1,6 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""apt transactions on exact names, cut off from every repository."""
+"""apt transactions on exact names, cut off from every repository unless they say otherwise."""
 
 from __future__ import annotations
 
@@ -10,32 +10,33 @@ import re
 import struct
 import time
 from dataclasses import dataclass
-from typing import Iterable, Mapping, Sequence
+from typing import Collection, Iterable, Mapping, Sequence
 
 from ..dpkg import Package, read_packages, was_interrupted
 from ..system import HostError, System
 from . import detached
+from .journal import read_journal
 
 _LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/cache/apt/archives/lock")
 _FLOCK = "hhqqi4x"  # struct flock
-_OPTIONS = (
-    # Without sources apt can neither use the network nor install a replacement, and has no lists to parse.
+_ALWAYS = (
+    "Dir::Cache::pkgcache=",
+    "Dir::Cache::srcpkgcache=",
+    "Dir::Log::Planner=",
+    "APT::Get::AutomaticRemove=false",
+    "APT::Solver::RemoveManual=true",  # so that the simulation names what would go, where it would only fail
+    "Dpkg::Use-Pty=false",
+    "Dpkg::Options::=--force-confold",
+)
+# Without sources apt can neither use the network nor install a replacement, and has no lists to parse.
+_NO_SOURCES = (
     "Dir::Etc::SourceList=/dev/null",
     "Dir::Etc::SourceParts=/dev/null",
     "Dir::Etc::Preferences=/dev/null",
     "Dir::Etc::PreferencesParts=/dev/null",
-    "Dir::Cache::pkgcache=",
-    "Dir::Cache::srcpkgcache=",
-    "Dir::Log::Planner=",
     "APT::Default-Release=",
-    "APT::Get::AutomaticRemove=false",
-    "APT::Solver::RemoveManual=true",  # so that the simulation names what would go, where it would only fail
     "APT::Sandbox::User=root",  # the snapshot is root's alone
-    "Dpkg::Use-Pty=false",
-    "Dpkg::Options::=--force-confold",
 )
-_OFFLINE = [word for option in _OPTIONS for word in ("-o", option)]
-_APT_GET = ["apt-get", "--yes", "--quiet", "--allow-change-held-packages", *_OFFLINE]
 
 
 @dataclass(frozen=True)
@@ -68,19 +69,29 @@ def parse_simulation(output: str) -> Simulation:
     return Simulation(frozenset(key for step, key in steps if step != "Inst") - installed, installed)
 
 
-def simulate(system: System, arguments: Sequence[str]) -> Simulation:
-    result = system.run([*_APT_GET, "--simulate", *arguments], 300)
+def read_offers(system: System, keys: Collection[str]) -> dict[str, list[str]]:
+    """The versions of these packages that apt's lists have, newest first."""
+    offers: dict[str, list[str]] = {}
+    if keys:
+        listing = system.run(["apt-cache", "-o", "APT::Cmd::Pattern-Only=true", "madison", *keys], 120).stdout
+        for key, version in re.findall(r"^ *(\S+) \| +(\S+) \| .* Packages$", listing, re.M):
+            offers.setdefault(key, []).append(version)
+    return offers
+
+
+def simulate(system: System, arguments: Sequence[str], online: bool = False) -> Simulation:
+    result = system.run([*_apt_get(online), "--simulate", *arguments], 300)
     return parse_simulation(result.stdout) if result.ok else Simulation(error=result.output[-2000:])
 
 
-def run(system: System, arguments: Sequence[str], lock_timeout: int) -> None:
-    detached.run(system, [*_APT_GET, "-o", f"DPkg::Lock::Timeout={lock_timeout}", *arguments])
+def run(system: System, arguments: Sequence[str], lock_timeout: int, online: bool = False) -> None:
+    detached.run(system, [*_apt_get(online), "-o", f"DPkg::Lock::Timeout={lock_timeout}", *arguments])
 
 
 def mark(system: System, word: str, keys: Iterable[str]) -> None:
     names = sorted(keys)
     if names:
-        system.check(["apt-mark", *_OFFLINE, word, *names], 300)
+        system.check(["apt-mark", *_options(online=False), word, *names], 300)
 
 
 def select(system: System, wants: Mapping[str, str]) -> None:
@@ -91,7 +102,15 @@ def select(system: System, wants: Mapping[str, str]) -> None:
             raise HostError(f"dpkg --set-selections failed: {result.output}")
 
 
-def settle(system: System, ours: Sequence[str]) -> None:
+def take_turn(system: System, lock_timeout: int) -> None:
+    """Wait for other users of apt, and clear up after an earlier run of ours."""
+    wait_for_lock(system, lock_timeout)
+    unfinished = read_journal(system).dpkg_packages
+    if unfinished:
+        _settle(system, unfinished)
+
+
+def _settle(system: System, ours: Sequence[str]) -> None:
     """Get dpkg from the middle of a transaction of ours to where apt accepts it.
 
     Failures don't count here: the transaction that follows may cure them, and reports them if it doesn't.
@@ -128,3 +147,11 @@ def wait_for_lock(system: System, timeout: int) -> None:
         if time.monotonic() >= deadline:
             raise HostError(f"apt is still locked after {timeout} seconds: {holder}. Let it finish, then run again.")
         time.sleep(0.25)
+
+
+def _options(online: bool) -> list[str]:
+    return [word for option in (*_ALWAYS, *(() if online else _NO_SOURCES)) for word in ("-o", option)]
+
+
+def _apt_get(online: bool) -> list[str]:
+    return ["apt-get", "--yes", "--quiet", "--allow-change-held-packages", *_options(online)]

@@ -34,6 +34,7 @@ class Journal:
     runfile_paths: list[str] = field(default_factory=list)
     kept_files: dict[str, dict[str, Any]] = field(default_factory=dict)
     unit_links: list[str] = field(default_factory=list)  # those from before a restore began
+    move: dict[str, Any] = field(default_factory=dict)  # a change of version, as it was planned
 
     def reboot_owed(self, system: System) -> bool:
         return self.reboot_owed_by is not None and self.reboot_owed_by == boot_id(system)
@@ -46,6 +47,7 @@ class Journal:
 
     def begin(self, system: System, operation: str, driver: bool, reboot: bool, **changes: Any) -> Journal:
         owed = boot_id(system) if reboot else self.reboot_owed_by
+        changes = {"move": {}, **changes}
         return self.update(system, operation=operation, finished=False, driver=driver, reboot_owed_by=owed, **changes)
 
     def finish(self, system: System) -> Journal:

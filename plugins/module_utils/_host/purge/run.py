@@ -12,7 +12,7 @@ from typing import Any
 from ..runtime import read_runtime
 from ..system import System
 from . import apt, boot, detached, driver_files, guards, removal, survivors
-from .journal import Journal, boot_id, exclusively, read_journal
+from .journal import Journal, boot_id, exclusively
 from .plan import Plan, make_plan
 from .problems import refuse
 from .removal import Options
@@ -30,10 +30,7 @@ def purge(system: System, options: Options, required: Preconditions, check_mode:
     if check_mode:
         return _report(system, _checked_plan(system, options, required))
     with exclusively(system):
-        apt.wait_for_lock(system, options.lock_timeout)
-        unfinished = read_journal(system).dpkg_packages
-        if unfinished:
-            apt.settle(system, unfinished)
+        apt.take_turn(system, options.lock_timeout)
         plan = _checked_plan(system, options, required)
         if plan.changes:
             _apply(system, plan, options)

@@ -8,6 +8,7 @@ import shutil
 from typing import Mapping
 
 from ..dpkg import Package
+from ..purge import apt
 from ..purge.problems import Problem, refuse
 from ..system import System
 from . import repack
@@ -64,11 +65,8 @@ def _is_whole(system: System, path: str) -> bool:
 
 
 def _offered(system: System, packages: Mapping[str, Package]) -> list[str]:
-    if not packages:
-        return []
-    rows = [line.split("|") for line in system.run(["apt-cache", "madison", *packages], 120).stdout.splitlines()]
-    found = {(row[0].strip(), row[1].strip()) for row in rows if len(row) == 3 and row[2].endswith("Packages")}
-    return [key for key, package in packages.items() if (key, package.version) in found]
+    offers = apt.read_offers(system, packages)
+    return [key for key, package in packages.items() if package.version in offers.get(key, ())]
 
 
 def _unavailable(system: System, packages: Mapping[str, Package]) -> list[Problem]:

@@ -12,7 +12,7 @@ from typing import Any
 from ..kernel import next_kernel
 from ..module_files import find_module
 from ..purge import apt, boot, detached, driver_files, guards, proof, removal, survivors
-from ..purge.journal import boot_id, exclusively, read_journal
+from ..purge.journal import boot_id, exclusively
 from ..purge.problems import Problem, Refused, refuse
 from ..purge.removal import Options
 from ..system import HostError, System
@@ -41,10 +41,7 @@ def restore(system: System, options: Options, expected_boot_id: str | None, chec
         return _report(system, plan)
     with exclusively(system):
         snapshot = _load(system)
-        apt.wait_for_lock(system, options.lock_timeout)
-        unfinished = read_journal(system).dpkg_packages
-        if unfinished:
-            apt.settle(system, unfinished)
+        apt.take_turn(system, options.lock_timeout)
         plan = make_restore_plan(system, snapshot, options)
         refuse(plan.problems)
         if plan.changes:

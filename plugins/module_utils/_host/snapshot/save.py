@@ -14,7 +14,7 @@ from typing import Any
 from ..apt_config import read_config
 from ..dpkg import Package
 from ..driver import library_version, read_loaded
-from ..families import DRIVER, classify
+from ..families import DRIVER, classify, kernel_patterns
 from ..kernel import running_kernel
 from ..purge import apt, boot, driver_files, guards, removal
 from ..purge.journal import exclusively
@@ -28,12 +28,10 @@ from .store import SavedFile, SavedPackage, Snapshot
 
 REMOVED, DEPENDENCY, KEPT = "removed", "dependency", "kept"
 
-# The metapackages of each flavour depend on these, and so stay too.
-_KERNEL_PATTERNS = ("linux-image-.*", "linux-headers-.*", "linux-modules-.*", "linux-signed-.*")
 _PAUSE = (
     "// From gpuops.nvidia: the saved driver may not fit a newer kernel, so unattended kernel upgrades wait.\n"
     "// Discarding the snapshot removes this file.\n"
-    + "".join(f'{BLACKLIST}:: "{pattern}";\n' for pattern in _KERNEL_PATTERNS)
+    + "".join(f'{BLACKLIST}:: "{pattern}";\n' for pattern in kernel_patterns())
 )
 
 
@@ -95,7 +93,7 @@ def _save(system: System, options: Options, refresh: bool, check_mode: bool) -> 
             _take(system, take, options)
         if pause:
             system.write_atomic(store.KERNEL_PAUSE, _PAUSE, 0o644)
-        if _KERNEL_PATTERNS[0] not in read_config(system).values(BLACKLIST):
+        if not {*kernel_patterns()} <= {*read_config(system).values(BLACKLIST)}:
             warning = f"A later #clear in apt's configuration undoes {store.KERNEL_PAUSE}: kernel upgrades go on."
     added = [f"{package.key} {package.version}" for package in take.packages] if take else []
     return {

@@ -1,0 +1,101 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Repairs a driver that stays on the host: another version, or the same one rebuilt."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ..driver import library_version, read_loaded
+from ..gpus import has_nvlink5, read_bus
+from ..purge import apt, boot, guards, proof
+from ..purge.journal import Journal, boot_id, exclusively, read_journal
+from ..purge.problems import Problem, refuse
+from ..purge.removal import Options
+from ..purge.run import Preconditions
+from ..system import HostError, System
+from ..versions import DRIVER_VERSION
+from .counterparts import Move
+from .rebuild import Build, apply_build, plan_build
+from .version import apply_version, plan_version
+
+
+@dataclass(frozen=True)
+class Repair:
+    journal: Journal
+    move: Move
+    build: Build | None
+    changes: bool
+    problems: list[Problem]
+
+
+def rehearse_repair(system: System, target: str | None, options: Options) -> dict[str, Any]:
+    plan = _plan(system, target, options)
+    return {**_report(system, plan), "changed": False, "problems": plan.problems}
+
+
+def repair(
+    system: System, target: str | None, options: Options, required: Preconditions, check_mode: bool
+) -> dict[str, Any]:
+    refuse(guards.identity_problems(system, required.boot_id))
+    if check_mode:
+        return _report(system, _checked_plan(system, target, options, required))
+    with exclusively(system):
+        apt.take_turn(system, options.lock_timeout)
+        plan = _checked_plan(system, target, options, required)
+        if target and plan.move.install:
+            apply_version(system, plan.journal, plan.move, target, options)
+        elif plan.changes:
+            apply_build(system, plan.journal, plan.build)
+        return _report(system, plan)
+
+
+def prove_repaired(system: System, target: str | None, timeout: int) -> None:
+    has_fabric = system.which("nv-fabricmanager") and (read_bus(system)[1] or has_nvlink5(system))
+    proof.prove_working(system, target or library_version(system), [boot.FABRIC_MANAGER] if has_fabric else [], timeout)
+
+
+def _checked_plan(system: System, target: str | None, options: Options, required: Preconditions) -> Repair:
+    plan = _plan(system, target, options)
+    disrupts = plan.changes or plan.journal.reboot_owed(system)
+    refuse(plan.problems + (guards.drain_problems(system) if required.drained and disrupts else []))
+    return plan
+
+
+def _plan(system: System, target: str | None, options: Options) -> Repair:
+    if target and not re.fullmatch(DRIVER_VERSION, target):
+        raise HostError(f"{target!r} is not a full driver version, such as '580.105.08'.")
+    journal = read_journal(system)
+    if not journal.finished and (journal.operation != "repair" or journal.move.get("target", target) != target):
+        what = f"a move to {journal.move['target']}" if journal.move else f"a {journal.operation}"
+        problem = Problem(
+            "work-unfinished", "Other work on the driver is unfinished.", [what], "Finish it, or roll back."
+        )
+        return Repair(journal, Move(), None, False, [problem])
+    move, problems = plan_version(system, journal, target, options) if target else (Move(), [])
+    build, library = None, library_version(system)
+    if not (move.install or problems):
+        build, problems = plan_build(system, library)
+    stale = read_loaded(system).version != library and not journal.reboot_owed(system)
+    changes = bool(move.install or build or stale or not journal.finished)
+    if changes:
+        problems += guards.initramfs_space_problems(system)
+    return Repair(journal, move, build, changes, problems)
+
+
+def _report(system: System, plan: Repair) -> dict[str, Any]:
+    installs = [f"{key}={version}" for key, version in plan.move.install.items()]
+    built = [f"{plan.build.module} for {plan.build.kernel}"] if plan.build else []
+    return {
+        "changed": plan.changes,
+        "install": installs,
+        "remove": plan.move.remove,
+        "reboot_required": plan.changes or plan.journal.reboot_owed(system),
+        "boot_id": boot_id(system),
+        "diff": {
+            "before": "".join(f"{key}\n" for key in plan.move.remove),
+            "after": "".join(f"{line}\n" for line in installs + built),
+        },
+    }

@@ -1,0 +1,102 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Moves a packaged driver, with Fabric Manager, to another version."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import tempfile
+from dataclasses import asdict
+from typing import Iterator
+
+from ..dpkg import was_interrupted
+from ..families import DRIVER, KERNEL, classify, is_driver_proper
+from ..purge import apt, boot, detached, driver_files, removal
+from ..purge.journal import Journal
+from ..purge.problems import Problem
+from ..purge.removal import Options
+from ..snapshot.files import unit_links
+from ..system import System
+from ..versions import driver_version
+from .counterparts import Move, candidates, plan_move, tied_packages
+
+_FIX = "Run `apt-get update`, add a repository that has it, or choose a version that `apt-cache madison` lists."
+
+
+def plan_version(system: System, journal: Journal, target: str, options: Options) -> tuple[Move, list[Problem]]:
+    database = apt.read_database(system)
+    if journal.move and not journal.finished and journal.move["target"] == target:
+        return Move(**journal.move["packages"]), []  # what it started from can no longer be read
+    if driver_files.read_runfile(system) or not any(is_driver_proper(k) and p.installed for k, p in database.items()):
+        fix = "Change it the way it was installed, or migrate the node."
+        return Move(), [Problem("driver-not-packaged", "Only a driver from apt can be moved.", ["no such driver"], fix)]
+    tied = tied_packages(database, target)
+    if not tied:
+        return Move(), []
+    names = [name for key in tied for name in candidates(key, driver_version(database[key].version), target)]
+    move = plan_move(database, target, apt.read_offers(system, names))
+    problems = removal.held_problems(database, tied, options.release_holds)
+    if not (journal.dpkg_packages or apt.lock_holder(system)):
+        problems += removal.dpkg_problems(database, was_interrupted(system), None)
+    if move.unavailable or not move.install:
+        summary = f"No repository has every needed package at {target}."
+        return move, [*problems, Problem("driver-version-unavailable", summary, move.unavailable or tied, _FIX)]
+    return move, problems + _simulate(system, move, target, options)
+
+
+def apply_version(system: System, journal: Journal, move: Move, target: str, options: Options) -> None:
+    begun = journal.move if journal.move and not journal.finished else {}
+    links = begun.get("links", {path: system.readlink(path) for path in unit_links(system)})
+    with _pinned(system, target) as pins:
+        # A mirror that fails now leaves the old driver whole.
+        apt.run(system, [*pins, "--download-only", *_arguments(system, move)], options.lock_timeout, online=True)
+        journal = journal.begin(
+            system,
+            "repair",
+            driver=True,
+            reboot=True,
+            dpkg_packages=sorted({*journal.dpkg_packages, *move.install, *move.remove}),
+            move={"target": target, "packages": asdict(move), "links": links},
+        )
+        boot.stop_daemons(system)
+        apt.run(system, [*pins, *_arguments(system, move)], options.lock_timeout, online=True)
+    detached.run(system, ["dpkg", "--force-confold", "--configure", "--pending"])
+    apt.mark(system, "auto", move.auto)
+    apt.mark(system, "hold", move.hold)
+    for path, unit in links.items():  # NVIDIA's Fabric Manager package doesn't enable its service
+        if not driver_files.lexists(system, path) and system.exists(os.path.join(os.path.dirname(path), unit)):
+            os.makedirs(system.path(os.path.dirname(path)), exist_ok=True)
+            os.symlink(unit, system.path(path, follow=False))
+    boot.rebuild_initramfs(system)
+    journal.finish(system)
+
+
+def _simulate(system: System, move: Move, target: str, options: Options) -> list[Problem]:
+    with _pinned(system, target) as pins:
+        simulation = apt.simulate(system, [*pins, *_arguments(system, move)], online=True)
+    if simulation.error:
+        return [Problem("driver-version-unavailable", f"apt cannot install {target}.", [simulation.error], _FIX)]
+    # A new kernel would boot next, and a rollback would have no module for it.
+    kernels = [key for key in simulation.installed if classify(key) == KERNEL and key.startswith("linux-image")]
+    further = [key for key in simulation.removed if classify(key) != DRIVER]
+    return removal.collateral_problems(further, kernels, options.allow_removal)
+
+
+def _arguments(system: System, move: Move) -> list[str]:
+    database = apt.read_database(system)
+    wanted = [f"{key}={version}" for key, version in move.install.items()]
+    unwanted = [f"{key}-" for key in move.remove if key in database]
+    return ["--purge", "--allow-downgrades", "--no-install-recommends", "install", *wanted, *unwanted]
+
+
+@contextlib.contextmanager
+def _pinned(system: System, target: str) -> Iterator[list[str]]:
+    """Options by which apt takes new dependencies at the target too, where it would take the newest."""
+    version = re.escape(target)
+    pin = f"Package: /nvidia|cuda|^libnv|^nvlink/\nPin: version /^([0-9]+:)?{version}([-+~]|$)/\nPin-Priority: 1001\n\n"
+    with tempfile.NamedTemporaryFile("w", prefix="gpuops-pin-") as file:
+        file.write(pin + (system.read_text("/etc/apt/preferences") or ""))
+        file.flush()
+        yield ["-o", f"Dir::Etc::Preferences={file.name}"]

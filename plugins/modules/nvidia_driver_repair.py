@@ -1,0 +1,116 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: nvidia_driver_repair
+short_description: Move the host's NVIDIA driver to another version, or rebuild its module
+version_added: 1.0.0
+description:
+  - With O(version), moves the driver's packages and Fabric Manager there in one apt transaction, simulated first.
+    Their marks and enabled services carry over. It uses apt's lists as they are, and doesn't update them.
+  - Otherwise has DKMS build the module for the kernel that boots next, if that one lacks a matching module.
+  - Then rebuilds the initramfs. The reboot is left to the role P(gpuops.nvidia.host_driver_purge#role).
+author: gpuops.nvidia contributors (!UNKNOWN)
+extends_documentation_fragment: gpuops.nvidia.host_driver
+options:
+  operation:
+    description:
+      - V(repair) acts, or fails with all reasons not to.
+      - V(rehearse) changes nothing, and returns those reasons in RV(problems). It is for a node that still serves.
+      - V(verify) fails unless the driver is loaded and works. Use it after the reboot.
+    type: str
+    choices: [repair, rehearse, verify]
+    default: repair
+  version:
+    description: The full version to move to, as a quoted string.
+    type: str
+  release_holds:
+    description: Whether packages on hold may be moved. Their successors are put on hold.
+    type: bool
+    default: false
+  require_drained:
+    description: Refuse while any process but NVIDIA's daemons holds a GPU open.
+    type: bool
+    default: true
+  verify_timeout:
+    description: Seconds that V(verify) gives the driver and Fabric Manager to come up.
+    type: int
+    default: 120
+"""
+
+EXAMPLES = r"""
+- name: Move driver and Fabric Manager
+  gpuops.nvidia.nvidia_driver_repair:
+    version: "580.105.08"
+
+- name: Give the next kernel a module
+  gpuops.nvidia.nvidia_driver_repair:
+"""
+
+RETURN = r"""
+install:
+  description: The packages that were installed, or would be.
+  returned: unless O(operation=verify)
+  type: list
+  elements: str
+  sample: [nvidia-driver-580=580.105.08-0ubuntu1]
+remove:
+  description: The packages that they replace.
+  returned: unless O(operation=verify)
+  type: list
+  elements: str
+reboot_required:
+  description: Whether the host has yet to reboot, for this run or an earlier one.
+  returned: unless O(operation=verify)
+  type: bool
+boot_id:
+  description: The host's boot ID.
+  returned: unless O(operation=verify)
+  type: str
+problems:
+  description: Reasons to refuse, each with C(id), C(summary), C(evidence) and C(fix).
+  returned: on a refusal, and for O(operation=rehearse)
+  type: list
+  elements: dict
+"""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._host.purge.adapter import SHARED_ARGUMENTS, respond
+from ..module_utils._host.purge.removal import Options
+from ..module_utils._host.purge.run import Preconditions
+from ..module_utils._host.repair.run import prove_repaired, rehearse_repair, repair
+from ..module_utils._host.system import System
+
+
+def operate(module: AnsibleModule, system: System, options: Options) -> dict[str, Any]:
+    given = module.params
+    version = given["version"] or None
+    if given["operation"] == "rehearse":
+        return rehearse_repair(system, version, options)
+    if given["operation"] == "verify":
+        if not module.check_mode:  # in which the repair before it has changed nothing
+            prove_repaired(system, version, given["verify_timeout"])
+        return {"changed": False}
+    return repair(
+        system, version, options, Preconditions(given["boot_id"], given["require_drained"]), module.check_mode
+    )
+
+
+def main() -> None:
+    arguments = {
+        **SHARED_ARGUMENTS,
+        "operation": {"type": "str", "choices": ["repair", "rehearse", "verify"], "default": "repair"},
+        "version": {"type": "str"},
+        "release_holds": {"type": "bool", "default": False},
+        "require_drained": {"type": "bool", "default": True},
+        "verify_timeout": {"type": "int", "default": 120},
+    }
+    respond(AnsibleModule(argument_spec=arguments, supports_check_mode=True), operate)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,5 @@
+---
+- name: Rebuild the installed version
+  ansible.builtin.import_tasks: repair.yml
+  vars:
+    _host_driver_purge_version: ""
