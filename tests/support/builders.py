@@ -51,7 +51,7 @@ def changed(data, **changes):
         target = data
         for key in parents:
             target = target.setdefault(key, {})
-        target[last] = value
+        target[last] = copy.deepcopy(value)
     return data
 
 

@@ -6,6 +6,8 @@ from __future__ import annotations
 
 from . import run_kinds
 from .catalogue import CATALOGUE, apply_waivers, declare
+from .diagnosis import diagnose
+from .diagnosis.scene import Scene
 from .driver_target import check_driver_target
 from .finding import ERROR, INFO, WARNING, Finding
 from .refusals import check_drains, check_migration
@@ -16,10 +18,12 @@ __all__ = [
     "INFO",
     "WARNING",
     "Finding",
+    "Scene",
     "apply_waivers",
     "check_drains",
     "check_driver_target",
     "check_migration",
     "declare",
+    "diagnose",
     "run_kinds",
 ]

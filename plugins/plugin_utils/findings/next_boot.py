@@ -61,7 +61,7 @@ def dkms_lines(host: Host) -> list[str]:
     ]
 
 
-def check_headers(host: Host, driver: Object) -> Iterator[Finding]:
+def check_headers(host: Host, driver: Object, sure: bool = True) -> Iterator[Finding]:
     """`driver` is the operator's driver settings. The host's apt lists stand in for the pod's, which we can't see."""
     kernel = dig(host.facts, "kernel", {})
     own_source = dig(driver, "repoConfig.configMapName") or dig(driver, "repoConfig.name")
@@ -76,4 +76,4 @@ def check_headers(host: Host, driver: Object) -> Iterator[Finding]:
     summary = (
         f"No repository offers the headers of kernel {kernel.get('next')}, which the driver pod needs after a boot."
     )
-    yield NO_HEADERS(name_of(host), summary, evidence, severity=WARNING if own_image else "")
+    yield NO_HEADERS(name_of(host), summary, evidence, severity=WARNING if own_image or not sure else "")

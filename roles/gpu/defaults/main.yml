@@ -29,3 +29,7 @@ gpu_allow_controller_node: false
 gpu_waive: []
 
 gpu_checks: []
+
+gpu_diagnose_cluster: true
+gpu_diagnose_stuck_after: 120
+gpu_diagnose_bundle: false

@@ -15,7 +15,7 @@ from .. import next_boot, tables
 from ..catalogue import declare
 from ..driver_target import check_driver_target
 from ..finding import DRIVER, Finding
-from ..lookup import dig, name_of
+from ..lookup import dig, drivers_selecting, name_of
 
 _KEEP = "set gpu_driver_owner=host to keep the driver on the host"
 
@@ -56,13 +56,11 @@ JETSON = declare(
 
 def driver_settings(values: Object, node: Node, cluster: Cluster) -> Object:
     """In the shape of an NVIDIADriver's spec: that of the one that selects the node, or else the chart's values."""
-    if dig(values, "driver.nvidiaDriverCRD.enabled"):
-        specs = sorted(
-            (driver.get("spec", {}) for driver in cluster.drivers), key=lambda spec: "nodeSelector" not in spec
-        )
-        for spec in specs:
-            if spec.get("nodeSelector") and spec["nodeSelector"].items() <= node.labels.items():
-                return spec
+    by_object = dig(values, "driver.useNvidiaDriverCRD")  # a ClusterPolicy's spec says it like this
+    if by_object or dig(values, "driver.nvidiaDriverCRD.enabled"):
+        for driver in drivers_selecting(node, cluster.drivers):
+            if by_object or driver["metadata"]["name"] != "default":  # the chart makes that one from the values
+                return driver["spec"]
     return {**dig(values, "driver", {}), "gds": values.get("gds"), "gdrcopy": values.get("gdrcopy")}
 
 

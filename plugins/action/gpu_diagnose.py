@@ -1,0 +1,86 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Reads the cluster, hears the suspect pods, and reports the diagnosis."""
+
+from __future__ import annotations
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from ..module_utils._cluster.api import Api
+from ..module_utils._cluster.errors import ClusterError
+from ..module_utils._cluster.evidence import log_tail, pod_events
+from ..module_utils._cluster.redaction import HIDDEN
+from ..module_utils._cluster.survey import read_cluster
+from ..module_utils._cluster.workloads import Pod
+from ..plugin_utils.cluster_action import ClusterAction
+from ..plugin_utils.findings import Scene, diagnose
+from ..plugin_utils.findings.diagnosis.report import build_report, bundle_members
+from ..plugin_utils.findings.diagnosis.scene import Testimony
+from ..plugin_utils.findings.diagnosis.suspects import MAX_SUSPECTS, suspects
+from ..plugin_utils.hosts import Host, match_nodes
+from ..plugin_utils.options import names
+from ..plugin_utils.publish import publish
+from ..plugin_utils.reports import write_bundle
+
+_PATIENCE_SECONDS = 3
+_LOG_LINES = 40
+_REQUESTS_AT_ONCE = 4
+
+
+class ActionModule(ClusterAction):
+    MODULE = "gpu_diagnose"
+
+    def execute(self, options: dict[str, Any]) -> dict[str, Any]:
+        if options["stuck_after"] < 0:
+            raise ClusterError(f"gpu_diagnose_stuck_after is {options['stuck_after']}. Give seconds, from 0 up.")
+        scene = Scene(
+            now=time.time(),
+            hosts=tuple(map(Host.parse, options["hosts"])),
+            only_hosts=options["only_hosts"],
+            set_aside=names(options["skip_nodes"]),
+            stuck_after=options["stuck_after"],
+        )
+        if options["read_cluster"] and self._cluster_is_configured():
+            scene = self._with_cluster(scene)
+        else:
+            scene = _with_hosts(scene, [replace(host, node=None) for host in scene.hosts])
+        report = build_report(scene, diagnose(scene))
+        result = publish(self, report, options["report_dir"])
+        if options["bundle"]:
+            result["bundle"] = write_bundle(report, options["report_dir"], bundle_members(scene))
+            self.say(f"Support bundle: {result['bundle']}")
+        return result
+
+    def _cluster_is_configured(self) -> bool:
+        named = self.access.kubeconfig or self.access.context or self.access.host or os.environ.get("KUBECONFIG")
+        found = "KUBERNETES_SERVICE_HOST" in os.environ or os.path.exists(os.path.expanduser("~/.kube/config"))
+        return bool(named or found)
+
+    def _with_cluster(self, scene: Scene) -> Scene:
+        try:
+            api = self.connect(_PATIENCE_SECONDS)
+            cluster = read_cluster(api)
+        except ClusterError as error:
+            cause = str(error).replace(self.access.api_key, HIDDEN) if self.access.api_key else str(error)
+            return _with_hosts(replace(scene, cluster_error=cause), [replace(host, node=None) for host in scene.hosts])
+        scene = _with_hosts(replace(scene, cluster=cluster, now=time.time()), match_nodes(scene.hosts, cluster.nodes))
+        api.patience = 0  # a log that can't be had is no reason to wait
+        pods = suspects(scene)[:MAX_SUSPECTS]
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return replace(scene, testimony=dict(pool.map(lambda pod: (pod.uid, _hear(api, pod)), pods)))
+
+
+def _with_hosts(scene: Scene, hosts: list[Host]) -> Scene:
+    """A name in `set_aside` can be a host's or a Node's, and leaves out both."""
+    aside = [host for host in hosts if {host.name, host.node} & set(scene.set_aside)]
+    every_name = {*scene.set_aside, *(name for host in aside for name in (host.name, host.node) if name)}
+    kept = tuple(host for host in hosts if host.name not in every_name)
+    return replace(scene, hosts=kept, set_aside=tuple(sorted(every_name)))
+
+
+def _hear(api: Api, pod: Pod) -> Testimony:
+    return Testimony(() if pod.ready else tuple(pod_events(api, pod)), tuple(log_tail(api, pod, _LOG_LINES)))

@@ -1,0 +1,28 @@
+import re
+from pathlib import Path
+
+from support import diagnosis_cases, findings_page, refusal_cases
+
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils import findings
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import CATALOGUE
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.catalogue import MAX_EVIDENCE
+
+
+def test_the_docs_page_is_current():
+    assert findings_page.PAGE.read_text() == findings_page.render(), findings_page.__doc__
+
+
+def test_every_rule_has_a_case_and_a_near_miss():
+    """The planners' own findings are tested with the planners."""
+    rules = "".join(
+        path.read_text() for path in Path(findings.__file__).parent.rglob("*.py") if path.stem != "run_kinds"
+    )
+    declared = set(re.findall(r'declare\(\s*"([\w-]+)"', rules))
+    assert len(declared) > 100
+    assert declared - {*diagnosis_cases.CASES, *refusal_cases.CASES} == set()
+
+
+def test_evidence_is_bounded():
+    finding = CATALOGUE["bare-pods"]("gpu-1", "", ["x" * 5000] * 100)
+    assert len(finding.evidence) == MAX_EVIDENCE + 1
+    assert (len(finding.evidence[0]), finding.evidence[-1]) == (1000, "and 80 more")

@@ -1,0 +1,333 @@
+from dataclasses import replace
+from graphlib import TopologicalSorter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import builders as b
+from support import diagnosis_cases as c
+from support.diagnosis_cases import CASES, look
+
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import CATALOGUE, Scene, diagnose
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis import folding
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis.report import (
+    build_report,
+    bundle_members,
+)
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis.scene import Testimony as Said
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis.suspects import suspects
+
+
+def verdicts(findings):
+    return [(finding.id, finding.severity) for finding in findings]
+
+
+def text(finding):
+    return "\n".join([finding.summary, *finding.evidence, finding.fix])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_fires_alone_with_a_fix(name):
+    (finding,) = CASES[name][0]
+    assert finding.id == name
+    assert finding.evidence or name == "nothing-to-diagnose"
+    assert finding.fix and "_NAME" not in finding.fix
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_near_miss_does_not_give_it(name):
+    assert name not in [finding.id for finding in CASES[name][1]]
+
+
+@pytest.mark.parametrize(
+    ("host", "cluster"),
+    [
+        (b.host(), b.cluster(pods=[b.workload("train")])),
+        (b.operator_host(), b.operator_cluster(pods=[b.workload("train")])),
+        (b.host(), b.operator_cluster(operands=b.operand_pods(driver=None), policy=b.policy(driver__enabled=False))),
+        (
+            b.host(),
+            b.operator_cluster(
+                b.operator_node(labels={label.DEPLOY_DRIVER: "pre-installed"}), operands=b.operand_pods(driver=None)
+            ),
+        ),
+    ],
+    ids=["standalone", "operator", "operator over a host driver", "pre-installed"],
+)
+def test_a_healthy_node_gives_nothing_from_any_side(host, cluster):
+    assert look(host, cluster=cluster) == look(host) == look(cluster=cluster) == []
+
+
+@pytest.fixture
+def incident():
+    host = b.host("rack-7", node=b.NODE, boot_id="boot-gpu-1", **c.UPGRADED, **c.SXM, runtime__cdi_specs=c.spec(["/a"]))
+    host.facts["versions"]["fabric_manager"], host.facts["fabric_manager"]["state"] = c.NEWER, "failed"
+    cluster = b.cluster(
+        b.node(allocatable={}), b.node("gpu-2"), plugin_pods=[b.plugin_pod(containers=[c.CRASH]), b.plugin_pod("gpu-2")]
+    )
+    return Scene(b.NOW, (host,), cluster)
+
+
+def test_one_broken_driver_gives_one_error_with_the_whole_story(incident):
+    (finding,) = diagnose(incident)
+    assert (finding.id, finding.node, finding.layer) == ("driver-version-mismatch", b.NODE, "driver")
+    assert set(finding.symptoms) == {
+        "fabric-manager-stopped",
+        "cdi-spec-stale",
+        "plugin-crash-looping",
+        "gpus-unhealthy",
+    }
+    for fact in (
+        f"Loaded module {b.DRIVER}, module on disk {c.NEWER}, library {c.NEWER}",
+        f"On 2025-06-16 06:10:12, unattended-upgrades moved the driver from {b.DRIVER} to {c.NEWER}",
+        "has restarted 269 times",
+        "A reboot cures it",
+        "only prevents the next",
+        "gpuops.nvidia.repair --limit rack-7 ",
+    ):
+        assert fact in text(finding)
+
+
+def test_the_report_shows_the_broken_layer_and_what_was_not_seen(incident):
+    report = build_report(incident, diagnose(incident))
+    assert [(row.node, row.status, dict(row.layers)) for row in report.nodes] == [
+        ("gpu-1", "error", {"driver": "error", "runtime": "ok", "plugin": "unknown"}),
+        ("gpu-2", "ok", {"driver": "unknown", "runtime": "unknown", "plugin": "ok"}),
+    ]
+    assert "The hosts of gpu-2" in report.unseen[0]
+    assert "logs of 1 more pods" in report.unseen[1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [
+        ({"boot_time": c.UPGRADE["time"] + 60}, "initramfs seems to hold"),
+        ({"initramfs__module_version": b.DRIVER}, "initramfs seems to hold"),
+        ({"initramfs": {"has_module": True, "older_than_module": True}}, "initramfs seems to hold"),
+        ({"boot_time": c.UPGRADE["time"] + 60, "initramfs__module_version": c.NEWER}, "A reboot cures it"),
+        ({"initramfs": {"has_module": False, "older_than_module": True}}, "A reboot cures it"),
+        ({"versions__on_disk": b.DRIVER, "kernel__next_module_version": b.DRIVER}, "no module of the library's"),
+        ({"kernel__next_has_module": False}, "no module of the library's"),
+    ],
+)
+def test_whether_a_reboot_cures_a_mismatch(changes, verdict):
+    (finding,) = c.on_host(**{**c.UPGRADED, **changes})
+    assert verdict in finding.summary
+
+
+def test_an_older_transaction_is_not_blamed():
+    (finding,) = c.on_host(**{**c.UPGRADED, "unattended_upgrades__upgrades": [{**c.UPGRADE, "to_version": b.DRIVER}]})
+    assert "shows no transaction" in text(finding)
+
+
+def test_a_precompiled_module_that_lags_behind_the_library_is_found_before_the_boot():
+    (finding,) = c.on_host(kernel__next="6.8.0-45-generic", kernel__next_module_version="570.133.20")
+    assert finding.id == "next-boot-no-driver"
+    assert all(part in finding.summary for part in ("6.8.0-45-generic", "570.133.20", b.DRIVER))
+
+
+def test_a_purged_driver_that_is_still_loaded_will_be_gone_after_the_boot():
+    found = look(b.clean_host(versions__loaded=b.DRIVER, runtime__name=None))
+    assert verdicts(found) == [("next-boot-no-driver", "error")]
+
+
+def test_fabric_manager_is_compared_below_the_branch():
+    versions = dict.fromkeys(("loaded", "on_disk", "library"), "530.41.03") | {"fabric_manager": "530.30.02"}
+    (finding,) = c.on_host(nvswitch=6, versions=versions, kernel__next_module_version="530.41.03")
+    assert finding.summary == "Fabric Manager is 530.30.02, and the driver 530.41.03."
+    assert "gpu_driver_version=530.41.03" in finding.fix
+
+
+def test_uncovered_packages_are_only_noted_while_upgrades_are_off():
+    found = c.on_host(unattended_upgrades__uncovered=["libcuda1"], unattended_upgrades__enabled=False)
+    assert verdicts(found) == [("unattended-upgrades-uncovered", "info")]
+
+
+def test_independent_faults_stay_apart():
+    found = c.on_host(**c.UPGRADED, toolkit_version="1.6.0", unattended_upgrades__uncovered=["libcuda1"])
+    assert [finding.id for finding in found] == [
+        "driver-version-mismatch",
+        "toolkit-too-old",
+        "unattended-upgrades-uncovered",
+    ]
+
+
+def test_cdi_reaches_a_handler_that_is_not_the_default():
+    containers = [{"name": "nvidia-device-plugin-ctr", "env": [{"name": "DEVICE_LIST_STRATEGY", "value": "cdi-cri"}]}]
+    assert look(b.host(**c.RUNC), cluster=b.cluster(daemonsets=(b.daemonset(containers=containers),))) == []
+    assert verdicts(c.on_host(**c.RUNC)) == [("runtime-handler-unreached", "info")]
+
+
+@pytest.mark.parametrize(
+    ("component", "line", "name"),
+    [
+        ("plugin", "Failed to initialize NVML: Driver/library version mismatch", "driver-version-mismatch"),
+        ("driver", "Could not resolve Linux kernel version", "kernel-headers-unavailable"),
+        ("driver", "modprobe: ERROR: could not insert 'nvidia': Key was rejected by service", "secure-boot-rejected"),
+        (
+            "driver",
+            "interface version 580.126.16 don't match with driver version 580.126.09",
+            "fabric-manager-mismatch",
+        ),
+        (
+            "validator",
+            "Failed to allocate device vector A (error code system not yet initialized)!",
+            "fabric-manager-stopped",
+        ),
+        ("validator", "WARNING: infoROM is corrupted at gpu 0000:4B:00.0", "gpu-hardware-fault"),
+    ],
+)
+def test_the_cluster_alone_finds_causes_in_logs(component, line, name):
+    (finding,) = c.failing(component, log=line)
+    assert finding.id == name
+    assert line in text(finding)
+
+
+@pytest.mark.parametrize(
+    ("component", "event", "name"),
+    [
+        ("plugin", 'FailedCreatePodSandBox: no runtime for "nvidia" is configured', "runtime-handler-missing"),
+        ("driver", "fork/exec /usr/bin/nvidia-container-runtime: no such file or directory", "runtime-binary-missing"),
+        ("driver", 'exec: "nvidia-container-runtime": executable file not found in $PATH', "runtime-binary-missing"),
+    ],
+)
+def test_the_cluster_alone_finds_causes_in_events(component, event, name):
+    assert verdicts(c.failing(component, c.SANDBOX, event=event)) == [(name, "error")]
+
+
+def test_a_missing_handler_is_normal_until_the_toolkit_is_up():
+    young = {
+        name: b.operand_pod(name, phase="Pending", containers=[c.WAIT], changed=b.JUST_NOW) for name in b.CONTAINERS
+    }
+    events = {young["plugin"].name: 'FailedCreatePodSandBox: no runtime for "nvidia" is configured'}
+    cluster = b.operator_cluster(c.EMPTY_OPERATOR, operands=young.values())
+    assert verdicts(look(b.clean_host(), cluster=cluster, events=events)) == [("pod-starting", "warning")]
+
+
+def test_the_hosts_facts_overrule_an_old_log():
+    plugin = b.plugin_pod(containers=[c.CRASH])
+    logs = {plugin.name: "Driver/library version mismatch"}
+    assert verdicts(look(b.host(), cluster=b.cluster(c.EMPTY, plugin_pods=[plugin]), logs=logs)) == [
+        ("plugin-crash-looping", "error")
+    ]
+
+
+def test_unhealthy_gpus_come_with_their_pods_and_the_xid():
+    cluster = b.cluster(b.node(allocatable={}), pods=[b.workload("train", gpus=2)])
+    (finding,) = look(b.host(kernel_log=c.logged("xid", "NVRM: Xid (PCI:0000:01:00): 48")), cluster=cluster)
+    assert finding.id == "gpus-unhealthy"
+    assert finding.evidence[1:] == (
+        "Kernel log: NVRM: Xid (PCI:0000:01:00): 48",
+        "default/train holds nvidia.com/gpu=2",
+    )
+
+
+def test_the_unlisted_driver_is_only_the_likely_cause_of_a_hang():
+    versions = dict.fromkeys(("loaded", "on_disk", "library"), "575.57.08")
+    cluster = b.operator_cluster(
+        b.operator_node(offers=c.MIXED),
+        operands=b.operand_pods(driver=None),
+        pods=[c.HUNG, b.workload("web", gpus=0, deleted=b.LONG_AGO)],
+        policy=b.policy(driver__enabled=False, mig__strategy="mixed"),
+    )
+    (finding,) = look(b.host(versions=versions, kernel__next_module_version="575.57.08"), cluster=cluster)
+    assert (finding.id, finding.severity) == ("mixed-mig-hang", "error")
+    assert "likely" in finding.summary and "default/web: Terminating" in text(finding)
+    assert "likely" not in text(CASES["mixed-mig-hang"][0][0])
+
+
+@pytest.mark.parametrize(
+    "pods",
+    [
+        [replace(c.HUNG, changed=b.JUST_NOW)],
+        [b.workload("old", deleted=b.JUST_NOW)],
+        [b.workload("job", deleted=b.LONG_AGO, phase="Succeeded")],
+        [b.workload("web", gpus=0, deleted=b.LONG_AGO), b.workload("train", gpus=4)],
+    ],
+    ids=["just scheduled", "just deleted", "kept by a finalizer", "no free GPU"],
+)
+def test_these_pods_are_not_stuck(pods):
+    assert look(cluster=b.cluster(pods=pods)) == []
+
+
+def test_a_stalled_upgrade_names_who_uses_the_budget():
+    (finding,) = CASES["upgrade-stalled"][0]
+    assert finding.severity == "error"
+    assert "gpu-1 uses the budget: upgrade-done, cordoned" in finding.evidence
+    assert verdicts(c.rollout("upgrade-done", "upgrade-required")) == [("upgrade-stalled", "warning")]
+
+
+def test_a_wrong_image_tag_stalls_an_upgrade_without_ever_failing_it():
+    timer = {f"{label.UPGRADE}-validation-start-time": str(b.NOW - 3 * 86400)}
+    first = b.operator_node(labels={label.UPGRADE_STATE: "pod-restart-required"}, annotations=timer)
+    second = b.operator_node("gpu-2", {label.UPGRADE_STATE: "upgrade-required"})
+    operands = [*b.operand_pods(driver=b.operand_pod("driver", containers=[c.PULL])), *b.operand_pods("gpu-2")]
+    stalled, pull = look(cluster=b.operator_cluster(first, second, operands=operands))
+    assert verdicts([stalled, pull]) == [("upgrade-stalled", "error"), ("driver-image-pull", "error")]
+    assert "pod-restart-required, for 3 days" in text(stalled)
+
+
+def test_a_node_that_a_run_left_behind_becomes_an_error():
+    found = c.without_operands(
+        {label.PHASE: "cleaned", label.FENCE: "false"}, turns={b.NODE: Turn("migrate", False, b.BOOTED)}
+    )
+    assert verdicts(found) == [("node-out-of-service", "error")]
+
+
+def test_pods_that_may_not_be_listed_are_not_missed():
+    cluster = b.operator_cluster(c.EMPTY_OPERATOR, operands=[], forbidden=("GET /api/v1/pods: forbidden",))
+    assert verdicts(look(cluster=cluster)) == [("cluster-forbidden", "warning")]
+    assert look(cluster=b.cluster(forbidden=("GET /api/v1/namespaces/a/secrets: forbidden",))) == []
+
+
+def test_a_limit_leaves_the_other_nodes_out():
+    cluster = b.cluster(b.node(), b.node("gpu-2", offers={}))
+    assert [finding.node for finding in look(b.host(), cluster=cluster)] == ["gpu-2"]
+    assert look(b.host(), cluster=cluster, only_hosts=True) == look(cluster=cluster, set_aside=("gpu-2",)) == []
+
+
+def test_one_machines_facts_do_not_explain_anothers_pods():
+    cluster = b.cluster(c.EMPTY, plugin_pods=[b.plugin_pod(containers=[c.CRASH])])
+    found = look(b.host("other", node=b.NODE, **c.UPGRADED), cluster=cluster)
+    assert {(f.node, f.id) for f in found} == {
+        (b.NODE, "host-is-not-its-node"),
+        (b.NODE, "plugin-crash-looping"),
+        ("other", "driver-version-mismatch"),
+    }
+
+
+def test_the_first_suspects_cover_each_kind_of_trouble():
+    nodes = [b.node(f"gpu-{number}", ready=number != 1) for number in range(1, 50)]
+    plugins = [b.plugin_pod(node.name, containers=[c.CRASH]) for node in nodes]
+    cluster = b.cluster(*nodes, plugin_pods=plugins, pods=[replace(c.HUNG, node="gpu-49"), b.workload("fine", "gpu-2")])
+    chosen = suspects(Scene(b.NOW, cluster=cluster))
+    assert [pod.component for pod in chosen[:2]] == ["plugin", None]
+    assert len(chosen) == 48 + 1
+
+
+@pytest.mark.parametrize(("reloaded", "expected"), [(b.NOW - 60, ["train"]), (b.BOOTED, [])])
+def test_a_running_pod_is_a_suspect_only_after_a_reload(reloaded, expected):
+    scene = Scene(b.NOW, (b.host(systemd_reload_time=reloaded),), b.cluster(pods=[b.workload("train")]))
+    assert [pod.name for pod in suspects(scene)] == expected
+
+
+def test_users_logs_and_secrets_stay_out():
+    (finding,) = c.workload_says("Private words\nFailed to initialize NVML: Unknown Error")
+    assert "Private" not in text(finding)
+    assert "hunter2" not in text(c.plugin_says("password=hunter2", containers=[c.CRASH])[0])
+    said = {"uid-train": Said(log=("Private words",)), b.plugin_pod().uid: Said(log=("Starting",))}
+    members = repr(bundle_members(Scene(b.NOW, (), b.cluster(pods=[b.workload("train")]), testimony=said)))
+    assert "Starting" in members and "Private" not in members
+
+
+@given(st.sets(st.sampled_from(sorted(CATALOGUE))) | st.just(set(CATALOGUE)))
+def test_folding_ends_and_loses_nothing(names):
+    folded = folding.fold(CATALOGUE[name](b.NODE) for name in sorted(names))
+    assert sorted(name for finding in folded for name in (finding.id, *finding.symptoms)) == sorted(names)
+
+
+def test_no_symptom_is_its_own_cause():
+    order = list(TopologicalSorter(folding.CAUSE_IDS).static_order())
+    assert order.index("driver-version-mismatch") < order.index("plugin-crash-looping")
