@@ -27,7 +27,7 @@ from .run import Run
 
 _PLUGINS = __name__.rpartition(".plugin_utils.")[0]
 _OUTAGE_SECONDS = 180
-_SPEC_KEYS = ("type", "elements", "required", "default", "choices")
+_SPEC_KEYS = ("type", "elements", "required", "default")
 
 
 class ClusterAction(ActionBase):
@@ -93,6 +93,8 @@ def documented_options(module: str) -> dict[str, Any]:
 def _spec(options: dict[str, Any]) -> dict[str, Any]:
     spec = {name: {key: option[key] for key in _SPEC_KEYS if key in option} for name, option in options.items()}
     for name, option in options.items():
+        if "choices" in option:
+            spec[name]["choices"] = list(option["choices"])  # documentation may describe each in a mapping
         if "suboptions" in option:
             spec[name].update(options=_spec(option["suboptions"]), apply_defaults=option["type"] == "dict")
     return spec
