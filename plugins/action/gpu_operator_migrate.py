@@ -70,7 +70,6 @@ class ActionModule(ClusterAction):
             label.DONE: steps.finish,
             label.ROLLING_BACK: steps.start_rollback,
             label.PENDING: steps.finish_rollback,
-            "discarded": steps.give_up_way_back,
         }[phase]()
         record = steps.node.record or NodeRecord()
         if phase in _OUTCOMES:

@@ -6,11 +6,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._cluster.errors import ClusterError
-from ..module_utils._cluster.survey import read_cluster
+from ..module_utils._cluster.survey import read_whole_cluster
 from ..plugin_utils import options as shared
 from ..plugin_utils.cluster_action import ClusterAction
-from ..plugin_utils.hosts import Host, match_nodes
+from ..plugin_utils.hosts import Host, match_nodes, without
 from ..plugin_utils.publish import publish
 from ..plugin_utils.reports import Report
 from ..plugin_utils.verification import check_findings, verify_hosts
@@ -21,12 +20,9 @@ class ActionModule(ClusterAction):
 
     def execute(self, options: dict[str, Any]) -> dict[str, Any]:
         api = self.connect()
-        cluster = read_cluster(api)
-        if problems := (*cluster.unreadable, *cluster.forbidden):
-            raise ClusterError("\n".join(problems))
-        skipped = set(shared.names(options["skip_nodes"]))
+        cluster = read_whole_cluster(api)
         matched = match_nodes(map(Host.parse, options["hosts"]), cluster.nodes)
-        hosts = [host for host in matched if not {host.name, host.node} & skipped]
+        hosts = without(matched, shared.names(options["skip_nodes"]))
         rows, findings = verify_hosts(
             api, cluster, hosts, None if self.check_mode else shared.probe(api, options["proof"])
         )

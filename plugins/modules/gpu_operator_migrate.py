@@ -36,7 +36,6 @@ options:
       rolling-back: As V(drained), on the way back.
       pending: The node serves with its earlier plugin again, and has proved it.
       reverted: The cluster is as before V(begun), if no node needs the operator any more.
-      discarded: The node's record says that it has no snapshot any more.
   node:
     description: The Node's name, for a node's phase.
     type: str

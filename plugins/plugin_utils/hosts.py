@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -78,6 +78,10 @@ def match_nodes(hosts: Iterable[Host], nodes: Mapping[str, Node]) -> list[Host]:
         return next((min(index[clue]) for clue in clues if clue[1] and len(index.get(clue, ())) == 1), None)
 
     return [replace(host, node=find(host)) for host in hosts]
+
+
+def without(hosts: Iterable[Host], skipped: Collection[str]) -> list[Host]:
+    return [host for host in hosts if host.name not in skipped and host.node not in skipped]
 
 
 def _short(name: str) -> str:

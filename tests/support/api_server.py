@@ -38,7 +38,17 @@ class ApiServer:
         return Api(self.access(user), patience)
 
     def start(self):
-        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "server.key", "-out", "server.crt"]
+        key = [
+            "-newkey",
+            "ec",
+            "-pkeyopt",
+            "ec_paramgen_curve:P-256",
+            "-nodes",
+            "-keyout",
+            "server.key",
+            "-out",
+            "server.crt",
+        ]
         names = ["-subj", "/CN=api", "-addext", "subjectAltName=IP:127.0.0.1"]
         subprocess.run(["openssl", "req", "-x509", *key, *names], cwd=self.folder, check=True, capture_output=True)
         users = f"{self.tokens['admin']},admin,admin,system:masters\n{self.tokens['nobody']},nobody,nobody\n"

@@ -22,7 +22,7 @@ from .operator_release import ReleasePlan, apply_release, plan_release, prepare_
 from .operator_values import OperatorSettings
 from .record import ClusterRecord, SavedPlugin, delete_cluster_record, store_cluster_record
 from .releases import Release
-from .survey import Cluster, read_cluster
+from .survey import Cluster, read_whole_cluster
 from .values import lookup, merge, tree
 from .waiting import states, wait_until_none
 from .workloads import DaemonSet
@@ -67,9 +67,7 @@ class ClusterSteps:
     timeout: int
 
     def __post_init__(self) -> None:
-        self.cluster = read_cluster(self.api)
-        if problems := (*self.cluster.unreadable, *self.cluster.forbidden):
-            raise ClusterError("\n".join(problems))
+        self.cluster = read_whole_cluster(self.api)
 
     def begin(self, known: Mapping[str, Known], carried: Carried) -> bool:
         release = carried.plan(self.api, self.helm, self.cluster, self.settings, self.cache)

@@ -20,7 +20,6 @@ from .probes import Probe, pull_images
 from .proof import STANDALONE_STACK, Patience, Stack, operator_stack, prove_gpus, restart_stuck_pods, wait_for_stack
 from .record import NodeRecord, load_cluster_record, store_cluster_record
 from .turn_taking import Pace, put_back, take_out
-from .turns import read_turns
 from .values import lookup
 from .waiting import pod_states, wait_for_node
 from .workloads import DaemonSet, Pod
@@ -112,14 +111,6 @@ class NodeSteps:
     def correct_record(self, resources: dict[str, int]) -> None:
         if self.record.resources != resources:
             self.node = update_node(self.api, self.name, record=replace(self.record, resources=resources))
-
-    def give_up_way_back(self) -> bool:
-        if self.node.phase in label.OUT_OF_SERVICE or self.name in read_turns(self.api):
-            raise ClusterError(f"{self.name} is out of service, and needs its snapshot. Finish it or roll it back.")
-        if self.node.record is None or not self.record.way_back or self.node.phase != label.DONE:
-            return False
-        self.node = update_node(self.api, self.name, record=replace(self.record, way_back=False))
-        return True
 
     def borrowed_hook(self) -> str:
         """Under CDI, the operator's plugin names a hook that only the operator's toolkit installs."""

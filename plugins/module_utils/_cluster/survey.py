@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from . import paths
 from .api import Api, Object
-from .errors import ApiError
+from .errors import ApiError, ClusterError
 from .node import Node
 from .record import ClusterRecord, RecordError, load_cluster_record
 from .releases import Release, read_release
@@ -111,6 +111,14 @@ def read_cluster(api: Api) -> Cluster:
         forbidden=tuple(forbidden),
         unreadable=tuple(unreadable),
     )
+
+
+def read_whole_cluster(api: Api) -> Cluster:
+    """For a step that acts, and so can't do with a part."""
+    cluster = read_cluster(api)
+    if problems := (*cluster.unreadable, *cluster.forbidden):
+        raise ClusterError("\n".join(problems))
+    return cluster
 
 
 def _release_keys(policy: Object | None, daemonsets: Iterable[DaemonSet]) -> set[tuple[str, str]]:

@@ -91,3 +91,13 @@ OPERATOR_KEPT = declare(
     "Remove those nodes, or give them host drivers and enrol them with `migrate`, and run `rollback` again.",
     WARNING,
 )
+SNAPSHOT_NEEDED = declare(
+    "snapshot-needed",
+    "The node is out of service or has no Node, and its snapshot may be its only way back.",
+    "Finish it with `migrate` or roll it back first, or leave it out: gpu_skip_nodes=NODE_NAME.",
+)
+SNAPSHOT_UNSEEN = declare(
+    "snapshot-unseen",
+    "The host couldn't be read, so its snapshot can't be discarded.",
+    "Make it reachable, or leave it out: gpu_skip_nodes=NODE_NAME.",
+)

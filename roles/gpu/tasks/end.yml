@@ -22,7 +22,7 @@
     - name: Undo our changes to the cluster, if no node needs them
       gpuops.nvidia.gpu_operator_migrate:
         phase: reverted
-      when: _gpu_operation == 'rollback'
+      when: _gpu_operation == 'rollback' or _gpu_went_back
   always:
     - name: Run the user's own checks, and report
       gpuops.nvidia.gpu_run:

@@ -1,0 +1,52 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Decides whose rollback snapshots may go, and notes it in their records."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from ..module_utils._cluster import labels as label
+from ..module_utils._cluster.node_update import update_node
+from ..module_utils._cluster.survey import read_whole_cluster
+from ..plugin_utils import options as shared
+from ..plugin_utils.cluster_action import ClusterAction
+from ..plugin_utils.findings import run_kinds as kinds
+from ..plugin_utils.hosts import Host, match_nodes, without
+from ..plugin_utils.migration.order import nodes_out
+from ..plugin_utils.publish import publish
+from ..plugin_utils.reports import NodeRow, Report
+
+
+class ActionModule(ClusterAction):
+    MODULE = "gpu_snapshots"
+
+    def execute(self, options: dict[str, Any]) -> dict[str, Any]:
+        acting = options["confirm"] and not self.check_mode
+        api = self.connect_to_change() if acting else self.connect()
+        cluster = read_whole_cluster(api)
+        hosts = without(
+            match_nodes(map(Host.parse, options["hosts"]), cluster.nodes), shared.names(options["skip_nodes"])
+        )
+        holders = [host for host in hosts if host.facts.get("snapshot")]
+        out = nodes_out(cluster)
+        findings = [
+            kinds.SNAPSHOT_NEEDED(host.node or host.name) for host in holders if not host.node or host.node in out
+        ]
+        findings += [
+            kinds.SNAPSHOT_UNSEEN(host.node or host.name, evidence=[host.error]) for host in hosts if host.error
+        ]
+        acting = acting and not findings
+        for node in (cluster.nodes[host.node] for host in hosts if acting and host.node):
+            if node.phase == label.DONE and node.record and node.record.way_back:
+                update_node(api, node.name, record=replace(node.record, way_back=False))
+        rows = [
+            NodeRow(host.node or host.name, "discarded" if acting else "discard", snapshot=not acting)
+            for host in holders
+        ]
+        result = publish(self, Report("discard_snapshots", findings, rows), options["report_dir"])
+        if holders and not acting and not findings:
+            self.say("Nothing was changed. To go ahead: make discard-snapshots CONFIRM=1 (-e gpu_confirm=true)")
+        self.this_run.release_lease(api)
+        return {**result, "changed": bool(holders) and self.check_mode, "hosts": [h.name for h in holders if acting]}

@@ -1,0 +1,138 @@
+---
+argument_specs:
+  main:
+    short_description: Read the hosts and verify their nodes
+    description:
+      - What the collection's playbooks share. Its variables are theirs.
+      - By itself, it does what the playbook C(gpuops.nvidia.verify) does.
+    options: &variables
+      gpu_hosts:
+        type: str
+        description: >-
+          The host pattern that the playbooks work on. Give it as an extra variable. The default is the group
+          C(gpu_nodes).
+      gpu_confirm:
+        type: bool
+        default: false
+        description: Lets a playbook that disrupts go on after its plan.
+      gpu_kubeconfig:
+        type: str
+        default: ""
+        description: >-
+          A kubeconfig file on the controller. Empty for C(K8S_AUTH_*), C(KUBECONFIG) or C(~/.kube/config).
+      gpu_context:
+        type: str
+        default: ""
+        description: The context in the kubeconfig.
+      gpu_helm_binary:
+        type: str
+        default: helm
+        description: Helm 3 or 4 on the controller.
+      gpu_report_dir:
+        type: str
+        default: reports
+        description: The folder on the controller for the reports.
+      gpu_node_name:
+        type: str
+        default: ""
+        description: The host's Node. Empty to find it by boot ID, name or address.
+      gpu_driver_owner:
+        type: str
+        choices: [operator, host]
+        default: operator
+        description: >-
+          Who supplies the driver after the migration. With V(host), only toolkit and plugin move to the operator.
+      gpu_driver_version:
+        type: raw
+        default: ""
+        description: The driver version that the operator runs, in quotes. A first migration needs it.
+      gpu_expected_resources:
+        type: dict
+        default: {}
+        description: >-
+          What the host's Node must offer, as a count for each C(nvidia.com/) resource. It gives an unhealthy node a
+          baseline, and corrects the record.
+      gpu_standalone_chart:
+        type: str
+        description: >-
+          Where the standalone plugin's chart is, by default NVIDIA's repository or C(device_plugin_chart). Needed
+          only if its release also runs NFD.
+      gpu_max_unavailable:
+        type: raw
+        default: 1
+        description: How many nodes may be out of service at once, as a number or a percentage of the GPU nodes.
+      gpu_skip_nodes:
+        type: list
+        elements: str
+        default: []
+        description: >-
+          Hosts or Nodes to leave as they are. One that is out of service stays cordoned, and no longer blocks the
+          rest.
+      gpu_stop_after:
+        type: raw
+        default: ""
+        description: >-
+          When to start no further node. A duration (V(90m)), a time on the controller's clock (V(06:30), in quotes)
+          or an ISO 8601 moment.
+      gpu_on_failure:
+        type: str
+        choices: [stop, rollback]
+        default: stop
+        description: >-
+          With V(rollback), a node that fails after its drain goes back by itself. The run stops either way.
+      gpu_lease_timeout:
+        type: int
+        default: 3600
+        description: Seconds to wait for another run to end.
+      gpu_connect_timeout:
+        type: int
+        default: 120
+        description: Seconds that a confirmed run waits for a host that doesn't answer, since it may be rebooting.
+      gpu_drain_timeout:
+        type: int
+        default: 600
+        description: Seconds for which evictions are retried, and pods may take to go.
+      gpu_wait_for_jobs:
+        type: str
+        default: ""
+        description: A label selector. A cordoned node waits for these pods to finish before it is drained.
+      gpu_wait_for_jobs_timeout:
+        type: int
+        default: 3600
+        description: Seconds after which that wait fails, and the node goes back to serve.
+      gpu_delete_bare_pods:
+        type: bool
+        default: false
+        description: Consent to evict pods that no controller will recreate.
+      gpu_delete_emptydir_data:
+        type: bool
+        default: false
+        description: Consent to evict pods that have emptyDir volumes.
+      gpu_allow_host_processes:
+        type: bool
+        default: false
+        description: Consent to end GPU processes that run outside Kubernetes.
+      gpu_allow_control_plane:
+        type: bool
+        default: false
+        description: Consent to reboot the only control-plane node.
+      gpu_allow_controller_node:
+        type: bool
+        default: false
+        description: >-
+          Consent to work on the node that runs Ansible itself. The run ends with its reboot, and must be started
+          again.
+      gpu_waive:
+        type: list
+        elements: str
+        default: []
+        description: The ids of refusals that rest on a guess, to be taken as warnings.
+      gpu_checks:
+        type: list
+        elements: raw
+        default: []
+        description: Your own checks, for C(verify) and the end of C(migrate). See M(gpuops.nvidia.gpu_verify).
+
+  plan:
+    short_description: Take the lease, read and rehearse on the hosts, and plan
+    options: *variables

@@ -1,0 +1,23 @@
+---
+- name: Take the lease
+  ansible.builtin.import_tasks: take_lease.yml
+
+- name: Read the hosts
+  ansible.builtin.import_tasks: read_hosts.yml
+
+- name: Plan, and refuse a node that still needs its snapshot  # noqa: run-once[task]
+  gpuops.nvidia.gpu_snapshots:
+    cluster: "{{ _gpu_cluster }}"
+    hosts: "{{ _gpu_hosts }}"
+    skip_nodes: "{{ gpu_skip_nodes }}"
+    confirm: "{{ _gpu_acting }}"
+    report_dir: "{{ gpu_report_dir }}"
+  run_once: true
+  register: _gpu_discard
+
+- name: Delete the snapshot, and let unattended kernel upgrades go on
+  ansible.builtin.import_role:
+    name: gpuops.nvidia.host_driver_purge
+    tasks_from: discard
+  become: true
+  when: inventory_hostname in _gpu_discard.hosts
