@@ -1,0 +1,20 @@
+---
+- name: Converge
+  hosts: gpu_nodes
+  become: true
+  gather_facts: false
+  tasks:
+    - name: Secure a way back
+      ansible.builtin.import_role:
+        name: gpuops.nvidia.host_driver_purge
+        tasks_from: save
+
+    - name: Purge
+      ansible.builtin.import_role:
+        name: gpuops.nvidia.host_driver_purge
+
+    - name: See that check mode left the driver working
+      ansible.builtin.command: nvidia-smi
+      check_mode: false
+      changed_when: false
+      when: ansible_check_mode
