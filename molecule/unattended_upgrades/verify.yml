@@ -15,16 +15,16 @@
       changed_when: true
 
     - name: List the updates that are left
-      ansible.builtin.command: apt-get --simulate dist-upgrade
+      ansible.builtin.command: apt list --upgradable
       register: left
       changed_when: false
 
     - name: See that the driver's updates wait, and no others
       ansible.builtin.assert:
         that:
-          - "'Inst nvidia-driver-570 ' in left.stdout"
-          - "'Inst libnvidia-compute-570 ' in left.stdout"
-          - "'Inst site-tools ' not in left.stdout"
+          - "'nvidia-driver-570/' in left.stdout"
+          - "'libnvidia-compute-570/' in left.stdout"
+          - "'site-tools/' not in left.stdout"
 
     - name: See that the driver still works
       ansible.builtin.command: nvidia-smi

@@ -1,14 +1,10 @@
 """The prepare playbook against the real apt and unattended-upgrades, in throwaway roots."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
-from support.host_tree import COLLECTIONS
+from support.host_tree import driver_facts, run_ansible
 
 from lab.debs import Deb, build_repository
 from lab.downloads import debian_image
@@ -24,7 +20,7 @@ class Host:
     """A root with the repositories `old` and `security`. Ansible reaches it through a Python that starts inside it."""
 
     def __init__(self, root, folder, old, security):
-        self.root, self.folder = root, folder
+        self.root, self.inventory = root, folder / "hosts.json"
         build_repository([Deb("site-tools", "1"), *old], root / "repo/old")
         build_repository([Deb("site-tools", "2"), *security], root / "repo/security", security=True)
         self.add_source("old")
@@ -37,31 +33,17 @@ class Host:
             "ansible_pipelining": True,
             "ansible_python_interpreter": str(python),
         }
-        write(folder / "hosts.json", json.dumps({"gpu_nodes": {"hosts": {"node": variables}}}))
+        write(self.inventory, json.dumps({"gpu_nodes": {"hosts": {"node": variables}}}))
 
     def add_source(self, name):
         write(self.root / f"etc/apt/sources.list.d/{name}.list", f"deb [trusted=yes] file:/repo/{name} ./\n")
         chroot(self.root, "apt-get update")
 
-    def ansible(self, program, *arguments):
-        done = subprocess.run(
-            [Path(sys.executable).with_name(program), "--inventory", self.folder / "hosts.json", *arguments],
-            cwd=self.folder,
-            env={**os.environ, "ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS)},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
     def prepare(self, *arguments):
-        return self.ansible("ansible-playbook", "gpuops.nvidia.prepare", *arguments)
+        return run_ansible("ansible-playbook", self.inventory, "gpuops.nvidia.prepare", *arguments)
 
     def facts(self):
-        self.ansible("ansible", "node", "-m", "gpuops.nvidia.nvidia_driver_facts", "--tree", self.folder)
-        facts = json.loads((self.folder / "node").read_text())["ansible_facts"]["nvidia_driver"]
+        facts = driver_facts(self.inventory, "node")
         assert facts["unread"] == {}
         return facts
 

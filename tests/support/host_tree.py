@@ -36,6 +36,26 @@ def run_module(name, python=sys.executable, check=False, **arguments):
     return json.loads(done.stdout)
 
 
+def run_ansible(program, inventory, *arguments):
+    """The output of `ansible` or `ansible-playbook`, which must succeed."""
+    settings = {"ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS), "ANSIBLE_CALLBACK_RESULT_FORMAT": "json"}
+    done = subprocess.run(
+        [Path(sys.executable).with_name(program), "--inventory", inventory, *arguments],
+        env={**os.environ, **settings, "ANSIBLE_FORCE_COLOR": "0"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def driver_facts(inventory, host, *arguments):
+    output = run_ansible("ansible", inventory, host, "-m", "gpuops.nvidia.nvidia_driver_facts", *arguments)
+    return json.loads(output.partition("=>")[2])["ansible_facts"]["nvidia_driver"]
+
+
 class _WithCommands(System):
     """Reads the tree's files, and runs the tree's programs and this machine's apt-config on them."""
 
