@@ -56,6 +56,12 @@ def test_all_problems_come_at_once_and_errors_first():
     assert found[-1].id == "runtime-config-managed"
 
 
+def test_without_a_chart_the_values_are_not_guessed():
+    host = b.host(os=DEBIAN, modules_loaded=["nvidia_peermem"])
+    cluster = b.cluster(b.node(labels={label.PCI: None}), pods=[b.pod("shell")])
+    assert verdicts(check_migration(b.migration_plan(host, effective_values={}), cluster)) == [("bare-pods", "error")]
+
+
 def test_a_skipped_node_is_not_judged():
     skipped = b.node_plan(b.host(secure_boot=True, boot_id="another"), "skip", resources=None)
     assert plan(skipped, cluster=b.cluster(pods=[b.pod("shell")])) == []

@@ -16,7 +16,10 @@ from . import assumptions, drain, losses, purge, runtime, supply
 
 
 def check_migration(plan: MigrationPlan, cluster: Cluster) -> list[Finding]:
-    """Every refusal and warning at once, with the user's waivers applied."""
+    """Every refusal and warning at once, with the user's waivers applied.
+
+    Without a usable chart the plan has no values, and the rules that judge them are left out.
+    """
     findings = [
         *_check_hosts(plan.nodes, plan.choices, cluster),
         *drain.check(_to_drain(plan.nodes, cluster), plan.choices, cluster, plan.controller_boot_id),

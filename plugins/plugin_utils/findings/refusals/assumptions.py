@@ -105,6 +105,9 @@ def check_rights(missing: Sequence[str]) -> Iterator[Finding]:
 
 def check(work: Sequence[NodePlan], plan: MigrationPlan, cluster: Cluster) -> Iterator[Finding]:
     values = plan.effective_values
+    yield from _check_gitops(cluster)
+    if not values:
+        return
     ours = release_of(cluster.policy) if cluster.policy else None
     if cluster.record and not ours:  # an interrupted install may have NFD and no ClusterPolicy yet
         ours = (cluster.record.operator_namespace, cluster.record.operator_name)
@@ -113,7 +116,6 @@ def check(work: Sequence[NodePlan], plan: MigrationPlan, cluster: Cluster) -> It
         yield SECOND_NFD(None, "", ["nfd.enabled is on", *(f"{ds.title} runs already" for ds in foreign_nfd)])
     for step in work:
         yield from _check_node(cluster.nodes[name_of(step.host)], values, foreign_nfd)
-    yield from _check_gitops(cluster)
     if dig(values, "cdi.nriPluginEnabled"):
         yield NRI(None, "", ["cdi.nriPluginEnabled is on"])
     handler = dig(cluster.runtime_class, "handler", "nvidia")

@@ -90,7 +90,7 @@ def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Fin
     processes = dig(host.facts, "gpu_processes", ())
     if processes and not plan.choices.allow_host_processes:
         yield PROCESSES(node.name, "", (f"{process['name']} (PID {process['pid']})" for process in processes))
-    if step.action == RESUME:
+    if step.action == RESUME or not plan.effective_values:
         return
     if plan.choices.driver_owner != "host":
         driver = driver_settings(plan.effective_values, node, cluster)

@@ -71,7 +71,7 @@ def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Fin
     elif plan.choices.driver_owner == "host":
         if step.action == MIGRATE:
             yield from next_boot.check_host_module(host)
-    else:
+    elif plan.effective_values:
         driver = driver_settings(plan.effective_values, cluster.nodes[name_of(host)], cluster)
         yield from next_boot.check_headers(host, driver)
         if step.action != CLEAN_AGAIN:  # there, the operator's driver has shown that it runs
