@@ -137,7 +137,7 @@ def test_fabric_manager_is_compared_below_the_branch():
     versions = dict.fromkeys(("loaded", "on_disk", "library"), "530.41.03") | {"fabric_manager": "530.30.02"}
     (finding,) = c.on_host(nvswitch=6, versions=versions, kernel__next_module_version="530.41.03")
     assert finding.summary == "Fabric Manager is 530.30.02, and the driver 530.41.03."
-    assert "gpu_driver_version=530.41.03" in finding.fix
+    assert "gpu_host_driver_version=530.41.03" in finding.fix
 
 
 def test_uncovered_packages_are_only_noted_while_upgrades_are_off():
@@ -195,6 +195,15 @@ def test_the_cluster_alone_finds_causes_in_logs(component, line, name):
 )
 def test_the_cluster_alone_finds_causes_in_events(component, event, name):
     assert verdicts(c.failing(component, c.SANDBOX, event=event)) == [(name, "error")]
+
+
+def test_a_users_pod_does_not_speak_for_the_driver():
+    assert c.workload_says("The database driver is in use", containers=[c.CRASH]) == []
+
+
+def test_a_log_that_was_refused_counts_as_unseen():
+    scene = Scene(b.NOW, (b.host(),), b.cluster(), testimony={"uid": Said(log=("(no log: forbidden)",))})
+    assert build_report(scene, []).unseen == ["Some pods' events or logs, for example (no log: forbidden)."]
 
 
 def test_a_missing_handler_is_normal_until_the_toolkit_is_up():
@@ -290,11 +299,11 @@ def test_a_limit_leaves_the_other_nodes_out():
 
 def test_one_machines_facts_do_not_explain_anothers_pods():
     cluster = b.cluster(c.EMPTY, plugin_pods=[b.plugin_pod(containers=[c.CRASH])])
-    found = look(b.host("other", node=b.NODE, **c.UPGRADED), cluster=cluster)
+    found = look(b.host(boot_id="another", **c.UPGRADED), cluster=cluster)
     assert {(f.node, f.id) for f in found} == {
         (b.NODE, "host-is-not-its-node"),
         (b.NODE, "plugin-crash-looping"),
-        ("other", "driver-version-mismatch"),
+        (f"host {b.NODE}", "driver-version-mismatch"),
     }
 
 

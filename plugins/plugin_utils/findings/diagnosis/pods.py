@@ -98,6 +98,7 @@ _SIGNATURES = tuple(
         (r"unresolvable CDI devices \S*nvidia\.com", UNRESOLVABLE),
     )
 )
+_OF_DRIVER_PODS = (next_boot.NO_HEADERS, driver.SIGNATURE, IN_USE, NO_HOTPLUG)
 _UNKNOWN_ERROR = "Failed to initialize NVML: Unknown Error"
 
 
@@ -162,6 +163,8 @@ def _check_signatures(machine: Machine, pod: Pod) -> Iterator[Finding]:
     # Once a container has started, the events of its sandbox are history.
     lines = [*(container.message for container in pod.containers), *(said.log if has_started(pod) else said.events)]
     for pattern, kind in _SIGNATURES:
+        if kind in _OF_DRIVER_PODS and pod.component != "driver":
+            continue
         line = next(filter(pattern.search, reversed(lines)), None)
         # A log can be older than the cure, or tell of libraries in the image. The host's facts know better.
         overruled = kind is mismatch.MISMATCH and machine.was_read

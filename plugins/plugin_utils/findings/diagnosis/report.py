@@ -85,6 +85,10 @@ def _unseen(scene: Scene) -> Iterator[str]:
         if machine.was_read and not machine.fact("runtime.name"):
             gaps["A container runtime"].append(machine.name)
     yield from (f"{gap} on {some(names)}." for gap, names in gaps.items())
+    said = (line for testimony in scene.testimony.values() for line in (*testimony.events, *testimony.log))
+    refused = [line for line in said if line.startswith(("(no events: ", "(no log: "))]
+    if refused:
+        yield f"Some pods' events or logs, for example {refused[0]}."
     unheard = sum(pod.uid not in scene.testimony for pod in suspects(scene))
     if unheard:
         yield f"The events and logs of {unheard} more pods. With --limit, the budget goes to the nodes that you name."

@@ -74,7 +74,7 @@ class Scene:
             node = cluster.nodes.get(host.node or "")
             if node and node.boot_id and host.facts.get("boot_id") not in (None, node.boot_id):
                 # One machine's facts would mislead about another's pods.
-                yield Machine(self, host.name, host, None)
+                yield Machine(self, f"host {host.name}", host, None)
             elif host.facts or name_of(host) not in hosts:
                 hosts[name_of(host)] = host
         for name, host in hosts.items():
