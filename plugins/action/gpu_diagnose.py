@@ -6,29 +6,22 @@ from __future__ import annotations
 
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from ..module_utils._cluster.api import Api
 from ..module_utils._cluster.errors import ClusterError
-from ..module_utils._cluster.evidence import log_tail, pod_events
 from ..module_utils._cluster.redaction import HIDDEN
 from ..module_utils._cluster.survey import read_cluster
-from ..module_utils._cluster.workloads import Pod
 from ..plugin_utils.cluster_action import ClusterAction
 from ..plugin_utils.findings import Scene, diagnose
 from ..plugin_utils.findings.diagnosis.report import build_report, bundle_members
-from ..plugin_utils.findings.diagnosis.scene import Testimony
-from ..plugin_utils.findings.diagnosis.suspects import MAX_SUSPECTS, suspects
+from ..plugin_utils.hearing import with_testimony
 from ..plugin_utils.hosts import Host, match_nodes
 from ..plugin_utils.options import names
 from ..plugin_utils.publish import publish
 from ..plugin_utils.reports import write_bundle
 
 _PATIENCE_SECONDS = 3
-_LOG_LINES = 40
-_REQUESTS_AT_ONCE = 4
 
 
 class ActionModule(ClusterAction):
@@ -68,10 +61,7 @@ class ActionModule(ClusterAction):
             cause = str(error).replace(self.access.api_key, HIDDEN) if self.access.api_key else str(error)
             return _with_hosts(replace(scene, cluster_error=cause), [replace(host, node=None) for host in scene.hosts])
         scene = _with_hosts(replace(scene, cluster=cluster, now=time.time()), match_nodes(scene.hosts, cluster.nodes))
-        api.patience = 0  # a log that can't be had is no reason to wait
-        pods = suspects(scene)[:MAX_SUSPECTS]
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            return replace(scene, testimony=dict(pool.map(lambda pod: (pod.uid, _hear(api, pod)), pods)))
+        return with_testimony(api, scene)
 
 
 def _with_hosts(scene: Scene, hosts: list[Host]) -> Scene:
@@ -80,7 +70,3 @@ def _with_hosts(scene: Scene, hosts: list[Host]) -> Scene:
     every_name = {*scene.set_aside, *(name for host in aside for name in (host.name, host.node) if name)}
     kept = tuple(host for host in hosts if host.name not in every_name)
     return replace(scene, hosts=kept, set_aside=tuple(sorted(every_name)))
-
-
-def _hear(api: Api, pod: Pod) -> Testimony:
-    return Testimony(() if pod.ready else tuple(pod_events(api, pod)), tuple(log_tail(api, pod, _LOG_LINES)))

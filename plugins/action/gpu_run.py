@@ -22,6 +22,7 @@ from ..plugin_utils.reports import Report
 from ..plugin_utils.verification import check_findings
 
 _GOAL = {"migrate": label.DONE, "rollback": label.PENDING}
+_UNDO = "-e gpu_repair_rollback=true"
 
 
 class ActionModule(ClusterAction):
@@ -70,10 +71,13 @@ class ActionModule(ClusterAction):
 
 def _failure(operation: str, host: str, name: str, node: Node | None, error: str | None) -> Finding:
     first, *rest = (error or "The host became unreachable.").splitlines()
-    state = f"It is {'cordoned' if node.cordoned else 'in service'}, in the phase {node.phase}." if node else ""
+    phase = f", in the phase {node.phase}" if node and node.phase else ""
+    state = f"It is {'cordoned' if node.cordoned else 'in service'}{phase}." if node else ""
     fix = f"{state} Remove the cause. To continue: make {operation.replace('_', '-')} CONFIRM=1"
     if operation == "migrate":
         fix += f'\nTo roll back: make rollback CONFIRM=1 ANSIBLE_EXTRA_ARGS="--limit {host}"'
+    if operation == "repair":
+        fix += f'\nTo undo a change of version: make repair CONFIRM=1 ANSIBLE_EXTRA_ARGS="--limit {host} {_UNDO}"'
     return Finding(kinds.NODE_FAILED.id, kinds.NODE_FAILED.severity, name, first, tuple(rest), fix.strip())
 
 

@@ -52,15 +52,20 @@ def pull_images(api: Api, node: str, images: Sequence[str], probe: Probe) -> Non
                 raise ClusterError(f"{node} didn't run the pod that pulls its images.\n{explain(api, pod)}")
 
 
-def run_gpu_pod(api: Api, node: str, resource: str, probe: Probe, runtime_class: str = "") -> None:
-    container = {
+def run_gpu_pod(api: Api, node: str, resource: str | None, probe: Probe, runtime_class: str = "") -> None:
+    """Without a resource it asks the runtime itself for the GPUs, as a device plugin does."""
+    container: Object = {
         "name": "gpu",
         "image": probe.image,
         "command": ["nvidia-smi", "-L"],
         # A CUDA image would otherwise refuse a driver that is older than its CUDA.
         "env": [{"name": "NVIDIA_DISABLE_REQUIRE", "value": "true"}],
-        "resources": {"limits": {resource: 1}},
     }
+    if resource:
+        container["resources"] = {"limits": {resource: 1}}
+    else:
+        container["env"].append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"})
+        container["securityContext"] = {"privileged": True}  # the toolkit may be set to heed no other pod
     spec = {"containers": [container], **({"runtimeClassName": runtime_class} if runtime_class else {})}
     with _running(api, node, "gpu", spec, probe) as pods:
         for pod in pods:

@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from . import paths
 from .api import Api, Object
@@ -25,6 +25,7 @@ class Turn:
     was_cordoned: bool
     since: float
     touched: bool = False  # for an operation without phases: the host may be half changed
+    work: Object = field(default_factory=dict)  # what that operation must know in order to finish
 
 
 Turns = dict[str, Turn]
@@ -59,8 +60,8 @@ def claim_turn(api: Api, node: str, turn: Turn, limit: int, set_aside: Collectio
     return _update(api, lambda turns: with_claim(turns, node, turn, limit, set_aside))[node]
 
 
-def mark_touched(api: Api, node: str) -> None:
-    _update(api, lambda turns: {**turns, node: replace(turns[node], touched=True)})
+def mark_touched(api: Api, node: str, work: Object | None = None) -> None:
+    _update(api, lambda turns: {**turns, node: replace(turns[node], touched=True, work=work or turns[node].work)})
 
 
 def release_turn(api: Api, node: str) -> None:

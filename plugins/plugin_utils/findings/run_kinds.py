@@ -9,7 +9,7 @@ Declare one here, as `NAME = declare("some-id", "The cause.", "The fix.")`, and 
 from __future__ import annotations
 
 from .catalogue import declare
-from .finding import INFO, WARNING
+from .finding import DRIVER, INFO, PLUGIN, RUNTIME, WARNING
 
 CHART_UNUSABLE = declare(
     "chart-unusable",
@@ -100,4 +100,63 @@ SNAPSHOT_UNSEEN = declare(
     "snapshot-unseen",
     "The host couldn't be read, so its snapshot can't be discarded.",
     "Make it reachable, or leave it out: gpu_skip_nodes=NODE_NAME.",
+)
+FOREIGN_TURN = declare(
+    "node-in-other-turn",
+    "Another playbook took the node out of service, and hasn't finished with it.",
+    "Run that playbook again, or set the node aside with gpu_skip_nodes=NODE_NAME.",
+)
+NO_CURE = declare(
+    "repair-has-no-cure",
+    "The node is broken in a way that `repair` doesn't cure, so it is left alone.",
+    "Run `diagnose`, and follow its fix.",
+    WARNING,
+)
+SNAPSHOT_TAKEN = declare(
+    "snapshot-belongs-to-migration",
+    "A change of version needs a snapshot, and the node's belongs to a migration.",
+    "Roll the migration back, or give its way back up with `discard_snapshots`.",
+)
+DRIVER_NOT_WORKING = declare(
+    "driver-not-working",
+    "The host's driver doesn't work, so nothing above it can.",
+    "Run `diagnose` for the cause, and `repair` to cure it.",
+    layer=DRIVER,
+)
+TOOLKIT_UNAVAILABLE = declare(
+    "toolkit-unavailable",
+    "apt's lists offer no fitting nvidia-container-toolkit.",
+    "Set device_plugin_toolkit_repository, or add a repository that has it and run apt-get update.",
+    layer=RUNTIME,
+)
+declare(
+    "toolkit-not-installable",
+    "apt can't install the toolkit without removing other packages or changing the driver.",
+    "Resolve what apt reports, or install the toolkit yourself.",
+    layer=RUNTIME,
+)
+OPERATOR_PLUGIN = declare(
+    "operator-plugin-present",
+    "The GPU Operator supplies this node's device plugin, and a second one would take its socket.",
+    "Keep the operator's. Or fence the node off the operator, and keep the standalone plugin off the operator's nodes "
+    "with a nodeSelector in device_plugin_values.",
+    layer=PLUGIN,
+)
+OTHER_PLUGIN = declare(
+    "other-plugin-present",
+    "Another standalone device plugin runs on the node, and a second one would take its socket.",
+    "Remove it, or name it with device_plugin_method, device_plugin_release_name and device_plugin_namespace.",
+    layer=PLUGIN,
+)
+PLUGIN_CANNOT_LAND = declare(
+    "plugin-cannot-land",
+    "The plugin's node selector or affinity leaves the node out, even with the label nvidia.com/gpu.present=true.",
+    "Give the node the labels that they ask for, or change them in device_plugin_values.",
+    layer=PLUGIN,
+)
+MIGRATION_UNFINISHED = declare(
+    "migration-unfinished",
+    "A migration keeps the standalone plugin off the nodes that it has handed over, and a change could undo that.",
+    "Finish the migration, or roll it back.",
+    layer=PLUGIN,
 )

@@ -104,6 +104,19 @@ def check_turns(
     ]
 
 
+def check_foreign_turns(
+    plans: Sequence[NodePlan], cluster: Cluster, choices: Choices, own: Collection[str]
+) -> list[Finding]:
+    """Only the operation that took a node out knows in what state its host is."""
+    aside = set_aside((plan.host for plan in plans), choices)
+    names = {plan.host.node for plan in plans} - aside
+    return [
+        kinds.FOREIGN_TURN(name, f"An unfinished `{turn.operation}` has the node out of service.")
+        for name, turn in cluster.turns.items()
+        if name in names and turn.operation not in own
+    ]
+
+
 def batches(plans: Sequence[NodePlan], cluster: Cluster, limit: int) -> list[int]:
     """For Ansible's `serial`, which only arranges the work: the turns enforce the limit."""
     out = nodes_out(cluster)

@@ -36,6 +36,7 @@ from .carry import carry_over
 from .model import MIGRATE, ROLL_BACK, SKIP, Choices, MigrationPlan, NodePlan
 
 _KUBELET_SECONDS = 60
+_OWN_TURNS = ("migrate", "rollback")
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Planner:
         cluster, hosts = read_with_hosts(self.api, given, self.choices)
         plan = self._plan(order.plan_nodes(hosts, cluster, self.choices, order.decide_migration), cluster)
         findings = [*order.check_turns(plan.nodes, cluster, self.choices, self.inventory), *self._bad_checks(checks)]
+        findings += order.check_foreign_turns(plan.nodes, cluster, self.choices, _OWN_TURNS)
         findings += _owner_changes(cluster, self.settings.driver_owner)
         unfinished = cluster.record is not None and not cluster.record.finished
         if not (plan.work or unfinished) or cluster.forbidden:
@@ -96,6 +98,7 @@ class Planner:
         cluster, hosts = read_with_hosts(self.api, given, self.choices)
         plan = self._plan(order.plan_nodes(hosts, cluster, self.choices, order.decide_rollback), cluster)
         findings = order.check_turns(plan.nodes, cluster, self.choices, self.inventory)
+        findings += order.check_foreign_turns(plan.nodes, cluster, self.choices, _OWN_TURNS)
         findings += check_drains([p for p in plan.work if p.action in (ROLL_BACK, MIGRATE)], self.choices, cluster)
         findings += [found for p in plan.work if p.action == ROLL_BACK for found in _way_back_problems(p)]
         if plan.missing_rights:

@@ -76,7 +76,7 @@ UNLICENSED = declare(
 FABRIC_MISMATCH = declare(
     "fabric-manager-mismatch",
     "Fabric Manager's version isn't exactly the driver's, so it doesn't start, and CUDA can't initialise.",
-    f"Install both in one version: {REPAIR} -e gpu_driver_version=VERSION.",
+    f"Install both in one version: {REPAIR} -e gpu_host_driver_version=VERSION.",
     layer=DRIVER,
 )
 FABRIC_STOPPED = declare(
