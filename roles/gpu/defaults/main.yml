@@ -33,3 +33,7 @@ gpu_checks: []
 gpu_diagnose_cluster: true
 gpu_diagnose_stuck_after: 120
 gpu_diagnose_bundle: false
+
+# Beside an operator that owns the driver, gpu_driver_version is the operator's, and must move no host.
+gpu_host_driver_version: "{{ gpu_driver_version if gpu_driver_owner == 'host' else '' }}"
+gpu_repair_rollback: false

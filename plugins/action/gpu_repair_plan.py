@@ -1,0 +1,80 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Diagnoses the hosts, plans their cure, and writes the plan's report."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from ..plugin_utils import options as shared
+from ..plugin_utils.cluster_action import ClusterAction
+from ..plugin_utils.findings import Scene, apply_waivers, diagnose
+from ..plugin_utils.findings.lookup import dig
+from ..plugin_utils.hearing import with_testimony
+from ..plugin_utils.hosts import Host
+from ..plugin_utils.migration import order
+from ..plugin_utils.migration.model import SKIP, NodePlan
+from ..plugin_utils.migration.planner import read_with_hosts
+from ..plugin_utils.publish import publish
+from ..plugin_utils.repair import cures
+from ..plugin_utils.repair.rollout import Rollout
+from ..plugin_utils.window import end_of_window
+
+
+class ActionModule(ClusterAction):
+    MODULE = "gpu_repair_plan"
+
+    def execute(self, options: dict[str, Any]) -> dict[str, Any]:
+        deadline = end_of_window(options["pace"]["stop_after"], datetime.now().astimezone())
+        api, choices = self.connect(), shared.choices(options["pace"], options["consent"])
+        cluster, hosts = read_with_hosts(api, [Host.parse(host) for host in options["hosts"]], choices)
+        diagnosis = defaultdict(list)
+        for finding in diagnose(with_testimony(api, Scene(time.time(), tuple(hosts), cluster, only_hosts=True))):
+            diagnosis[finding.node].append(finding)
+        plans = order.plan_nodes(
+            hosts,
+            cluster,
+            choices,
+            lambda host, node, seen: cures.decide(host, node, seen, diagnosis[node.name], options["rollback"]),
+        )
+        rollout = Rollout(cures.OPERATION, plans, cluster, choices)
+        findings = rollout.check(self.task_vars.get("groups", {}).get("all", ()))
+        for plan in plans:
+            findings += cures.check(plan, cluster, choices) if isinstance(plan, cures.Cure) else ()
+        report = rollout.report(apply_waivers(findings, choices.waive), _driver_after)
+        result = publish(self, report, options["report_dir"])
+        go = options["confirm"] and not self.check_mode and not result.get("failed")
+        if rollout.work and not go and not result.get("failed"):
+            self.say("Nothing was changed. To go ahead: make repair CONFIRM=1 (-e gpu_confirm=true)")
+        if self._task.diff:
+            result["diff"] = [_diff(plan) for plan in rollout.work]
+        changed = bool(rollout.work) and self.check_mode
+        return {**result, "changed": changed, "ansible_facts": {"_gpu_plan": rollout.steps(go, deadline, _step)}}
+
+
+def _driver_after(plan: NodePlan) -> str | None:
+    if not isinstance(plan, cures.Cure) or plan.action == SKIP:
+        return None
+    return plan.version or dig(plan.host.facts, "versions.library")
+
+
+def _step(plan: NodePlan) -> dict[str, Any]:
+    if not isinstance(plan, cures.Cure):
+        return {}
+    return {"goal": asdict(plan.goal), "version": plan.version, "resumed": plan.resumed}
+
+
+def _diff(plan: NodePlan) -> dict[str, str]:
+    moves = plan.host.rehearsal if plan.action in (cures.CHANGE_VERSION, cures.GO_BACK) else {}
+    return {
+        "after_header": f"{plan.host.name}: {plan.action}",
+        "before": "".join(f"{line}\n" for line in (f"driver {plan.host.driver_version}", *moves.get("remove", ()))),
+        "after": "".join(
+            f"{line}\n"
+            for line in (f"driver {_driver_after(plan)}", *moves.get("install", ()), *moves.get("packages", ()))
+        ),
+    }

@@ -1,0 +1,24 @@
+---
+- name: Add the toolkit's repository
+  when: not _device_plugin_toolkit.offered
+  block:
+    - name: Fetch the repository's key
+      ansible.builtin.get_url:
+        url: "{{ device_plugin_toolkit_key_url }}"
+        dest: "{{ _device_plugin_key }}"
+        mode: "0644"
+
+    - name: List the repository
+      ansible.builtin.copy:
+        content: "deb [signed-by={{ _device_plugin_key }}] {{ device_plugin_toolkit_repository }} /\n"
+        dest: /etc/apt/sources.list.d/gpuops-nvidia-container-toolkit.list
+        mode: "0644"
+
+- name: Download the toolkit
+  gpuops.nvidia.nvidia_container_toolkit:
+    state: downloaded
+    version: "{{ device_plugin_toolkit_version }}"
+
+- name: Pull the test image
+  gpuops.nvidia.gpu_node_service:
+    state: pulled

@@ -1,0 +1,14 @@
+---
+- name: Reboot
+  gpuops.nvidia.host_reboot:
+    boot_id: "{{ _gpu_host.facts.boot_id }}"
+    timeout: "{{ host_driver_purge_reboot_timeout | default(1200) }}"
+  timeout: "{{ host_driver_purge_reboot_timeout | default(1200) | int + 120 }}"  # ends a connection that hangs
+
+- name: Prove that the host driver works
+  gpuops.nvidia.nvidia_driver_repair:
+    operation: verify
+    verify_timeout: "{{ host_driver_purge_verify_timeout | default(omit) }}"
+
+- name: Put the node back in service
+  ansible.builtin.import_tasks: repair_serve.yml

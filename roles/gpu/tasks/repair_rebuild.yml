@@ -1,0 +1,8 @@
+---
+- name: Rebuild the module and the initramfs, and reboot
+  ansible.builtin.import_role:
+    name: gpuops.nvidia.host_driver_purge
+    tasks_from: rebuild
+
+- name: Put the node back in service
+  ansible.builtin.import_tasks: repair_serve.yml
