@@ -51,6 +51,11 @@ def binary(name):
     return _conda("kubernetes", [*KUBERNETES, "kubernetes-helm=4.2"]) / "bin" / name
 
 
+def python(version):
+    """The path of an interpreter, such as 3.8, with nothing but the standard library."""
+    return _conda(f"python{version.replace('.', '')}", [f"python={version}"]) / "bin/python"
+
+
 def base_image():
     """A Debian 12 root folder with no NVIDIA package. It is shared: change it only through an overlay."""
 
