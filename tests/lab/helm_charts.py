@@ -84,7 +84,7 @@ def _copy(name, folder):
 
 
 def assemble():
-    _copy("nvidia-device-plugin", plugin_chart())
+    _copy("nvidia-device-plugin", CHARTS / "nvidia-device-plugin")
     for version, defaults in RELEASES.items():
         folder = CHARTS / f"gpu-operator-{version}"
         _copy("gpu-operator", folder)

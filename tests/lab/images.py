@@ -115,6 +115,8 @@ def publish():
             if short in ("k8s-device-plugin", "k8s-mig-manager"):
                 env.append("NVIDIA_VISIBLE_DEVICES=all")
             process = {"Env": env, "Cmd": [ENTRYPOINTS.get(short, "pause")]}
+            if short == "node-feature-discovery":  # its chart forbids root
+                process["User"] = "65534"
             config = _store(
                 "config.v1+json", {"architecture": ARCH, "os": "linux", "config": process, "rootfs": rootfs}
             )

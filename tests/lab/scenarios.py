@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+import yaml
+
 from lab import packages
 from lab.images import DRIVER_VERSIONS, REPOSITORY
 
@@ -38,7 +40,8 @@ class Scenario:
 
 
 def _time_slicing(replicas):
-    return f"version: v1\nsharing:\n  timeSlicing:\n    resources:\n    - name: nvidia.com/gpu\n      replicas: {replicas}\n"
+    resources = [{"name": "nvidia.com/gpu", "replicas": replicas}]
+    return yaml.safe_dump({"version": "v1", "sharing": {"timeSlicing": {"resources": resources}}})
 
 
 MIG_LAYOUT = """[Unit]

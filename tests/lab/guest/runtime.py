@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import pairwise
 
 from . import GPU_STATE, LIBRARIES, get, put, smi
 
@@ -23,7 +24,7 @@ def driver_mounts(root, library):
 
 
 def inject(driver_root, *arguments):
-    after = dict(zip(arguments, arguments[1:], strict=False))
+    after = dict(pairwise(arguments))
     path, root = f"{after['--bundle']}/config.json", driver_root.rstrip("/")
     spec = json.loads(get(path))
     env = dict(entry.split("=", 1) for entry in spec["process"].get("env", []))

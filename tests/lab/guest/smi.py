@@ -3,6 +3,7 @@
 import glob
 import os
 import sys
+from itertools import pairwise
 
 from . import LIBRARIES, read_state, write_state
 
@@ -92,7 +93,7 @@ def _processes(state, fields):
 
 def _answer(state, arguments):
     options = dict(word.split("=", 1) for word in arguments if "=" in word)
-    after = dict(zip(arguments, arguments[1:], strict=False))
+    after = dict(pairwise(arguments))
     style = options.get("--format", "")
     if query := options.get("--query-gpu") or options.get("--query-compute-apps"):
         fields = query.split(",")
