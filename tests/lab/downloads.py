@@ -74,7 +74,8 @@ sed -i 's/ main$/ main contrib non-free non-free-firmware/' /etc/apt/sources.lis
 apt-get update
 mkdir -p /debs/base/partial /debs/security/partial
 # The driver as the base suite has it; the rest as it is today, so that only the driver has updates.
-apt-cache dumpavail | awk '/^Package:/ {name=$2} /^Source: nvidia-graphics-drivers( |$)/ {print name}' | sort -u >/tmp/names
+apt-cache dumpavail | awk '/^Package:/ {name=$2} /^Source: nvidia-graphics-drivers( |$)/ {print name}' \
+| sort -u >/tmp/names
 printf 'Package: %s\\nPin: release l=Debian-Security\\nPin-Priority: -1\\n' "$(xargs </tmp/names)" >/etc/apt/preferences
 apt-get install --yes --no-install-recommends -o Dir::Cache::Archives=/debs/base nvidia-driver nvidia-smi libcuda1
 rm /etc/apt/preferences

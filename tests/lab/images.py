@@ -52,7 +52,8 @@ SHELL_PROGRAMS = {
     "bash": 'exec sh "$@"',
     "mps-control-daemon": '[ "$1" = mount-shm ] || exec pause',
     "manage-crds": "",  # the hook of NVIDIA's chart; the lab's images hold no CRDs
-    "kubectl": "",  # the same, up to v25.3
+    "cleanup-gpuclusters": "",  # another hook, from v26.7
+    "kubectl": "",  # the CRD hook up to v25.3
 }
 ENTRYPOINTS = {"k8s-device-plugin": "nvidia-device-plugin", "dcgm-exporter": "dcgm-exporter"}
 MEDIA = "application/vnd.oci.image"
