@@ -1,0 +1,9 @@
+---
+- name: Converge
+  hosts: gpu_nodes
+  gather_facts: false
+  roles:
+    - role: gpuops.nvidia.gpu
+      gpu_report_dir: "{{ inventory_dir }}/reports"
+      gpu_expected_resources:
+        nvidia.com/gpu: 4

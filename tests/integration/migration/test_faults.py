@@ -1,0 +1,180 @@
+"""The fault matrix. gpu-1 takes the faults, and gpu-2 must keep serving. Each test leaves the lab as it found it."""
+
+import pytest
+
+from support.faults import DRIVER_IMAGE, FAULTS, IMPATIENT, MOMENTS, settle, take_api_server_away
+from support.observer import Observer
+from support.playbooks import Playbook, play
+from support.state import assert_migrated, host_state, is_cordoned, phase_of, plugins_on, whole_state
+
+pytestmark = [pytest.mark.lab, pytest.mark.faults]
+CANARY = ("--limit", "gpu-1")
+_labs = {}
+
+
+def sampled(names, in_every_run=()):
+    return [pytest.param(name, marks=() if name in in_every_run else pytest.mark.slow) for name in names]
+
+
+@pytest.fixture
+def cluster(start_lab):
+    """Every test is watched, and ends with a rollback that must bring back the very state of the start."""
+    running, start = _labs.pop("clean", None) or (fresh := start_lab("standalone", nodes=2), whole_state(fresh))
+    settle(running)
+    running.start = start
+    with Observer(running) as running.seen:
+        yield running
+    if whole_state(running) == start:
+        _labs["clean"] = running, start
+
+
+def assert_rolls_back(cluster, limit=1, **variables):
+    play("rollback", gpu_confirm=True, gpu_max_unavailable=limit, **variables)
+    assert whole_state(cluster) == cluster.start
+    cluster.seen.assert_safe(limit)
+
+
+def kill_at(cluster, moment, *arguments):
+    run = Playbook("migrate", *arguments, gpu_confirm=True)
+    MOMENTS[moment](cluster, cluster.node("gpu-1"), run)
+    run.kill()
+
+
+def fail_at(cluster, fault, **variables):
+    """Runs into a lasting fault, sees that the run has stopped safely, and lifts the fault."""
+    node, (induce, cause) = cluster.node("gpu-1"), FAULTS[fault]
+    run = Playbook("migrate", **IMPATIENT, **variables)
+    with induce(cluster, node, run):
+        result = run.result(succeeds=False)
+        (failure,) = (finding for finding in result.reports["migrate"]["findings"] if finding["id"] == "node-failed")
+        assert cause in "\n".join([failure["summary"], *failure["evidence"]])
+        assert "make migrate CONFIRM=1" in failure["fix"]
+        assert "make rollback CONFIRM=1" in failure["fix"]
+        assert result.statuses("migrate")["gpu-2"] == "waiting"
+        assert is_cordoned(node) == (variables.get("gpu_on_failure") != "rollback")
+    assert cluster.seen.ever_out == {"gpu-1"}
+    return result
+
+
+@pytest.mark.parametrize("moment", sampled(MOMENTS, in_every_run=["dpkg"]))
+def test_rollback_after_a_kill(cluster, moment):
+    kill_at(cluster, moment)
+    assert_rolls_back(cluster)
+
+
+@pytest.mark.slow
+def test_migrate_goes_on_after_a_kill_at_every_moment(cluster):
+    """Each run starts from where the one before was killed, so each moment is both left and resumed from."""
+    for moment in MOMENTS:
+        kill_at(cluster, moment)
+    run = Playbook("migrate", gpu_confirm=True)
+    run.wait_until(lambda: "Remove the standalone plugin" in run.output, "the finish")
+    run.kill()
+
+    play("migrate", gpu_confirm=True)
+
+    for node in cluster.nodes:
+        assert_migrated(cluster, node)
+    assert list(whole_state(cluster)["releases"]) == ["gpu-operator"]
+    cluster.seen.assert_safe(limit=1)
+    assert_rolls_back(cluster, limit=2)
+
+
+@pytest.mark.slow
+def test_a_killed_rollback_can_be_turned_around_or_finished(cluster):
+    node = cluster.node("gpu-1")
+
+    def kill_rollback(moment):
+        run = Playbook("rollback", gpu_confirm=True)
+        MOMENTS[moment](cluster, node, run)
+        run.kill()
+        assert phase_of(node) == "rolling-back"
+
+    play("migrate", *CANARY, gpu_confirm=True)
+    kill_rollback("reboot")
+    play("migrate", *CANARY, gpu_confirm=True)
+    assert_migrated(cluster, node)
+    kill_rollback("dpkg")
+    assert_rolls_back(cluster)
+
+
+@pytest.mark.parametrize("fault", sampled(FAULTS))
+def test_rollback_after_a_lasting_fault(cluster, fault):
+    fail_at(cluster, fault)
+    assert_rolls_back(cluster)
+
+
+@pytest.mark.slow
+def test_migrate_goes_on_after_each_lasting_fault(cluster):
+    """Reaching the next fault shows that the run got past the one before."""
+    for fault in FAULTS:
+        fail_at(cluster, fault)
+
+    play("migrate", *CANARY, gpu_confirm=True)
+
+    assert_migrated(cluster, cluster.node("gpu-1"))
+    assert_rolls_back(cluster)
+
+
+@pytest.mark.slow
+def test_a_failed_node_goes_back_by_itself_when_asked(cluster):
+    result = fail_at(cluster, "crash-loop", gpu_on_failure="rollback")
+
+    assert result.statuses("migrate")["gpu-1"] == "rolled-back"
+    assert host_state(cluster.node("gpu-1")) == cluster.start["gpu-1"]
+    assert_rolls_back(cluster)
+
+
+@pytest.mark.slow
+def test_an_image_that_cannot_be_pulled_leaves_the_node_whole(cluster):
+    cluster.remove_image(DRIVER_IMAGE)
+    result = play("migrate", gpu_confirm=True, succeeds=False)
+    cluster.restore_image(DRIVER_IMAGE)
+
+    assert f"can't pull the image {DRIVER_IMAGE}" in result.output
+    assert host_state(cluster.node("gpu-1")) == cluster.start["gpu-1"]
+    assert not cluster.seen.ever_out
+    assert_rolls_back(cluster)
+
+
+@pytest.mark.slow
+def test_passing_trouble_and_a_second_run_cause_no_failure(cluster):
+    """The API server is away for 30 s, the driver pod crashes twice, and a second run starts beside the first."""
+    node = cluster.node("gpu-1")
+    node.crash_driver(2)
+    first = Playbook("migrate", *CANARY, gpu_confirm=True)
+    first.wait_until(lambda: phase_of(node) == "drained", "the drain")
+    second = Playbook("migrate", gpu_confirm=True)
+    second.wait_until(lambda: "Waiting for the run" in second.output, "the lease")
+    take_api_server_away(cluster)
+
+    assert first.result().statuses("migrate") == {"gpu-1": "migrated"}
+    assert second.result().statuses("migrate") == {"gpu-1": "skipped", "gpu-2": "migrated"}
+    cluster.seen.assert_safe(limit=1)
+
+    back = Playbook("rollback", gpu_confirm=True, gpu_max_unavailable=2)
+    back.wait_until(lambda: phase_of(node) == "rolling-back", "the rollback")
+    take_api_server_away(cluster)
+    back.result()
+    assert whole_state(cluster) == cluster.start
+    cluster.seen.assert_safe(limit=2)
+
+
+@pytest.mark.slow
+def test_windows_cordons_and_a_node_that_joins(cluster):
+    first, second = cluster.nodes
+    cluster.kubectl("cordon", first.name)
+    run = Playbook("migrate", gpu_confirm=True, gpu_stop_after="45s")
+    run.wait_until(lambda: phase_of(first) == "drained", "the drain")
+    joined = cluster.add_node()
+
+    assert run.result().statuses("migrate") == {"gpu-1": "migrated", "gpu-2": "waiting"}
+    assert is_cordoned(first)
+    assert (plugins_on(cluster, second), plugins_on(cluster, joined)) == (["nvidia-device-plugin"], ["gpu-operator"])
+
+    result = play("migrate", gpu_confirm=True, gpu_skip_nodes="gpu-2")
+
+    assert result.statuses("migrate") == {"gpu-1": "skipped", "gpu-2": "skipped", "gpu-3": "migrated"}
+    assert_migrated(cluster, joined)
+    assert plugins_on(cluster, second) == ["nvidia-device-plugin"]
+    assert not cluster.seen.doubled

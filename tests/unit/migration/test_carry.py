@@ -1,0 +1,143 @@
+import pytest
+import yaml
+
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_values import OperatorSettings
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.values import lookup
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.workloads import DaemonSet
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.carry import carry_over
+from support import builders as b
+
+SLICED = "version: v1\nsharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}\n"
+SPLIT = [b.gpu(0, mig_mode="enabled", mig_devices=["3g.40gb", "1g.10gb", "1g.10gb"]), b.gpu(1)]
+OPTIONS = {"nvidia": ["NVreg_EnableGpuFirmware=0"], "nvidia_drm": ["modeset=1"]}
+
+
+def plugin(name="nvdp", config=False, args=(), tolerations=(), **variables):
+    container = {"name": "nvidia-device-plugin-ctr", "args": list(args)}
+    container["env"] = [{"name": key, "value": value} for key, value in variables.items()]
+    volumes = [{"name": "configs", "configMap": {"name": "configs"}}] if config else []
+    spec = {"containers": [container], "volumes": volumes, "tolerations": list(tolerations)}
+    return DaemonSet({"metadata": {"name": name, "namespace": "nvdp"}, "spec": {"template": {"spec": spec}}})
+
+
+def carry(*daemonsets, hosts=None, cluster=None, stored=None, values=None):
+    cluster = cluster or b.cluster(b.node(), b.node("gpu-2"), daemonsets=daemonsets)
+    settings = OperatorSettings(values=values or {})
+    return carry_over(cluster, hosts or [b.host()], settings, lambda namespace, name: (stored or {}).get(name))
+
+
+@pytest.mark.parametrize(
+    ("daemonset", "configs", "strategy"),
+    [
+        (plugin(), {}, "none"),  # the operator's own default would be single
+        (plugin(MIG_STRATEGY="mixed"), {}, "mixed"),
+        (plugin(args=["--mig-strategy=single"]), {}, "single"),
+        (plugin(args=["--pass-device-specs", "--mig-strategy", "mixed"]), {}, "mixed"),
+        (plugin(config=True), {"a": "flags: {migStrategy: mixed}"}, "mixed"),
+        (plugin(config=True, MIG_STRATEGY="single"), {"a": "flags: {migStrategy: mixed}"}, "single"),
+    ],
+)
+def test_the_mig_strategy_is_the_one_in_force(daemonset, configs, strategy):
+    assert carry(daemonset, stored={"configs": configs}).carried.values["mig"] == {"strategy": strategy}
+
+
+@pytest.mark.parametrize(
+    ("variables", "names", "default"),
+    [
+        ({"DEFAULT_CONFIG": "b"}, ["a", "b", "default"], "b"),
+        ({"FALLBACK_STRATEGIES": "named,single"}, ["a", "default"], "default"),
+        ({"FALLBACK_STRATEGIES": "named,single"}, ["only"], "only"),
+        ({"FALLBACK_STRATEGIES": "empty"}, ["only"], ""),
+        ({"FALLBACK_STRATEGIES": "named,single", "CONFIG_FILE": "/config/a"}, ["a", "b"], ""),
+        ({"CONFIG_FILE": "/config/b"}, ["a", "b"], "b"),
+    ],
+)
+def test_the_config_that_the_plugin_fell_back_to_is_named(variables, names, default):
+    configs = dict.fromkeys(names, SLICED)
+    config = carry(plugin(config=True, **variables), stored={"configs": configs}).carried.values["devicePlugin"][
+        "config"
+    ]
+    assert (config["default"], config["data"], config["create"]) == (default, configs, True)
+
+
+def test_settings_that_break_cdi_stay_behind_and_tolerations_come_along():
+    team = {"key": "team", "operator": "Exists"}
+    daemonset = plugin(tolerations=[team], DEVICE_LIST_STRATEGY="envvar", DEVICE_ID_STRATEGY="index")
+
+    values = carry(daemonset).carried.values
+
+    assert values["devicePlugin"]["env"] == [{"name": "DEVICE_ID_STRATEGY", "value": "index"}]
+    assert values["daemonsets"]["tolerations"] == [b.TOLERATE_GPU, team]
+    assert team in values["node-feature-discovery"]["worker"]["tolerations"]
+
+
+def test_what_cannot_be_carried_is_refused_by_name():
+    assert [f.id for f in carry(plugin(config=True)).findings] == ["plugin-config-missing"]
+    assert [f.id for f in carry(plugin(), plugin("other", MIG_STRATEGY="mixed")).findings] == ["plugins-differ"]
+    assert carry(plugin(), plugin("other")).findings == ()
+
+
+def test_a_hand_made_mig_layout_gets_a_profile_beside_the_earlier_ones():
+    earlier = {"config.yaml": "mig-configs: {all-1g.10gb: [{devices: all}]}"}
+
+    result = carry(hosts=[b.host(gpus=SPLIT), b.host("gpu-2")], stored={"default-mig-parted-config": earlier})
+
+    name = lookup(result.carried.overrides, "migManager.config.name")
+    profiles = yaml.safe_load(result.carried.config_maps[name]["config.yaml"])["mig-configs"]
+    assert list(result.mig_profiles) == [b.NODE]
+    assert {"all-disabled", "all-1g.10gb"} < set(profiles)
+    assert profiles[result.mig_profiles[b.NODE]] == [
+        {"devices": [0], "mig-enabled": True, "mig-devices": {"1g.10gb": 2, "3g.40gb": 1}},
+        {"devices": [1], "mig-enabled": False},
+    ]
+
+
+def test_a_profile_that_the_mig_manager_applied_is_kept():
+    node = b.node(labels={label.MIG_CONFIG: "all-balanced", label.MIG_STATE: "success"})
+    result = carry(hosts=[b.host(gpus=SPLIT)], cluster=b.cluster(node))
+    assert (result.mig_profiles, result.carried.config_maps) == ({b.NODE: "all-balanced"}, {})
+
+
+def test_module_options_go_to_the_operator_if_the_hosts_agree():
+    same = carry(hosts=[b.host(module_options=OPTIONS), b.host("gpu-2", module_options=OPTIONS)])
+    name = lookup(same.carried.overrides, "driver.kernelModuleConfig.name")
+    assert (same.carried.config_maps[name], same.findings) == ({"nvidia.conf": "NVreg_EnableGpuFirmware=0\n"}, ())
+
+    differing = carry(hosts=[b.host(module_options=OPTIONS), b.host("gpu-2")])
+    assert [(f.id, f.node) for f in differing.findings] == [("module-options-differ", "gpu-2")]
+
+
+def test_the_users_own_module_options_must_cover_the_hosts():
+    def findings(text):
+        values = {"driver": {"kernelModuleConfig": {"name": "mine"}}}
+        return carry(
+            hosts=[b.host(module_options=OPTIONS)], values=values, stored={"mine": {"nvidia.conf": text}}
+        ).findings
+
+    assert findings("NVreg_EnableGpuFirmware=0\nNVreg_Other=1\n") == ()
+    assert [finding.id for finding in findings("NVreg_Other=1\n")] == ["module-options-differ"]
+
+
+@pytest.mark.parametrize(("args", "gfd"), [([], None), (["-enable-nodefeature-api=false"], "false")])
+def test_an_nfd_that_is_there_is_used(args, gfd):
+    nfd = b.nfd_daemonset()
+    nfd.pod_spec["containers"][0]["args"] = args
+    values = carry(nfd).carried.values
+    assert values["nfd"] == {"enabled": False}
+    assert lookup(values, "gfd.env", [{}])[0].get("value") == gfd
+    assert "nfd" not in carry(plugin()).carried.values
+
+
+def test_the_toolkit_is_told_the_platforms_socket():
+    socket = {"CONTAINERD_SOCKET": "/run/k3s/containerd/containerd.sock"}
+    values = carry(hosts=[b.host(runtime__toolkit_env=socket)]).carried.values
+    assert values["toolkit"]["env"] == [{"name": "CONTAINERD_SOCKET", "value": socket["CONTAINERD_SOCKET"]}]
+
+
+def test_operands_are_held_only_while_the_toolkit_is_being_enabled():
+    def strategy(**spec):
+        return lookup(carry(cluster=b.operator_cluster(policy=b.policy(**spec))).carried.overrides, "daemonsets")
+
+    assert strategy(toolkit__enabled=False) == {"updateStrategy": "OnDelete"}
+    assert strategy() is None

@@ -1,0 +1,112 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import NodeRecord, encode
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn, unavailable_limit, with_claim
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration import order
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import SKIP, Choices
+from support import builders as b
+
+DIRTY = {"packages": ["nvidia-driver-570"]}
+TURN = Turn("migrate", was_cordoned=False, since=1.0)
+PHASES = [None, "pending", "drained", "cleaned", "handed-over", "done", "rolling-back"]
+
+
+def enrolled(phase, name=b.NODE, **changes):
+    annotations = {label.RECORD: encode(NodeRecord(resources={b.GPU: 4}))} if phase else {}
+    return b.node(name, {label.PHASE: phase}, annotations=annotations, **changes)
+
+
+def planned(hosts, cluster, decide=order.decide_migration, **choices):
+    return order.plan_nodes(hosts, cluster, Choices(**choices), decide)
+
+
+@pytest.mark.parametrize(
+    ("host", "cluster", "action", "cleaning"),
+    [
+        (b.host(rehearsal=DIRTY), b.cluster(), "migrate", True),
+        (b.clean_host(), b.cluster(), "skip", True),
+        (b.operator_host(), b.operator_cluster(), "skip", True),
+        (b.operator_host(), b.operator_cluster(enrolled("done")), "skip", True),
+        (b.operator_host(install_method="mixed", rehearsal=DIRTY), b.operator_cluster(), "clean-again", True),
+        (b.clean_host(), b.cluster(enrolled("drained")), "resume", True),
+        (b.host(rehearsal=DIRTY), b.cluster(enrolled("rolling-back")), "resume", True),
+        (b.host(rehearsal=DIRTY), b.cluster(enrolled("pending"), turns={b.NODE: TURN}), "resume", True),
+        (b.operator_host(), b.cluster(enrolled("handed-over")), "resume", False),
+        (b.host(rehearsal=DIRTY), b.cluster(enrolled("handed-over")), "resume", True),
+        (b.operator_host(), b.cluster(enrolled("done"), turns={b.NODE: TURN}), "resume", False),
+    ],
+)
+def test_what_a_migration_does_with_a_node(host, cluster, action, cleaning):
+    (plan,) = planned([host], cluster)
+    assert (plan.action, plan.needs_cleaning) == (action, cleaning)
+
+
+@pytest.mark.parametrize(
+    ("phase", "turns", "snapshot", "action", "restoring"),
+    [
+        (None, {}, False, "skip", True),
+        ("pending", {}, False, "skip", True),
+        ("pending", {}, True, "discard", False),
+        ("pending", {b.NODE: TURN}, True, "roll-back", False),
+        *((phase, {}, True, "roll-back", True) for phase in PHASES[2:]),
+    ],
+)
+def test_what_a_rollback_does_with_a_node(phase, turns, snapshot, action, restoring):
+    cluster = b.cluster(enrolled(phase), turns=turns)
+    (plan,) = planned([b.host(rehearsal={"exists": snapshot})], cluster, order.decide_rollback)
+    assert (plan.action, plan.needs_cleaning) == (action, restoring)
+
+
+def test_the_record_and_not_a_half_migrated_node_gives_the_baseline():
+    cluster = b.cluster(enrolled("handed-over", offers={b.GPU: 3}))
+    assert planned([b.operator_host()], cluster)[0].resources == {b.GPU: 4}
+    assert planned([b.operator_host(expected_resources={b.GPU: 3})], cluster)[0].resources == {b.GPU: 3}
+
+
+def test_a_node_in_flight_outside_the_run_blocks_it_until_it_is_set_aside():
+    cluster = b.cluster(b.node(), enrolled("cleaned", "gpu-2"))
+
+    def ids(**choices):
+        plans = planned([b.host(rehearsal=DIRTY)], cluster, **choices)
+        return [finding.id for finding in order.check_turns(plans, cluster, Choices(**choices), ())]
+
+    assert ids() == ["node-in-flight"]
+    assert ids(skip_nodes=("gpu-2",)) == []
+    assert ids(skip_nodes=("gpu-2", "gpu-22")) == ["skip-node-unknown"]
+
+
+@given(st.lists(st.sampled_from(PHASES), min_size=1, max_size=12), st.integers(1, 4), st.randoms())
+def test_nodes_in_flight_come_first_and_by_themselves(phases, limit, random):
+    nodes = [enrolled(phase, f"gpu-{index}") for index, phase in enumerate(phases)]
+    hosts = [b.host(node.name, rehearsal=DIRTY) for node in nodes]
+    random.shuffle(hosts)
+    cluster = b.cluster(*nodes)
+
+    plans = planned(hosts, cluster)
+
+    out = [node.name for node in nodes if node.phase in label.OUT_OF_SERVICE]
+    assert [plan.host.node for plan in plans[: len(out)]] == out
+    assert order.batches(plans, cluster, limit) == ([len(out), limit] if out else [limit])
+    total, lowest = order.gpu_counts(plans, cluster, limit)
+    starting = sum(plan.action != SKIP for plan in plans) - len(out)
+    assert (total, lowest) == (4 * len(nodes), total - 4 * max(len(out), min(limit, starting)))
+
+
+@pytest.mark.parametrize(("setting", "limit"), [(1, 1), ("3", 3), ("25%", 2), ("1%", 1), ("100%", 10), (" 20 % ", 2)])
+def test_the_limit_is_rounded_down_but_never_zero(setting, limit):
+    assert unavailable_limit(setting, 10) == limit
+
+
+@pytest.mark.parametrize("setting", [0, "0%", -1, "101%", "1.5", "", "two"])
+def test_a_limit_that_makes_no_sense_is_refused(setting):
+    with pytest.raises(ClusterError, match="gpu_max_unavailable"):
+        unavailable_limit(setting, 10)
+
+
+def test_a_turn_that_is_claimed_again_remembers_the_first_cordon():
+    turns = with_claim({"a": TURN}, "a", Turn("rollback", was_cordoned=True, since=9.0), 1, ())
+    assert turns == {"a": Turn("rollback", was_cordoned=False, since=1.0)}
