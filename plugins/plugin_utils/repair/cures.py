@@ -12,7 +12,7 @@ from ...module_utils._cluster.eviction import pods_to_evict
 from ...module_utils._cluster.node import Node, gpu_resources
 from ...module_utils._cluster.survey import Cluster
 from ...module_utils._cluster.turns import Turn
-from ..findings import ERROR, Finding, check_driver_target, driver_target, next_boot
+from ..findings import ERROR, Finding, access, check_driver_target, driver_target, next_boot
 from ..findings import run_kinds as kinds
 from ..findings.diagnosis import driver, mismatch, plugin
 from ..findings.finding import DRIVER, RUNTIME
@@ -69,7 +69,8 @@ def decide(host: Host, node: Node, cluster: Cluster, diagnosis: Sequence[Finding
 def check(cure: Cure, cluster: Cluster, choices: Choices) -> Iterator[Finding]:
     host, name = cure.host, name_of(cure.host)
     for found in cure.uncured:
-        yield kinds.NO_CURE(name, f"Left alone: {found.id}. {found.summary}", found.evidence, fix=found.fix)
+        left = kinds.NO_CURE(name, f"Left alone: {found.id}. {found.summary}", found.evidence, fix=found.fix)
+        yield found if found.id == access.NOT_ITS_NODE.id else left
     if cure.action == SKIP or not cure.needs_cleaning:
         return
     processes = dig(host.facts, "gpu_processes", ())

@@ -12,14 +12,14 @@
     - name: Note the failure
       ansible.builtin.import_tasks: failed.yml
 
-- name: Install the plugin
-  block:
-    - name: Deploy the release or the DaemonSet  # noqa: run-once[task]
-      gpuops.nvidia.gpu_device_plugin:
-        state: deployed
-        plan: "{{ _gpu_planned }}"
-      run_once: true
+- name: Deploy the release or the DaemonSet  # noqa: run-once[task]
+  gpuops.nvidia.gpu_device_plugin:
+    state: deployed
+    plan: "{{ _gpu_planned }}"
+  run_once: true
 
+- name: Prove the plugin
+  block:
     - name: Label the node, count its GPUs, and run a pod on one
       gpuops.nvidia.gpu_device_plugin:
         state: proven

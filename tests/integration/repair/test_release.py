@@ -1,0 +1,41 @@
+"""The plugin's release, with the real Helm and a real API server."""
+
+from dataclasses import replace
+
+import pytest
+from support import builders as b
+
+import lab
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.helm import Helm
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.releases import read_release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.device_plugin.release import Settings, deploy, plan_plugin
+
+
+@pytest.mark.parametrize("binary", ["helm", "helm3"])
+def test_a_release_keeps_its_values_and_gains_tolerations(api_server, tmp_path, binary):
+    api = api_server.api()
+    helm = Helm(api, str(lab.binary(binary)))
+    plain = Settings(chart=str(lab.helm_charts.plugin_chart()), namespace=binary)
+
+    def converge(settings, taint):
+        nodes = [b.node(taints=({"key": taint, "effect": "NoSchedule"},))]
+        wanted = plan_plugin(api, helm, settings, nodes, tmp_path)
+        if wanted.changed:
+            deploy(api, helm, settings, wanted)
+        return wanted
+
+    first = converge(replace(plain, values={"migStrategy": "mixed", "migStrategie": "none"}), "team")
+    assert [warning.rpartition(" ")[2] for warning in first.warnings] == ["migStrategy?"]
+    assert converge(plain, "pool").changed
+    assert not converge(plain, "team").changed
+
+    values = read_release(api, binary, "nvdp").values
+    assert values["migStrategy"] == "mixed"
+    assert [each["key"] for each in values["tolerations"]] == ["CriticalAddonsOnly", b.GPU, "team", "pool"]
+
+    api.delete(f"/apis/apps/v1/namespaces/{binary}/daemonsets/nvdp-nvidia-device-plugin")
+    assert converge(plain, "team").changed
+    assert not converge(plain, "team").changed
+    with pytest.raises(ClusterError, match=r"not 0\.19\.3"):
+        converge(replace(plain, version="0.19.3"), "team")

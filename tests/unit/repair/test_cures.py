@@ -1,0 +1,190 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import builders as b
+from support.diagnosis_cases import CRASH, EMPTY, NEWER, SXM, UNLOADED, UPGRADED, logged, look
+
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import NodeRecord, encode
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration import order
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import Choices
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.repair import cures
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.repair.rollout import Rollout
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.repair.service import Goal
+
+TARGET = "580.105.08"
+ASKED = {"version": TARGET, "install": [f"nvidia-driver-580={TARGET}-0ubuntu1"]}
+SAVED = {"snapshot": {"driver_version": "550.90.07"}, "rehearsal": {"exists": True, "packages": ["nvidia-driver-550"]}}
+OLD_FABRIC = {**SXM, "versions__fabric_manager": "570.86.15"}
+FORGOTTEN = b.node(allocatable={})
+PROBLEM = {"id": "packages-held", "summary": "On hold.", "evidence": [], "fix": "Release them."}
+
+
+def cure(host, cluster=None, going_back=False):
+    cluster = cluster or b.cluster()
+    diagnosis = [found for found in look(host, cluster=cluster) if found.node == host.node]
+    return cures.decide(host, cluster.nodes[host.node], cluster, diagnosis, going_back)
+
+
+def objections(host, cluster=None, going_back=False, **choices):
+    cluster = cluster or b.cluster()
+    plan = cure(host, cluster, going_back)
+    found = Rollout("repair", [plan], cluster, Choices(**choices)).check([host.name])
+    return {finding.id for finding in (*found, *cures.check(plan, cluster, Choices(**choices)))}
+
+
+def enrolled(phase, offers=None, **record):
+    return b.node(labels={label.PHASE: phase}, offers=offers, annotations={label.RECORD: encode(NodeRecord(**record))})
+
+
+def stopped_in(action, version=""):
+    work = {"action": action, "version": version, "goal": {"resources": {b.GPU: 16}, "gpus": 0}}
+    return b.cluster(replace(EMPTY, cordoned=True), turns={b.NODE: Turn("repair", False, 0, True, work)})
+
+
+@pytest.mark.parametrize(
+    ("facts", "action"),
+    [
+        ({}, "skip"),
+        ({"unattended_upgrades__uncovered": ["nvidia-driver-570"]}, "skip"),
+        (UPGRADED, "reboot"),
+        ({**UPGRADED, "initramfs__module_version": b.DRIVER}, "rebuild"),
+        ({**UPGRADED, "kernel__next_has_module": False}, "rebuild"),
+        ({"kernel__next_has_module": False}, "rebuild"),
+        (UNLOADED, "rebuild"),
+        ({"rehearsal": ASKED}, "change-version"),
+        ({**UPGRADED, "rehearsal": ASKED}, "change-version"),
+        ({"rehearsal": {"version": b.DRIVER}}, "skip"),
+        ({**UPGRADED, "rehearsal": {"version": NEWER}}, "reboot"),
+        ({**OLD_FABRIC, "rehearsal": {"version": b.DRIVER}}, "change-version"),
+    ],
+)
+def test_the_least_cure_is_chosen(facts, action):
+    assert cure(b.host(**facts)).action == action
+    assert objections(b.host(**facts)) == set()
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        OLD_FABRIC,
+        {**UPGRADED, **SXM},  # Fabric Manager stayed behind, and would not start after the reboot
+        {**UNLOADED, "kernel_log": logged("signature-rejected")},
+        {"smi__status": "gpu-lost", "rehearsal": ASKED},
+    ],
+)
+def test_a_node_that_a_reboot_would_not_bring_back_is_left_alone(facts):
+    assert (cure(b.host(**facts)).action, objections(b.host(**facts))) == ("skip", {"repair-has-no-cure"})
+
+
+def test_a_forgotten_plugin_is_restarted_without_a_drain():
+    cluster = b.cluster(FORGOTTEN, pods=[b.pod("bare")])
+    plan = cure(b.host(), cluster)
+    assert (plan.action, plan.evictions, objections(b.host(), cluster)) == ("restart-plugin", (), set())
+
+
+def test_a_restart_does_not_bring_back_gpus_that_failed():
+    assert cure(b.host(kernel_log=logged("xid")), b.cluster(FORGOTTEN)).action == "skip"
+
+
+def test_a_node_of_the_operator_gets_no_version():
+    assert cure(b.operator_host(rehearsal=ASKED), b.operator_cluster()).action == "skip"
+
+
+@pytest.mark.parametrize(
+    ("node", "stated", "goal"),
+    [
+        (b.node(offers={b.GPU: 16}, allocatable={}), None, Goal({b.GPU: 16})),
+        (enrolled(label.PENDING, {}, resources={b.GPU: 8}), None, Goal({b.GPU: 8})),
+        (EMPTY, None, Goal(gpus=4)),
+        (b.node(offers={b.GPU: 3}), None, Goal(gpus=4)),
+        (FORGOTTEN, {b.GPU: 2}, Goal({b.GPU: 2})),
+    ],
+)
+def test_what_a_broken_node_must_offer(node, stated, goal):
+    cluster = b.cluster(node, plugin_pods=[b.plugin_pod(containers=[CRASH])])
+    assert cure(b.host(expected_resources=stated, **UPGRADED), cluster).goal == goal
+
+
+def test_without_a_plugin_only_the_host_is_proven():
+    plan = cure(b.host(**UPGRADED), b.cluster(EMPTY, plugin_pods=[], daemonsets=()))
+    assert (plan.action, bool(plan.goal)) == ("reboot", False)
+
+
+@given(st.integers(1, 8), st.integers(0, 32), st.integers(0, 32))
+def test_the_pci_count_is_met_only_by_enough_healthy_gpus(gpus, capacity, allocatable):
+    node = b.node(offers={b.GPU: capacity}, allocatable={b.GPU: allocatable})
+    assert (Goal(gpus=gpus).complaint(node) == "") == (capacity == allocatable >= gpus)
+
+
+@pytest.mark.parametrize(
+    ("facts", "cluster", "refusal"),
+    [
+        ({**UPGRADED, "gpu_processes": [{"name": "python", "pid": 7}]}, None, "host-gpu-processes"),
+        ({**UPGRADED, "dpkg_interrupted": True}, None, "dpkg-broken"),
+        (UPGRADED, b.cluster(pods=[b.pod("bare")]), "bare-pods"),
+        ({**UPGRADED, "boot_id": "another"}, None, "host-is-not-its-node"),
+        ({"rehearsal": {**ASKED, "problems": [PROBLEM]}}, None, "packages-held"),
+        ({"rehearsal": {**ASKED, "version": "470.57.02"}}, None, "gpu-too-new"),
+        ({"rehearsal": ASKED}, b.cluster(enrolled(label.PENDING)), "snapshot-belongs-to-migration"),
+        ({"rehearsal": ASKED}, b.cluster(enrolled(label.DONE)), "snapshot-belongs-to-migration"),
+        (UPGRADED, b.cluster(turns={b.NODE: Turn("migrate", False, 0)}), "node-in-other-turn"),
+        (
+            {
+                "rehearsal": ASKED,
+                "dkms": [{"module": "nvidia", "version": b.DRIVER, "state": "installed"}],
+                "kernel__next_headers_installed": False,
+            },
+            None,
+            "next-boot-no-driver",
+        ),
+    ],
+)
+def test_refusals(facts, cluster, refusal):
+    assert refusal in objections(b.host(**facts), cluster)
+
+
+def test_a_discarded_way_back_frees_the_snapshot():
+    assert objections(b.host(rehearsal=ASKED), b.cluster(enrolled(label.DONE, way_back=False))) == set()
+
+
+def test_a_node_that_is_out_elsewhere_keeps_others_from_starting():
+    cluster = b.cluster(b.node(), b.node("gpu-2"), turns={"gpu-2": Turn("migrate", False, 0)})
+    assert objections(b.host(**UPGRADED), cluster) == {"node-in-flight"}
+    assert objections(b.host(**UPGRADED), cluster, skip_nodes=("gpu-2",)) == set()
+
+
+def test_a_migration_refuses_a_node_in_repair():
+    found = order.check_foreign_turns([b.node_plan()], stopped_in("reboot"), Choices(), ("migrate", "rollback"))
+    assert [finding.id for finding in found] == ["node-in-other-turn"]
+
+
+@pytest.mark.parametrize(
+    ("begun", "facts", "going_back", "expected"),
+    [
+        ("reboot", UPGRADED, False, ("reboot", False)),
+        ("reboot", {}, False, ("rebuild", True)),
+        ("rebuild", {"rehearsal": ASKED}, False, ("change-version", False)),
+        ("change-version", {"rehearsal": {"problems": [PROBLEM]}}, False, ("change-version", True)),
+        ("change-version", SAVED, True, ("go-back", False)),
+        ("go-back", {**SAVED, "rehearsal": ASKED}, False, ("go-back", True)),
+    ],
+)
+def test_a_stopped_turn_is_finished_against_its_first_goal(begun, facts, going_back, expected):
+    host, cluster = b.host(**facts), stopped_in(begun, TARGET)
+    plan = cure(host, cluster, going_back)
+    assert ((plan.action, plan.resumed), plan.goal) == (expected, Goal({b.GPU: 16}))
+    assert objections(host, cluster, going_back) == set()
+
+
+def test_a_healthy_node_that_was_only_cordoned_is_released():
+    assert cure(b.host(), b.cluster(turns={b.NODE: Turn("repair", False, 0)})).action == "release"
+
+
+def test_going_back_takes_only_a_snapshot_of_its_own():
+    assert cure(b.host(**SAVED), going_back=True).action == "go-back"
+    assert cure(b.host(**UPGRADED), going_back=True).action == "skip"
+    assert cure(b.host(**SAVED), b.cluster(enrolled(label.DONE)), going_back=True).action == "skip"
