@@ -40,6 +40,6 @@
       changed_when: false
       failed_when: modinfo.rc == 0
 
-    - name: See that containerd runs
-      ansible.builtin.command: systemctl is-active containerd
+    - name: See that containerd answers
+      ansible.builtin.command: ctr version
       changed_when: false

@@ -35,6 +35,12 @@ def test_all_problems_come_at_once(host):
     assert evidence["dpkg-broken"] == ["torn is unpacked"]
 
 
+def test_a_dependant_that_is_on_hold(host):
+    host.install([DRIVER, Deb("trainer", "1", "nvidia-utils-570")])
+    host.sh("apt-mark hold trainer")
+    assert ids(refused(host)) == ["collateral-removal", "packages-held"]
+
+
 def test_a_kernel_stays_even_if_it_is_named(host):
     headers = "linux-headers-6.17.0-1014-nvidia"
     host.install([DRIVER, Deb(headers, "1", "nvidia-utils-570")])

@@ -13,13 +13,14 @@ TOOLKIT_SETTINGS = "/etc/nvidia-container-runtime/config.toml"
 OPTIONS = "/etc/modprobe.d/site.conf"
 
 
-def initramfs(host):
-    with tarfile.open(host.path(f"/boot/initrd.img-{packages.KERNEL}")) as image:
+def initramfs(host, kernel=packages.KERNEL):
+    with tarfile.open(host.path(f"/boot/initrd.img-{kernel}")) as image:
         return [f"/{name}" for name in image.getnames()]
 
 
 def test_there_and_back_with_no_repository_and_after_an_autoremove(gpu_host):
     host = gpu_host
+    host.install(packages.kernel("1.0.0-1-generic")[:1])
     host.write({TOOLKIT_SETTINGS: "no-cgroups = true\n", OPTIONS: "options nvidia NVreg_EnableGpuFirmware=0\n"})
     host.sh("apt-mark hold libnvidia-container1; systemctl disable nvidia-persistenced")
     host.lose_repositories()
@@ -38,6 +39,7 @@ def test_there_and_back_with_no_repository_and_after_an_autoremove(gpu_host):
     assert host.purge(release_holds=True)["packages"] == foreseen["packages"]
     host.purge(operation="verify")
     assert BLOCK in initramfs(host)
+    assert BLOCK in initramfs(host, "1.0.0-1-generic")
     assert {"blacklist nouveau", "blacklist nova_core"} <= set(host.sh("/sbin/modprobe --showconfig").splitlines())
     assert not host.snapshot("save", refresh=True)["changed"]
     host.sh("apt-get autoremove --purge --yes")
@@ -46,6 +48,7 @@ def test_there_and_back_with_no_repository_and_after_an_autoremove(gpu_host):
     assert host.snapshot("restore")["reboot_required"]
     assert host.state() == start
     assert BLOCK not in initramfs(host)
+    assert "couldn't communicate" in host.snapshot("verify", verify_timeout=0, fails=True)["msg"]  # it never booted
     assert not host.snapshot("restore")["changed"]
     assert not host.snapshot("save", refresh=True)["changed"]
 

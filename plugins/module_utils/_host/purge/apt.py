@@ -35,6 +35,7 @@ _NO_SOURCES = (
     "Dir::Etc::Preferences=/dev/null",
     "Dir::Etc::PreferencesParts=/dev/null",
     "APT::Default-Release=",
+    "APT::Ignore-Hold=true",  # so that a held dependant is named too; the plan refuses it
     "APT::Sandbox::User=root",  # the snapshot is root's alone
 )
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..runtime import read_runtime
-from ..system import System
+from ..system import HostError, System
 from . import apt, boot, detached, driver_files, guards, removal, survivors
 from .journal import Journal, boot_id, exclusively
 from .plan import Plan, make_plan
@@ -99,12 +99,22 @@ def _purge_packages(system: System, plan: Plan, journal: Journal, options: Optio
     going = plan.removal.packages
     unfinished = bool(journal.dpkg_packages)
     if going:
+        _confirm(system, going, options)
         apt.mark(system, "manual", plan.removal.mark_manual)
         journal = journal.update(system, removing=going, dpkg_packages=sorted({*journal.dpkg_packages, *going}))
         apt.run(system, ["purge", *going], options.lock_timeout)
     if unfinished:
         detached.run(system, ["dpkg", "--force-confold", "--configure", "--pending"])
     return journal
+
+
+def _confirm(system: System, going: list[str], options: Options) -> None:
+    """Nothing goes unsimulated, even if another apt has been at work since the plan was made."""
+    apt.wait_for_lock(system, options.lock_timeout)
+    simulation = apt.simulate(system, ["purge", *going])
+    further = sorted(simulation.removed - set(going))
+    if simulation.error or further:
+        raise HostError(f"apt no longer agrees with the plan: {simulation.error or f'it would also remove {further}'}")
 
 
 def _report(system: System, plan: Plan) -> dict[str, Any]:

@@ -70,7 +70,6 @@ def put_back(system: System, snapshot: Snapshot, links_before: Collection[str]) 
     for path in {*unit_links(system)} - {*links_before} - {file.path for file in snapshot.files}:
         system.remove(path)  # a maintainer script has enabled a service that was off
     for file in snapshot.files:
-        system.remove(f"{file.path}.dpkg-dist")  # the package's own version of a file that outlived the purge
         if file.role == RUNTIME or (file.role == OTHER and lexists(system, file.path)):
             continue  # the purge leaves these, so any difference is somebody's later edit
         if describe(system, file.path, file.role) != file:

@@ -14,7 +14,7 @@ from ..module_files import find_module
 from ..purge import apt, boot, detached, driver_files, guards, proof, removal, survivors
 from ..purge.journal import boot_id, exclusively
 from ..purge.problems import Problem, Refused, refuse
-from ..purge.removal import Options
+from ..purge.removal import Database, Options
 from ..system import HostError, System
 from . import files, store
 from .restore_plan import RestorePlan, make_restore_plan
@@ -88,7 +88,10 @@ def _apply(system: System, plan: RestorePlan, options: Options) -> None:
         apt.run(system, plan.arguments, options.lock_timeout)
     if plan.journal.dpkg_packages:
         detached.run(system, ["dpkg", "--force-confold", "--configure", "--pending"])
-    _restore_marks(system, snapshot)
+    database = apt.read_database(system)
+    for path in (path for key in keys if key in database for path in database[key].conffiles):
+        system.remove(f"{path}.dpkg-dist")  # the package's own version of a file that outlived the purge
+    _restore_marks(system, snapshot, database)
     files.put_back(system, snapshot, links)
     if plan.driver:
         _restore_driver_files(system, snapshot)
@@ -98,8 +101,7 @@ def _apply(system: System, plan: RestorePlan, options: Options) -> None:
     journal.finish(system)
 
 
-def _restore_marks(system: System, snapshot: Snapshot) -> None:
-    database = apt.read_database(system)
+def _restore_marks(system: System, snapshot: Snapshot, database: Database) -> None:
     saved = [package for package in snapshot.packages if package.key in database and database[package.key].installed]
     apt.mark(system, "auto", (p.key for p in saved if p.auto and not database[p.key].auto))
     apt.mark(system, "manual", (p.key for p in saved if not p.auto and database[p.key].auto))

@@ -17,7 +17,7 @@ from ..driver import library_version, read_loaded
 from ..families import DRIVER, classify, kernel_patterns
 from ..kernel import running_kernel
 from ..purge import apt, boot, driver_files, guards, removal
-from ..purge.journal import exclusively
+from ..purge.journal import exclusively, read_journal
 from ..purge.plan import Plan, make_plan
 from ..purge.problems import Problem, refuse
 from ..purge.removal import Options
@@ -219,6 +219,9 @@ def _take(system: System, contents: Contents, options: Options) -> None:
         size=sum(os.path.getsize(system.path(path)) for path in paths),
     )
     store.commit(system, snapshot)
+    journal = read_journal(system)
+    if journal.operation and (contents.packages or contents.runfile):
+        journal.update(system, operation=None)  # what was done before the snapshot is nothing to undo
 
 
 def _fill(system: System, contents: Contents, folder: str) -> dict[str, str]:
