@@ -1,5 +1,6 @@
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
+.PHONY: $(shell sed -nE 's/^([a-z-]+):.*/\1/p' $(MAKEFILE_LIST))
 
 VENV := $(CURDIR)/.venv
 PYTHON ?= python3
@@ -54,3 +55,29 @@ lint: .venv/ready ## Run ruff, mypy and ansible-lint
 	ruff format --check .
 	MYPYPATH="$(COLLECTIONS)" mypy -p ansible_collections.gpuops.nvidia.plugins
 	ansible-lint
+
+test: lint test-python test-roles ## Everything that CI runs: lint, pytest and Molecule (as root)
+
+test-unit: .venv/ready ## Run the tests that need neither root nor a cluster
+	pytest tests/unit
+
+test-python: .venv/ready
+	pytest -m "not slow"
+
+test-roles: .venv/ready
+	molecule test --all
+
+test-faults: .venv/ready ## Run the whole fault matrix
+	pytest -m faults
+
+test-scenarios: .venv/ready ## Migrate and roll back every lab scenario
+	pytest -m scenarios
+
+test-slow: .venv/ready ## Run every test that `make test` leaves out
+	pytest -m slow
+
+demo: .venv/ready ## Watch prepare and migrate on three lab nodes (as root)
+	trap '$(LAB) down' EXIT; trap exit INT TERM; \
+	$(LAB) up --scenario standalone --nodes 3 && \
+	ansible-playbook --inventory .lab/inventory.yml gpuops.nvidia.prepare && \
+	ansible-playbook --inventory .lab/inventory.yml gpuops.nvidia.migrate --extra-vars gpu_confirm=true
