@@ -1,6 +1,12 @@
 ---
+- name: Check the input
+  ansible.builtin.import_playbook: _preflight.yml
+  vars:
+    _gpu_works_without_hosts: true
+
 - name: Diagnose the GPU hosts and their cluster
   hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
+  strategy: ansible.builtin.linear
   gather_facts: false
   vars:
     _gpu_with_hosts: true

@@ -1,6 +1,10 @@
 ---
+- name: Check the input
+  ansible.builtin.import_playbook: _preflight.yml
+
 - name: Plan the migration, and begin it
   hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
+  strategy: ansible.builtin.linear
   gather_facts: false
   any_errors_fatal: true
   vars:
@@ -31,6 +35,7 @@
 
 - name: Finish the migration
   hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
+  strategy: ansible.builtin.linear
   gather_facts: false
   vars:
     _gpu_operation: migrate

@@ -1,4 +1,7 @@
 ---
+- name: Check the input
+  ansible.builtin.import_playbook: _preflight.yml
+
 - name: Protect the GPU driver from unattended upgrades
   hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
   become: true

@@ -1,0 +1,48 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Documentation only. The action plugin of this name does the work."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: gpu_preflight
+short_description: Check a playbook's hosts and variables before it starts
+version_added: 0.1.0
+author: gpuops.nvidia contributors (!UNKNOWN)
+description:
+  - Warns of a variable whose name is nearly that of one of the roles' variables, and names the nearest.
+  - Fails if there is no host, or if a switch, a number or a choice has a value that doesn't fit.
+options:
+  hosts:
+    description: The inventory hosts that the playbook will work on. The variables of each are checked.
+    type: list
+    elements: str
+    required: true
+  allow_empty:
+    description: Whether the playbook has a use without hosts.
+    type: bool
+    default: false
+notes:
+  - This runs on the controller, and reaches neither a host nor the cluster.
+attributes:
+  check_mode:
+    description: Changes nothing in any mode.
+    support: full
+  diff_mode:
+    description: Returns no diff.
+    support: none
+"""
+
+EXAMPLES = r"""
+- name: Check the variables of this play's hosts
+  gpuops.nvidia.gpu_preflight:
+    hosts: "{{ ansible_play_hosts }}"
+  run_once: true
+"""
+
+RETURN = r"""
+msg:
+  description: Each problem, with the variable's name.
+  returned: failure
+  type: str
+"""
