@@ -43,10 +43,12 @@ class ActionModule(ClusterAction):
         result = publish(self, _report("plan" if migrating else "rollback", outlook), options["report_dir"])
         has_work = bool(outlook.plan.work) or outlook.cluster_has_work
         go = options["confirm"] and not self.check_mode and not result.get("failed")
+        if not go:
+            self.this_run.release_lease(api)
         if has_work and not go and not result.get("failed"):
             self.say(f"Nothing was changed. To go ahead: make {options['operation']} CONFIRM=1 (-e gpu_confirm=true)")
-        if self._task.diff and outlook.release and outlook.release.changed:
-            result["diff"] = outlook.release.diff
+        if self._task.diff and outlook.release:
+            result["diff"] = outlook.release.diffs
         return {
             **result,
             "changed": has_work and self.check_mode,
@@ -89,6 +91,7 @@ def _steps(outlook: Outlook, go: bool, deadline: float | None) -> dict[str, Any]
             "resources": node.resources,
             "expected_resources": node.host.expected_resources,
             "driver": recorded or node.host.driver_version,
+            "group": plan.groups.get(node.host.node or "", (None,))[0],
             "kernel": node.host.facts.get("kernel", {}).get("next") or "",
             "snapshot": bool(node.host.facts.get("snapshot")),
         }

@@ -39,7 +39,9 @@ class ActionModule(ClusterAction):
 
     def _admit(self, options: dict[str, Any]) -> dict[str, Any]:
         reason = ""
-        if failed := self.this_run.failed_node():
+        if options["in_flight"]:
+            pass  # stopping it would only leave it out of service
+        elif failed := self.this_run.failed_node():
             reason = f"the run stopped at {failed}"
         elif options["deadline"] and time.time() >= options["deadline"]:
             reason = "gpu_stop_after has passed"

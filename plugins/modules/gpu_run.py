@@ -36,6 +36,10 @@ options:
   deadline:
     description: The Unix time from which no node is admitted.
     type: float
+  in_flight:
+    description: Whether the node is out of service already. Such a node is always admitted.
+    type: bool
+    default: false
   cause:
     description: Why the node failed.
     type: str

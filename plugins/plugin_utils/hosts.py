@@ -22,6 +22,7 @@ class Host:
     error: str = ""  # why it wasn't
     rehearsal: dict[str, Any] = field(default_factory=dict)  # of the purge, or of the restore
     expected_resources: dict[str, int] | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # its values of the variables that hold for the cluster
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Host:
@@ -32,6 +33,7 @@ class Host:
             facts=given.get("facts") or {},
             error=given.get("error") or "",
             rehearsal=given.get("rehearsal") or {},
+            settings=given.get("settings") or {},
             expected_resources=parse_expected_resources(given.get("expected_resources"), given["name"]),
         )
 

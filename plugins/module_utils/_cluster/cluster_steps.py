@@ -13,6 +13,8 @@ from . import fence, paths, standalone
 from . import labels as label
 from .api import Api, Object
 from .chart import fetch_chart
+from .controller import resume_controller, stop_controller
+from .driver_groups import is_ours, remove_group, write_groups
 from .enrolment import Known, plan_enrolments
 from .errors import ClusterError, DeadlineError
 from .helm import Helm
@@ -85,6 +87,8 @@ class ClusterSteps:
         changes.append(prepare_namespace(self.api, release.namespace))
         changes += [self._keep_config(release.namespace, name, data) for name, data in carried.config_maps.items()]
         changes.append(apply_release(self.api, self.helm, release))
+        changes.append(write_groups(self.api, release.groups))
+        changes.append(record.adopted_values is None and resume_controller(self.api, release.namespace))
         wait_for_operands(self.api, release.namespace, self.timeout)
         return any(changes)
 
@@ -161,14 +165,10 @@ class ClusterSteps:
     def _remove_operator(self, record: ClusterRecord) -> None:
         """Its controller stops first: it would take the RuntimeClass back, and the uninstall would then delete it."""
         namespace = record.operator_namespace
-        for deployment in self.api.items(paths.of("deployments", namespace)):
-            if deployment["spec"]["template"]["metadata"].get("labels", {}).get("app") == "gpu-operator":
-                path = paths.of("deployments", namespace, deployment["metadata"]["name"])
-                self.api.patch(path, {"spec": {"replicas": 0}})
-        wait_until_none(self.api, paths.of("pods", namespace), self.timeout, labelSelector="app=gpu-operator")
+        stop_controller(self.api, namespace, self.timeout)
         self._restore_runtime_class(record)
         for driver in self.cluster.drivers:  # the uninstall would leave them
-            self.api.delete(f"{paths.NVIDIA_DRIVERS}/{driver['metadata']['name']}")
+            remove_group(self.api, driver["metadata"]["name"])
         self.helm.uninstall(namespace, record.operator_name)
         of_release = f"app.kubernetes.io/instance={record.operator_name}"
         wait_until_none(self.api, paths.of("pods", namespace), self.timeout, labelSelector=of_release)
@@ -192,6 +192,9 @@ class ClusterSteps:
         if release.values != values or release.status != "deployed":
             chart = fetch_chart(self.helm, self.settings.chart, release.chart, release.chart_version, self.cache)
             self.helm.deploy(release.namespace, release.name, chart.path, values)
+        if not lookup(values, "driver.nvidiaDriverCRD.enabled"):
+            for driver in filter(is_ours, self.cluster.drivers):
+                remove_group(self.api, driver["metadata"]["name"])
         off = {name for name in ("driver", "toolkit") if not lookup(values, f"{name}.enabled", True)}
         self._wait_until_daemonsets_go(release.namespace, off)
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from . import paths
+from . import controller, paths
 from .api import Api, Object
 from .errors import ApiError, ClusterError, DeadlineError
 from .eviction import DrainPolicy, bare_pods, pods_to_evict, pods_with_local_data
@@ -95,7 +95,7 @@ def _is_last_schedulable(api: Api, node: str) -> bool:
 
 def _hands_nodes_over(pod: Pod) -> bool:
     """With no other node to go to, evicting these would leave nobody to bring this one back."""
-    return pod.labels.get("app") == "gpu-operator" or pod.labels.get("app.kubernetes.io/name") in (
+    return pod.labels.get("app") == controller.APP or pod.labels.get("app.kubernetes.io/name") in (
         "node-feature-discovery",
         "nfd",
     )

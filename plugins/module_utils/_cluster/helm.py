@@ -15,10 +15,11 @@ from . import paths
 from .api import Api, Object
 from .errors import ClusterError
 from .redaction import redact_text
-from .releases import Release, read_release
+from .releases import Release, read_release, release_secrets
 
 _TIMEOUT = 900
-_PENDING_SECONDS = 20
+_PENDING_SECONDS = 10
+_OUR_REVISION = "gpuops.nvidia/revision"  # Helm copies labels to later revisions, so the value says which one we made
 
 
 class Helm:
@@ -53,16 +54,19 @@ class Helm:
     @cached_property
     def major(self) -> int:
         version = self.run("version", "--template", "{{.Version}}").strip()
-        major = version.lstrip("v").partition(".")[0]
-        if major not in ("3", "4"):
-            raise ClusterError(f"{self._binary} is version {version}. Helm 3 or 4 is needed.")
+        major, minor, *_ = (*version.lstrip("v").split("."), "")
+        if major not in ("3", "4") or (major == "3" and int(minor) < 13):
+            raise ClusterError(f"{self._binary} is version {version}. Helm 3 (from 3.13) or 4 is needed.")
         return int(major)
 
     def deploy(self, namespace: str, name: str, chart: str, values: Object) -> None:
         self._clear_interrupted(namespace, name)
         # Helm 4 applies server-side, and would stop at a field that someone once changed with kubectl.
         take_over = ["--force-conflicts"] if self.major >= 4 and self._applies_server_side(namespace, name) else []
-        arguments = ("--install", name, chart, "--namespace", namespace, "--reset-values", *take_over)
+        earlier = release_secrets(self._api, namespace, name)
+        revision = int(earlier[-1]["metadata"]["labels"]["version"]) + 1 if earlier else 1
+        ours = ("--labels", f"{_OUR_REVISION}={revision}")
+        arguments = ("--install", name, chart, "--namespace", namespace, "--reset-values", *ours, *take_over)
         self.run("upgrade", *arguments, values=values)
 
     def uninstall(self, namespace: str, name: str) -> None:
@@ -75,12 +79,18 @@ class Helm:
         return release is None or release.server_side
 
     def _clear_interrupted(self, namespace: str, name: str) -> None:
-        """A killed Helm leaves a pending revision that blocks every later one."""
+        """A killed Helm leaves a pending revision that blocks every later one. Someone else's may still be at work."""
         give_up = time.monotonic() + _PENDING_SECONDS
         while (release := read_release(self._api, namespace, name)) and _is_pending(release):
-            if time.monotonic() > give_up:
+            if time.monotonic() < give_up:
+                time.sleep(1)
+            elif release.secret["metadata"]["labels"].get(_OUR_REVISION) == str(release.revision):
                 self._api.delete(paths.of("secrets", namespace, release.secret["metadata"]["name"]))
-            time.sleep(1)
+            else:
+                raise ClusterError(
+                    f"The release {release.title} is {release.status}, by a Helm that isn't ours. Let it end; if it "
+                    f"was killed, run: helm rollback {name} --namespace {namespace}"
+                )
 
 
 def _is_pending(release: Release) -> bool:

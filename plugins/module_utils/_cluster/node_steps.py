@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from . import fence, paths, standalone
 from . import labels as label
 from .api import Api, Object
+from .controller import wait_for_controller
 from .errors import ClusterError, DeadlineError
 from .evidence import explain
 from .images import driver_image, driver_spec, operand_images
@@ -48,6 +49,7 @@ class NodeSteps:
 
     def pull(self, kernel: str) -> bool:
         """While the node still serves. That NFD has labelled it proves that the operator will see it."""
+        wait_for_controller(self.api, self.probe.namespace, self.patience.resource_timeout)
         node = wait_for_node(self.api, self.name, self.patience.resource_timeout, _nfd_complaint)
         daemonsets = map(DaemonSet, self.api.items(paths.of("daemonsets", self.probe.namespace)))
         images = [self.probe.image, *operand_images(daemonsets, node.labels, bool(self.record.mig_profile))]
@@ -216,7 +218,7 @@ class NodeSteps:
         policy = self._policy()
         by_group = lookup(policy, "spec.driver.useNvidiaDriverCRD")
         drivers = list(self.api.items(paths.NVIDIA_DRIVERS)) if by_group else []
-        return driver_spec(policy, drivers, self.node.labels)
+        return driver_spec(policy, drivers, {**self.node.labels, **self.record.group_labels})
 
 
 def _nfd_complaint(node: Node) -> str:

@@ -88,9 +88,12 @@ def remove(api: Api, helm: Helm, plugin: SavedPlugin, chart: str) -> None:
     if plugin.release_secret:
         saved = Release.parse(plugin.release_secret)
         current = read_release(api, saved.namespace, saved.name)
-        if not plugin.keeps_nfd:
+        if current is None:  # a rollback brought the objects back, and not yet the release
+            for raw in _companions(plugin):
+                api.delete(api.path_of(raw))
+        elif not plugin.keeps_nfd:
             helm.uninstall(saved.namespace, saved.name)
-        elif current and (current.status != "deployed" or merge(current.values, _NFD_ONLY) != current.values):
+        elif current.status != "deployed" or merge(current.values, _NFD_ONLY) != current.values:
             helm.deploy(saved.namespace, saved.name, chart, merge(current.values, _NFD_ONLY))
     for daemonset in map(DaemonSet, plugin.daemonsets):
         found = api.find(_path(daemonset))
@@ -101,7 +104,12 @@ def remove(api: Api, helm: Helm, plugin: SavedPlugin, chart: str) -> None:
 def bring_back(api: Api, plugin: SavedPlugin) -> None:
     """From the saved manifest, so with no chart and no network; and confined, so only where it is let in."""
     manager = "helm" if plugin.release_secret else FIELD_MANAGER
-    for raw in _companions(plugin):
+    namespace = {
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "metadata": {"name": DaemonSet(plugin.daemonsets[0]).namespace},
+    }
+    for raw in (namespace, *_companions(plugin)):
         if api.find(api.path_of(raw)) is None:
             api.apply(raw, manager)
     for daemonset in map(DaemonSet, plugin.daemonsets):
@@ -136,8 +144,7 @@ def _companions(plugin: SavedPlugin) -> list[Object]:
     marks = {"metadata": {"labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": annotations}}
     objects = [raw for raw in yaml.safe_load_all(release.manifest) if raw and raw["kind"] != "DaemonSet"]
     home = {"metadata": {"namespace": release.namespace}}
-    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": release.namespace}}
-    return [namespace, *(merge(home, raw, marks) for raw in objects)]
+    return [merge(home, raw, marks) for raw in objects]
 
 
 def _restore_spec(api: Api, saved: DaemonSet, by_helm: bool) -> None:

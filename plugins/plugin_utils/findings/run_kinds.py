@@ -160,3 +160,13 @@ MIGRATION_UNFINISHED = declare(
     "Finish the migration, or roll it back.",
     layer=PLUGIN,
 )
+SETTINGS_DIFFER = declare(
+    "settings-differ",
+    "A variable that holds for the whole cluster has another value on this host.",
+    "Set it once, for all GPU hosts. For a driver version per node group, use gpu_driver_groups.",
+)
+MIG_UNKNOWN = declare(
+    "mig-layout-unknown",
+    "The node should offer MIG slices, but its host shows none, so its layout can't be carried over.",
+    "Bring the host's driver and its MIG layout back first: see `diagnose` and `repair`.",
+)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from ...module_utils._cluster.api import Object
 from ...module_utils._cluster.cluster_steps import STRATEGY, Carried
+from ...module_utils._cluster.node import Node
 from ...module_utils._cluster.operator_values import OperatorSettings
 from ...module_utils._cluster.survey import Cluster
 from ...module_utils._cluster.values import env, lookup, merge, tree
@@ -80,20 +81,28 @@ def _plugin(cluster: Cluster, settings: OperatorSettings, read_config: ReadConfi
 
 
 def _mig(cluster: Cluster, hosts: Sequence[Host], chosen: Object, read: Callable[[str], Mapping[str, str]]) -> Carry:
-    profiles, layouts = {}, []
+    profiles, layouts, findings = {}, [], []
     for host in hosts:
         layout = mig.layout_of(host.facts.get("gpus", ()))
         if layout and host.node:
             applied = mig.applied_profile(cluster.nodes[host.node])
             profiles[host.node] = applied or mig.profile_name(layout)
             layouts += [] if applied else [layout]
+        elif host.node and _should_offer_slices(host, cluster.nodes[host.node]):
+            findings.append(kinds.MIG_UNKNOWN(host.node, evidence=[lookup(host.facts, "smi.message", "")]))
     if not layouts:
-        return Carry(mig_profiles=profiles)
+        return Carry(mig_profiles=profiles, findings=tuple(findings))
     # Naming a config replaces the operator's own, so its profiles come along.
     earlier = read(lookup(chosen, "migManager.config.name") or "default-mig-parted-config").get("config.yaml", "")
     config = mig.with_profiles(read(mig.CONFIG_NAME).get("config.yaml", earlier), layouts)
     overrides = {"migManager": {"enabled": True, "config": {"name": mig.CONFIG_NAME, "create": False}}}
-    return Carry(Carried(overrides=overrides, config_maps={mig.CONFIG_NAME: {"config.yaml": config}}), profiles)
+    carried = Carried(overrides=overrides, config_maps={mig.CONFIG_NAME: {"config.yaml": config}})
+    return Carry(carried, profiles, tuple(findings))
+
+
+def _should_offer_slices(host: Host, node: Node) -> bool:
+    expected = host.expected_resources or (node.record.resources if node.record else None) or node.capacity
+    return any(name.startswith("nvidia.com/mig-") for name in expected) and not mig.applied_profile(node)
 
 
 def _module_options(hosts: Sequence[Host], chosen: Object, read: Callable[[str], Mapping[str, str]]) -> Carry:
@@ -128,7 +137,9 @@ def _differs(files: Mapping[str, str], common: Mapping[str, str], exactly: bool)
 
 
 def _toolkit(hosts: Sequence[Host]) -> Object:
-    variables: dict[str, str] = next((found for host in hosts if (found := lookup(host.facts, "runtime.toolkit_env"))), {})
+    variables: dict[str, str] = next(
+        (found for host in hosts if (found := lookup(host.facts, "runtime.toolkit_env"))), {}
+    )
     return tree({"toolkit.env": env(variables)})
 
 

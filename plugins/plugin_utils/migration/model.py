@@ -51,6 +51,7 @@ class MigrationPlan:
     chart_version: str = ""
     values: dict[str, Any] = field(default_factory=dict, repr=False)  # what Helm will be given
     effective_values: dict[str, Any] = field(default_factory=dict, repr=False)  # over the chart's defaults
+    groups: dict[str, tuple[str, str]] = field(default_factory=dict)  # each node's driver group, and its version
     missing_rights: tuple[str, ...] = ()
     controller_boot_id: str = ""  # of the machine that runs Ansible
 

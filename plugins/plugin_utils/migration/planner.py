@@ -31,8 +31,10 @@ from ..findings import Finding, apply_waivers, check_drains, check_migration
 from ..findings import run_kinds as kinds
 from ..findings.refusals.assumptions import RIGHTS
 from ..hosts import Host, match_nodes
+from ..rollout.drivers import Operands
 from . import order
 from .carry import carry_over
+from .groups import plan_grouping
 from .model import MIGRATE, ROLL_BACK, SKIP, Choices, MigrationPlan, NodePlan
 
 _KUBELET_SECONDS = 60
@@ -66,6 +68,7 @@ class Planner:
         plan = self._plan(order.plan_nodes(hosts, cluster, self.choices, order.decide_migration), cluster)
         findings = [*order.check_turns(plan.nodes, cluster, self.choices, self.inventory), *self._bad_checks(checks)]
         findings += order.check_foreign_turns(plan.nodes, cluster, self.choices, _OWN_TURNS)
+        findings += order.check_settings(hosts, self.settings.driver_owner)
         findings += _owner_changes(cluster, self.settings.driver_owner)
         unfinished = cluster.record is not None and not cluster.record.finished
         if not (plan.work or unfinished) or cluster.forbidden:
@@ -82,16 +85,21 @@ class Planner:
                 standalone_chart(self.helm, self.plugin_chart, plugin, self.cache)
         except ClusterError as error:
             findings.append(kinds.CHART_UNUSABLE(None, evidence=str(error).splitlines()))
+        foreseen = cluster
         if release:
+            working = [p.host.node for p in plan.work if p.host.node]
+            grouping = plan_grouping(self.settings.groups, release, cluster, hosts, working)
+            known = {name: replace(k, group_labels=grouping.labels.get(name, {})) for name, k in known.items()}
             plan = replace(
                 plan, chart_version=release.chart.version, values=release.values, effective_values=release.effective
             )
-            findings += check_release(release, cluster, self.settings)
-        findings += [*carry.findings, *check_migration(plan, cluster)]
+            plan, foreseen = replace(plan, groups=grouping.versions), grouping.cluster
+            findings += [*check_release(release, cluster, self.settings), *grouping.findings]
+        findings += [*carry.findings, *check_migration(plan, foreseen)]
         begin = {"known": {name: asdict(k) for name, k in known.items()}, "carried": asdict(carry.carried)}
         enrolling = bool(plan_enrolments(cluster, known, self.settings.driver_owner))
         finishing = unfinished and all(node.phase in (None, label.DONE) for node in cluster.nodes.values())
-        has_work = enrolling or finishing or release is None or release.changed
+        has_work = enrolling or finishing or release is None or release.changed or release.groups.changed
         return replace(self._outlook(plan, cluster, findings), cluster_has_work=has_work, release=release, begin=begin)
 
     def rollback(self, given: Sequence[Host]) -> Outlook:
@@ -159,7 +167,7 @@ def controller_boot_id() -> str:
 def check_release(release: ReleasePlan, cluster: Cluster, settings: OperatorSettings) -> list[Finding]:
     findings = [kinds.VALUE_UNKNOWN(None, warning) for warning in release.warnings]
     version = lookup(release.values, "driver.version")
-    if settings.driver_owner == "operator" and not version:
+    if settings.driver_owner == "operator" and not (version or release.by_groups):
         findings.append(kinds.DRIVER_VERSION_MISSING(None))
     if release.installed and release.changes_chart:
         evidence = [f"installed: {release.installed.chart_version}", f"asked for: {release.chart.version}"]
@@ -170,7 +178,10 @@ def check_release(release: ReleasePlan, cluster: Cluster, settings: OperatorSett
         for name, node in cluster.nodes.items()
         if cluster.runs_operator_driver(name) and node.phase not in label.OUT_OF_SERVICE
     ]
-    if serving and (changed := release.changed_driver_values()):
+    operands = Operands.of(cluster.daemonsets)
+    in_use = {operands.source_running(cluster.pods_on(name)) for name in serving}
+    changed = [*release.changed_driver_values(), *(f"group {g}" for g in release.groups.restarting if g in in_use)]
+    if serving and changed:
         findings.append(kinds.DRIVERS_WOULD_RESTART(None, evidence=[*changed, f"on {', '.join(sorted(serving)[:5])}"]))
     return findings
 

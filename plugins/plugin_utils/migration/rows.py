@@ -17,6 +17,7 @@ def planned_row(node_plan: NodePlan, plan: MigrationPlan, node: Node | None) -> 
     host, recorded = node_plan.host, node.record.driver_before if node and node.record else None
     by_operator = plan.choices.driver_owner == "operator"
     after = lookup(plan.values, "driver.version") if by_operator else host.driver_version
+    group, after = plan.groups.get(host.node or "", (None, after))
     details = {
         "packages": host.rehearsal.get("packages", []),
         "config_changes": host.rehearsal.get("config_changes", []),
@@ -31,6 +32,7 @@ def planned_row(node_plan: NodePlan, plan: MigrationPlan, node: Node | None) -> 
         resources_after=None if idle else node_plan.resources,
         driver_before=host.driver_version or recorded,
         driver_after=None if idle else recorded if node_plan.action == ROLL_BACK else after,
+        group=group,
         snapshot=bool(host.facts.get("snapshot")),
         details={} if idle else details,
     )
@@ -52,5 +54,6 @@ def outcome_row(step: Mapping[str, Any], outcome: Mapping[str, Any], node: Node 
         driver_after=outcome.get("driver", step["driver"] if idle or not outcome.get("timeline") else None),
         seconds_out=round(timeline["in-service"] - timeline["cordoned"], 1) if complete else None,
         timeline=timeline,
+        group=step.get("group"),
         snapshot=outcome.get("snapshot", step["snapshot"]),
     )

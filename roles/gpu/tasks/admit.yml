@@ -2,5 +2,6 @@
 - name: Ask whether the node may go on
   gpuops.nvidia.gpu_run:
     state: admitted
-    deadline: "{{ _gpu_planned.deadline if _gpu_step.serving else none }}"
+    deadline: "{{ _gpu_planned.deadline }}"
+    in_flight: "{{ not _gpu_step.serving }}"
   register: _gpu_turn

@@ -141,3 +141,9 @@ def test_operands_are_held_only_while_the_toolkit_is_being_enabled():
 
     assert strategy(toolkit__enabled=False) == {"updateStrategy": "OnDelete"}
     assert strategy() is None
+
+
+def test_slices_that_the_host_cannot_show_are_not_given_up_in_silence():
+    cluster = b.cluster(b.node(offers={"nvidia.com/mig-1g.10gb": 7}))
+    assert [finding.id for finding in carry(cluster=cluster).findings] == ["mig-layout-unknown"]
+    assert carry(cluster=cluster, hosts=[b.host(gpus=SPLIT)]).findings == ()

@@ -6,6 +6,7 @@ from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labe
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import NodeRecord, encode
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn, unavailable_limit, with_claim
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.hosts import Host
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration import order
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import SKIP, Choices
 from support import builders as b
@@ -110,3 +111,9 @@ def test_a_limit_that_makes_no_sense_is_refused(setting):
 def test_a_turn_that_is_claimed_again_remembers_the_first_cordon():
     turns = with_claim({"a": TURN}, "a", Turn("rollback", was_cordoned=True, since=9.0), 1, ())
     assert turns == {"a": Turn("rollback", was_cordoned=False, since=1.0)}
+
+
+def test_hosts_must_agree_on_who_owns_the_driver():
+    hosts = [Host(name, name, settings={"gpu_driver_owner": name}) for name in ("host", "operator")]
+    assert [(f.id, f.node) for f in order.check_settings(hosts, "host")] == [("settings-differ", "operator")]
+    assert order.check_settings(hosts[:1], "host") == []
