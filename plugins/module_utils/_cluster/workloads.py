@@ -59,6 +59,7 @@ class Container:
     message: str = ""
     exit_code: int | None = None  # of this run or, while it waits to restart, the one before
     started: bool = False  # the runtime has made a container, so the image is on the node
+    previous_exit_code: int | None = None
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,7 @@ def _containers(spec: Object, status: Object, init: bool) -> Iterable[Container]
             message=waiting.get("message") or ended.get("message", ""),
             exit_code=ended.get("exitCode"),
             started=bool(seen.get("containerID") or seen.get("imageID")),
+            previous_exit_code=seen.get("lastState", {}).get("terminated", {}).get("exitCode"),
         )
 
 

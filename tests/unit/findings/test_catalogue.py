@@ -1,11 +1,10 @@
 import re
 from pathlib import Path
 
-from support import diagnosis_cases, findings_page, refusal_cases
-
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils import findings
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import CATALOGUE
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.catalogue import MAX_EVIDENCE
+from support import diagnosis_cases, findings_page, refusal_cases
 
 
 def test_the_docs_page_is_current():
@@ -15,7 +14,7 @@ def test_the_docs_page_is_current():
 def test_every_rule_has_a_case_and_a_near_miss():
     """The planners' own findings are tested with the planners."""
     rules = "".join(
-        path.read_text() for path in Path(findings.__file__).parent.rglob("*.py") if path.stem != "run_kinds"
+        path.read_text() for path in Path(findings.__file__).parent.rglob("*.py") if not path.stem.endswith("_kinds")
     )
     declared = set(re.findall(r'declare\(\s*"([\w-]+)"', rules))
     assert len(declared) > 100

@@ -4,9 +4,6 @@ from graphlib import TopologicalSorter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import builders as b
-from support import diagnosis_cases as c
-from support.diagnosis_cases import CASES, look
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
@@ -18,6 +15,9 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis.r
 )
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis.scene import Testimony as Said
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis.suspects import suspects
+from support import builders as b
+from support import diagnosis_cases as c
+from support.diagnosis_cases import CASES, look
 
 
 def verdicts(findings):
@@ -164,6 +164,7 @@ def test_cdi_reaches_a_handler_that_is_not_the_default():
     ("component", "line", "name"),
     [
         ("plugin", "Failed to initialize NVML: Driver/library version mismatch", "driver-version-mismatch"),
+        ("driver", "failed to unload nouveau driver: Module nouveau is in use", "gpu-bound-to-nouveau"),
         ("driver", "Could not resolve Linux kernel version", "kernel-headers-unavailable"),
         ("driver", "modprobe: ERROR: could not insert 'nvidia': Key was rejected by service", "secure-boot-rejected"),
         (
@@ -195,6 +196,12 @@ def test_the_cluster_alone_finds_causes_in_logs(component, line, name):
 )
 def test_the_cluster_alone_finds_causes_in_events(component, event, name):
     assert verdicts(c.failing(component, c.SANDBOX, event=event)) == [(name, "error")]
+
+
+@pytest.mark.parametrize(("code", "name"), [(1, "driver-pod-failing"), (255, "pod-starting")])
+def test_a_driver_that_builds_again_is_failing_unless_reboots_ended_it(code, name):
+    (finding,) = c.failing("driver", b.container(ready=False, restarts=4, previous_exit_code=code), changed=b.JUST_NOW)
+    assert finding.id == name
 
 
 def test_a_users_pod_does_not_speak_for_the_driver():

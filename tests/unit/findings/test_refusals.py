@@ -1,7 +1,5 @@
 import pytest
 import yaml
-from support import builders as b
-from support.refusal_cases import CASES, DEBIAN, MIXED_MIG, OWN, WEB, budget, cards, plan, rehearsed, with_node
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
@@ -15,6 +13,8 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import (
 )
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.tables import generation_of
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import Choices
+from support import builders as b
+from support.refusal_cases import CASES, DEBIAN, MIXED_MIG, OWN, WEB, budget, cards, plan, rehearsed, with_node
 
 CLEANED = {label.PHASE: "cleaned", label.FENCE: "false"}
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ....module_utils._cluster.workloads import PULL_FAILURES, Pod
+from ....module_utils._cluster.workloads import PULL_FAILURES, Container, Pod
 from .. import next_boot
 from ..catalogue import Kind, declare
 from ..finding import DRIVER, OPERATOR, PLUGIN, RUNTIME, WARNING, Finding
@@ -88,6 +88,7 @@ _SIGNATURES = tuple(
         (r"(?i)driver/library version mismatch", mismatch.MISMATCH),
         (r"Could not resolve Linux kernel version", next_boot.NO_HEADERS),
         (r"Key was rejected by service|Loading of unsigned module is rejected", driver.SIGNATURE),
+        (r"(?i)failed to unload nouveau", driver.NOUVEAU),
         (r"driver is in use", IN_USE),
         (r"auto_online_blocks.*(no such file|not a file)|(?i:mount).*auto_online_blocks", NO_HOTPLUG),
         (r"don't match with driver version", driver.FABRIC_MISMATCH),
@@ -98,15 +99,20 @@ _SIGNATURES = tuple(
         (r"unresolvable CDI devices \S*nvidia\.com", UNRESOLVABLE),
     )
 )
-_OF_DRIVER_PODS = (next_boot.NO_HEADERS, driver.SIGNATURE, IN_USE, NO_HOTPLUG)
+_OF_DRIVER_PODS = (next_boot.NO_HEADERS, driver.SIGNATURE, driver.NOUVEAU, IN_USE, NO_HOTPLUG)
 _UNKNOWN_ERROR = "Failed to initialize NVML: Unknown Error"
 
 
 def crashes(pod: Pod) -> bool:
-    return any(
-        container.waiting == "CrashLoopBackOff" or (container.restarts and container.exit_code and not container.ready)
-        for container in pod.containers
-    )
+    return any(_crashes(container) for container in pod.containers if not container.ready)
+
+
+def _crashes(container: Container) -> bool:
+    if container.waiting == "CrashLoopBackOff" or (container.restarts and container.exit_code):
+        return True
+    # A driver that fails at the end of its build runs most of the time. Reboots count as restarts too, but end a
+    # container with a signal's code.
+    return container.restarts >= 3 and container.exit_code is None and 0 < (container.previous_exit_code or 0) < 128
 
 
 def cannot_pull(pod: Pod) -> bool:
