@@ -14,7 +14,8 @@
       gpuops.nvidia.gpu_run:
         state: admitted
         node: "{{ _gpu_step.node }}"
-        deadline: "{{ _gpu_planned.deadline if _gpu_step.serving else none }}"
+        deadline: "{{ _gpu_planned.deadline }}"
+        in_flight: "{{ not _gpu_step.serving }}"
       register: _device_plugin_turn
 
     - name: Change the runtime

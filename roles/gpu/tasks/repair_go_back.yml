@@ -7,7 +7,7 @@
 - name: Put the node back in service
   ansible.builtin.import_tasks: repair_serve.yml
   vars:
-    _gpu_went_back: true
+    _gpu_cure_undone: true
 
 - name: Remove the snapshot, which has done its job
   ansible.builtin.import_role:

@@ -9,7 +9,7 @@
   gpuops.nvidia.gpu_node_service:
     state: in-service
     boot_id: "{{ _gpu_now.boot_id }}"
-    outcome: "{{ 'rolled-back' if _gpu_went_back is defined else 'repaired' }}"
+    outcome: "{{ 'rolled-back' if _gpu_cure_undone is defined else 'repaired' }}"
     noted:
       driver: "{{ _gpu_now.versions.loaded }}"
-      snapshot: "{{ _gpu_now.snapshot is truthy and _gpu_went_back is undefined }}"
+      snapshot: "{{ _gpu_now.snapshot is truthy and _gpu_cure_undone is undefined }}"

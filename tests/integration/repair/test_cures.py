@@ -1,11 +1,11 @@
 """The other cures, on one node with NVSwitches. Each test leaves it healthy."""
 
 import pytest
+
+import lab
 from support.observer import resources_of
 from support.playbooks import Playbook, play
 from support.state import host_state, is_cordoned
-
-import lab
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow]
 

@@ -1,11 +1,11 @@
 """unattended-upgrades breaks a node, diagnose says how, repair cures it, and prepare keeps it from coming back."""
 
 import pytest
+
+import lab
 from support.observer import Observer, resources_of
 from support.playbooks import play
 from support.state import boot_ids, is_cordoned
-
-import lab
 
 pytestmark = pytest.mark.lab
 

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import pytest
-from support import builders as b
 
 import lab
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.helm import Helm
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.releases import read_release
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.device_plugin.release import Settings, deploy, plan_plugin
+from support import builders as b
 
 
 @pytest.mark.parametrize("binary", ["helm", "helm3"])

@@ -4,9 +4,9 @@ import os
 from dataclasses import replace
 
 import pytest
-from support.apt_host import apt_host, ids
 
 import lab
+from support.apt_host import apt_host, ids
 
 MODULE = "nvidia_container_toolkit"
 VERSIONS = "dpkg-query -W -f '${Version}\\n' 'nvidia-container-toolkit*' 'libnvidia-container*' | sort -u"

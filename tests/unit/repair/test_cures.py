@@ -3,8 +3,6 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import builders as b
-from support.diagnosis_cases import CRASH, EMPTY, NEWER, SXM, UNLOADED, UPGRADED, logged, look
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import NodeRecord, encode
@@ -14,6 +12,8 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model impo
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.repair import cures
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.repair.rollout import Rollout
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.repair.service import Goal
+from support import builders as b
+from support.diagnosis_cases import CRASH, EMPTY, NEWER, SXM, UNLOADED, UPGRADED, logged, look
 
 TARGET = "580.105.08"
 ASKED = {"version": TARGET, "install": [f"nvidia-driver-580={TARGET}-0ubuntu1"]}

@@ -2,8 +2,6 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from support import builders as b
-from support.diagnosis_cases import RUNC, TAINT, UPGRADED
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import ClusterRecord
@@ -12,6 +10,8 @@ from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns impor
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.toolkit import choose_version
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.device_plugin import plan, release
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.device_plugin.release import Settings, Wanted
+from support import builders as b
+from support.diagnosis_cases import RUNC, TAINT, UPGRADED
 
 NO_TOOLKIT = {"rehearsal": {"toolkit": {"needed": True, "offered": False}}}
 OURS = Wanted(b.daemonset(nodeSelector={label.GPU_PRESENT: "true"}), "0.17.1", False, {})
