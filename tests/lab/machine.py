@@ -92,7 +92,9 @@ def claim():
     run("mount", "-t", "tmpfs", "-o", "size=20g,mode=700", "gpuops-lab", STATE)
     (STATE / "logs").mkdir()
     run("ip", "netns", "add", HUB)
-    ip(HUB, "link add br0 type bridge", f"addr add {HUB_ADDRESS}/24 dev br0", "link set br0 up", "link set lo up")
+    # Left to itself, a bridge takes the lowest address of its ports, and changes it under its neighbours' caches.
+    bridge = "link add br0 address 02:00:00:00:00:01 type bridge"
+    ip(HUB, bridge, f"addr add {HUB_ADDRESS}/24 dev br0", "link set br0 up", "link set lo up")
     ip(HUB, f"addr add {SERVICE_ADDRESS}/32 dev lo")  # pods reach the API server without kube-proxy
     run("ip", "link", "add", LINK, "type", "veth", "peer", "name", "machine", "netns", HUB)
     ip(HUB, "link set machine master br0 up")
