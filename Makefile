@@ -81,3 +81,7 @@ demo: .venv/ready ## Watch prepare and migrate on three lab nodes (as root)
 	$(LAB) up --scenario standalone --nodes 3 && \
 	ansible-playbook --inventory .lab/inventory.yml gpuops.nvidia.prepare && \
 	ansible-playbook --inventory .lab/inventory.yml gpuops.nvidia.migrate --extra-vars gpu_confirm=true
+
+.PHONY: docs
+docs: .venv/ready ## Regenerate the reference, the findings page and the RBAC example
+	PYTHONPATH="$(COLLECTIONS):tests" "$(VENV)/bin/python" tools/generate_docs.py

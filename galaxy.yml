@@ -21,3 +21,4 @@ build_ignore:
   - reports
   - requirements-dev.txt
   - tests
+  - tools

@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.device_plugin  # noqa: fqcn name[play]

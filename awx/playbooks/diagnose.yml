@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.diagnose  # noqa: fqcn name[play]

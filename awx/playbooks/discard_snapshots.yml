@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.discard_snapshots  # noqa: fqcn name[play]

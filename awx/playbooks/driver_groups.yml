@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.driver_groups  # noqa: fqcn name[play]

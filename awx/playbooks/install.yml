@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.install  # noqa: fqcn name[play]

@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.migrate  # noqa: fqcn name[play]

@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.plan  # noqa: fqcn name[play]

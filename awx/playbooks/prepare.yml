@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.prepare  # noqa: fqcn name[play]

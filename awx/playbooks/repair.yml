@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.repair  # noqa: fqcn name[play]

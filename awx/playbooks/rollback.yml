@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.rollback  # noqa: fqcn name[play]

@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.upgrade_driver  # noqa: fqcn name[play]

@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.verify  # noqa: fqcn name[play]

@@ -1,0 +1,20 @@
+---
+# What must exist in AWX already.
+awx_organization: Default
+awx_inventory: GPU nodes
+awx_machine_credential: GPU nodes
+awx_cluster_credential: GPU cluster  # of the type "OpenShift or Kubernetes API Bearer Token"
+
+# The repository whose root is a copy of this folder, and the image built from execution-environment.yml.
+awx_project_url: ""
+awx_project_branch: main
+awx_project_credential: ""
+awx_image: ""
+awx_image_credential: ""
+
+awx_prefix: GPU  # starts the name of everything that load.yml makes
+awx_canary: gpu_nodes[0]
+awx_approval_timeout: 86400
+awx_prepare_slices: 4
+awx_forks: 20
+awx_diagnose_schedule: DTSTART:20260101T060000Z RRULE:FREQ=DAILY;INTERVAL=1
