@@ -37,6 +37,13 @@ options:
         description: The driver's version, as a string. Empty keeps the one that the operator runs.
         type: raw
         default: ""
+      driver_groups:
+        description:
+          - A list with one NVIDIADriver for each entry, or that list as YAML text. Empty leaves the objects alone.
+          - An entry has a C(name), a C(nodeSelector), optionally the C(nodes) to give those labels, and any other field
+            of the NVIDIADriver's spec, such as C(version).
+        type: raw
+        default: []
       driver_repository:
         description: Where the driver images are, if not in NVIDIA's registry.
         type: str

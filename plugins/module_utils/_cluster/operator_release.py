@@ -4,17 +4,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from . import paths
 from .api import Api, Object
 from .chart import Chart, fetch_chart, same_version
+from .crd_schema import spec_schema
+from .driver_groups import GroupPlan, Schemas, group_values, plan_groups, rehearse_groups
+from .driver_settings import Group
 from .errors import ClusterError, DeadlineError
 from .evidence import explain
 from .helm import Helm
-from .operator_values import DEFAULT_CHART_VERSION, OperatorSettings, operator_values
+from .operator_values import DEFAULT_CHART_VERSION, OperatorSettings, operator_values, with_safe_manager
 from .releases import Release, read_release
+from .stray_patch import patched_version, take_over_version
 from .survey import Cluster
 from .values import leaves, lookup, merge, shown, tree, unknown_values
 from .waiting import states
@@ -22,6 +27,7 @@ from .workloads import DaemonSet, Pod
 
 _DRIVER_POD = ("driver.", "daemonsets.", "gds.", "gdrcopy.", "hostPaths.")
 _NOT_THE_POD = (".updateStrategy", ".rollingUpdate.maxUnavailable")
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
 
@@ -35,6 +41,7 @@ class ReleasePlan:
     running: Object = field(default_factory=dict, repr=False)  # the installed values, with the live driver version
     warnings: tuple[str, ...] = ()
     drifted: bool = False  # the live ClusterPolicy isn't what the release says
+    groups: GroupPlan = field(default_factory=GroupPlan)
 
     @property
     def changes_chart(self) -> bool:
@@ -50,13 +57,23 @@ class ReleasePlan:
     def effective(self) -> Object:
         return self._over_defaults(self.values)
 
-    def changed_driver_values(self) -> list[str]:
-        """The changes that make the operator restart the drivers that it runs."""
+    @property
+    def by_groups(self) -> bool:
+        """Whether every driver comes from an NVIDIADriver that isn't the chart's."""
+        mode = lookup(self.effective, "driver.nvidiaDriverCRD", {})
+        return bool(mode.get("enabled")) and not mode.get("deployDefaultCR")
+
+    def changed_values(self) -> list[str]:
         before = dict(leaves(self._over_defaults(self.running)))
         after = dict(leaves(self.effective))
         changed = (".".join(path) for path in sorted({*before, *after}) if before.get(path) != after.get(path))
-        restarting = [name for name in changed if name.startswith(_DRIVER_POD) and not name.endswith(_NOT_THE_POD)]
-        return [name for name in restarting if ".upgradePolicy." not in name] if self.installed else []
+        return list(changed) if self.installed else []
+
+    def changed_driver_values(self) -> list[str]:
+        """The changes that make the operator restart the drivers that it runs."""
+        reaching = ("hostPaths.", "driver.enabled", "driver.nvidiaDriverCRD.") if self.by_groups else _DRIVER_POD
+        changed = (name for name in self.changed_values() if name.startswith(reaching))
+        return [name for name in changed if not name.endswith(_NOT_THE_POD) and ".upgradePolicy." not in name]
 
     def _over_defaults(self, values: Object) -> Object:
         return merge(self.chart.defaults, values)
@@ -70,6 +87,10 @@ class ReleasePlan:
         after = side(self.chart.version, self.values) if self.changed else before
         title = f"Helm release {self.namespace}/{self.name}"
         return {"before": before, "after": after, "before_header": title, "after_header": title}
+
+    @property
+    def diffs(self) -> list[Object]:
+        return [*([self.diff] if self.changed else []), *self.groups.diffs]
 
 
 def find_release(api: Api, cluster: Cluster, settings: OperatorSettings) -> Release | None:
@@ -87,27 +108,56 @@ def find_release(api: Api, cluster: Cluster, settings: OperatorSettings) -> Rele
 def plan_release(
     api: Api, helm: Helm, cluster: Cluster, settings: OperatorSettings, cache: Path, carried: Object | None = None
 ) -> ReleasePlan:
+    found = release_as_it_runs(api, helm, cluster, settings, cache)
+    values = operator_values(settings, found.chart.defaults, carried or {}, found.running)
+    warnings = tuple(unknown_values(settings.values, found.chart.defaults, found.chart.templates))
+    return amended(api, cluster, replace(found, warnings=warnings), values, settings.groups)
+
+
+def release_as_it_runs(api: Api, helm: Helm, cluster: Cluster, settings: OperatorSettings, cache: Path) -> ReleasePlan:
+    """With the chart that the settings name, and none of their values."""
     installed = find_release(api, cluster, settings)
     version = settings.chart_version or (installed.chart_version if installed else "")
     chart = fetch_chart(helm, settings.chart, "gpu-operator", version or DEFAULT_CHART_VERSION, cache)
     if version and not same_version(chart.version, version):
         whose = "gpu_operator_chart_version" if settings.chart_version else "the installed release"
-        raise ClusterError(f"The chart at {settings.chart} is {chart.version}, and {whose} is {version}.")
-
+        raise ClusterError(
+            f"The chart at {settings.chart} is {chart.version}, and {whose} is {version}. "
+            "Make gpu_operator_chart and gpu_operator_chart_version name the same version."
+        )
     # A version that someone patched into the ClusterPolicy is the one that runs: going back would restart drivers.
-    live = lookup(cluster.policy, "spec.driver.version") if lookup(cluster.policy, "spec.driver.enabled") else None
-    kept = merge(installed.values, tree({"driver.version": live})) if installed else {}
-    values = operator_values(settings, chart.defaults, carried or {}, kept)
-    return ReleasePlan(
-        namespace=installed.namespace if installed else settings.namespace,
-        name=installed.name if installed else settings.release_name,
-        chart=chart,
-        values=values,
-        installed=installed,
-        running=kept,
-        warnings=tuple(unknown_values(settings.values, chart.defaults, chart.templates)),
-        drifted=cluster.policy is None or live not in (None, lookup(values, "driver.version")),
+    live = tree({"driver.version": patched_version(cluster.policy, cluster.drivers)})
+    running = merge(installed.values, live) if installed else {}
+    namespace, name = (
+        (installed.namespace, installed.name) if installed else (settings.namespace, settings.release_name)
     )
+    return ReleasePlan(namespace, name, chart, running, installed, running)
+
+
+def amended(api: Api, cluster: Cluster, plan: ReleasePlan, values: Object, groups: Sequence[Group] = ()) -> ReleasePlan:
+    """The plan with other values, and with what the groups need."""
+    schemas = _schemas(api, plan) if groups else Schemas()
+    values = with_safe_manager(merge(values, group_values(groups, schemas)), plan.chart.defaults)
+    live = patched_version(cluster.policy, cluster.drivers)
+    return replace(
+        plan,
+        values=values,
+        drifted=cluster.policy is None or live not in (None, lookup(values, "driver.version")),
+        groups=plan_groups(groups, schemas, values, plan.chart.defaults, cluster.drivers),
+    )
+
+
+def _schemas(api: Api, plan: ReleasePlan) -> Schemas:
+    """The cluster's CRDs, unless the chart is about to replace them."""
+    coming = {crd["metadata"]["name"]: crd for crd in plan.chart.parsed_crds()} if plan.changes_chart else {}
+
+    def schema(name: str) -> Object:
+        crd = coming.get(name) or api.find(f"{_CRDS}/{name}")
+        if crd is None:
+            raise ClusterError(f"Neither the cluster nor the chart has the CRD {name}, which driver groups need.")
+        return spec_schema(crd)
+
+    return Schemas(schema("nvidiadrivers.nvidia.com"), schema("clusterpolicies.nvidia.com"))
 
 
 def rehearse_release(api: Api, helm: Helm, plan: ReleasePlan) -> None:
@@ -116,6 +166,8 @@ def rehearse_release(api: Api, helm: Helm, plan: ReleasePlan) -> None:
         cluster_version = api.get("/version")["gitVersion"]
         arguments = (plan.name, plan.chart.path, "--namespace", plan.namespace, "--kube-version", cluster_version)
         helm.run("template", *arguments, values=plan.values)
+    if not plan.changes_chart:
+        rehearse_groups(api, plan.groups)
 
 
 def prepare_namespace(api: Api, namespace: str, check_mode: bool = False) -> bool:
@@ -133,17 +185,21 @@ def apply_release(api: Api, helm: Helm, plan: ReleasePlan) -> bool:
     if not plan.changed:
         return changed
     if plan.changes_chart:
-        # Helm creates CRDs and never updates them, be they an older release's or left over from an uninstall.
+        # Helm creates CRDs only on an install, and never updates them, not even those left over from an uninstall.
         for crd in plan.chart.parsed_crds():
-            if api.find(api.path_of(crd)):
+            if plan.installed or api.find(api.path_of(crd)):
                 api.apply(crd, manager="helm")
     helm.deploy(plan.namespace, plan.name, plan.chart.path, plan.values)
+    if plan.installed and (version := lookup(plan.values, "driver.version")):
+        take_over_version(api, version)
     return True
 
 
 def wait_for_operands(api: Api, namespace: str, timeout: float) -> None:
     """Until the operator has made its DaemonSets, which it does only once it runs and NFD has labelled a node."""
-    needed = {"toolkit", "plugin", "validator"}
+    policy = next(api.items(paths.CLUSTER_POLICIES), None)
+    switches = {"toolkit": "toolkit", "plugin": "devicePlugin", "validator": "validator"}
+    needed = {component for component, part in switches.items() if lookup(policy, f"spec.{part}.enabled", True)}
     for items in states(api, paths.of("daemonsets", namespace), timeout):
         if needed <= {daemonset.component for daemonset in map(DaemonSet, items) if daemonset.operand}:
             return

@@ -4,7 +4,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,13 +12,14 @@ from typing import Any
 import yaml
 
 from .api import Object
+from .driver_groups import HANDS_OFF
+from .driver_settings import Group, checked_driver_version, parse_groups
 from .errors import ClusterError
 from .values import env, leaves, lookup, merge, tree
 
 DEFAULT_CHART_VERSION = "v26.3.3"
 _NFD = "node-feature-discovery"
 _NFD_IMAGE = "registry.k8s.io/nfd/node-feature-discovery"
-_DRIVER_VERSION = re.compile(r"\d{3}\.\d+(\.\d+)?(-[\w.-]+)?|sha256:[0-9a-f]{64}")
 _VALUES_FILE_BYTES = 1024 * 1024
 
 
@@ -37,6 +37,7 @@ class OperatorSettings:
     pull_secrets: tuple[str, ...] = ()
     proxy: dict[str, str] = field(default_factory=dict, repr=False)
     values: Object = field(default_factory=dict, repr=False)
+    groups: tuple[Group, ...] = ()
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> OperatorSettings:
@@ -45,6 +46,9 @@ class OperatorSettings:
         version = checked_driver_version(options["driver_version"], "The driver version")
         if version and in_values and version != in_values:
             raise ClusterError(f"The driver version is {version}, and driver.version in the values {in_values}.")
+        groups = parse_groups(options.get("driver_groups"))
+        if groups and options["driver_owner"] != "operator":
+            raise ClusterError("gpu_driver_groups needs gpu_driver_owner=operator: a group is a driver that it runs.")
         chart_version = options["chart_version"].strip()
         return cls(
             chart=options["chart"],
@@ -59,19 +63,8 @@ class OperatorSettings:
             pull_secrets=tuple(options["pull_secrets"]),
             proxy=options["proxy"],
             values=values,
+            groups=groups,
         )
-
-
-def checked_driver_version(given: Any, what: str) -> str:
-    if isinstance(given, float):
-        raise ClusterError(
-            f"{what} is the number {given}: YAML read it as one and may have dropped a zero (580.10 becomes 580.1). "
-            "Put it in quotes."
-        )
-    version = "" if given is None else str(given).strip()
-    if version and not (_DRIVER_VERSION.fullmatch(version) or re.fullmatch(r"\d{3}", version)):
-        raise ClusterError(f"{what} is {version!r}. Write it like 580.126.20, or like 580 for precompiled drivers.")
-    return version
 
 
 def read_values_file(path: str) -> Object:
@@ -108,12 +101,12 @@ def operator_values(settings: OperatorSettings, defaults: Object, carried: Objec
     )
     mirrors = _mirrored(merge(defaults, installed), settings.registry_mirrors)
     values = merge(carried, installed, mirrors, _with_pull_secrets(defaults, settings.pull_secrets), ours)
-    values = merge(values, settings.values)
-    if not lookup(merge(defaults, values), "driver.upgradePolicy.autoUpgrade", True):
-        # Without the upgrade controller, the driver manager would uncordon a node before it has a driver.
-        hands_off = env({"ENABLE_GPU_POD_EVICTION": "false", "ENABLE_AUTO_DRAIN": "false"})
-        values = merge(values, tree({"driver.manager.env": hands_off}))
-    return values
+    return merge(values, settings.values)
+
+
+def with_safe_manager(values: Object, defaults: Object) -> Object:
+    automatic = lookup(merge(defaults, values), "driver.upgradePolicy.autoUpgrade", True)
+    return values if automatic else merge(values, {"driver": HANDS_OFF})
 
 
 def mirrored_image(image: str, mirrors: Mapping[str, str]) -> str:

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from . import run_kinds
+from . import rollout_kinds, run_kinds
 from .catalogue import CATALOGUE, apply_waivers, declare
 from .diagnosis import diagnose
 from .diagnosis.scene import Scene
@@ -25,5 +25,6 @@ __all__ = [
     "check_migration",
     "declare",
     "diagnose",
+    "rollout_kinds",
     "run_kinds",
 ]

@@ -7,6 +7,8 @@ gpu_report_dir: reports
 gpu_node_name: ""
 gpu_driver_owner: operator
 gpu_driver_version: ""
+gpu_driver_groups: []
+gpu_upgrade_groups: []
 gpu_expected_resources: {}
 gpu_standalone_chart: "{{ device_plugin_chart | default('https://nvidia.github.io/k8s-device-plugin') }}"
 

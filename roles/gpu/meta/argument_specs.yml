@@ -46,6 +46,17 @@ argument_specs:
         type: raw
         default: ""
         description: The driver version that the operator runs, in quotes. A first migration needs it.
+      gpu_driver_groups:
+        type: raw
+        default: []
+        description: >-
+          One NVIDIADriver for each entry, with C(name), C(nodeSelector), optionally the C(nodes) to label, and fields
+          of its spec such as C(version).
+      gpu_upgrade_groups:
+        type: list
+        elements: str
+        default: []
+        description: The driver groups that C(upgrade_driver) changes. Empty for all.
       gpu_expected_resources:
         type: dict
         default: {}

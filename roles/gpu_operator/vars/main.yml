@@ -11,6 +11,7 @@ _gpu_operator_release:
   namespace: "{{ gpu_operator_namespace }}"
   driver_owner: "{{ gpu_operator_driver_owner }}"
   driver_version: "{{ gpu_operator_driver_version }}"
+  driver_groups: "{{ gpu_operator_driver_groups }}"
   driver_repository: "{{ gpu_operator_driver_repository }}"
   rdma: "{{ gpu_operator_rdma }}"
   registry_mirrors: "{{ gpu_operator_registry_mirrors }}"
@@ -26,3 +27,6 @@ _gpu_operator_proof:
   timeout: "{{ gpu_operator_timeout }}"
   resource_timeout: "{{ gpu_operator_resource_timeout }}"
   max_restarts: "{{ gpu_operator_max_restarts }}"
+
+# A play on localhost alone stands for every GPU node.
+_gpu_operator_hosts: "{{ ansible_play_hosts | reject('eq', 'localhost') | map('extract', hostvars, '_gpu_operator_host') }}"

@@ -1,0 +1,11 @@
+---
+- name: Install the GPU Operator, or change its release
+  hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
+  gather_facts: false
+  vars:
+    _gpu_change: main
+  tasks:
+    - name: Plan, and go ahead if confirmed
+      ansible.builtin.import_role:
+        name: gpuops.nvidia.gpu
+        tasks_from: change_operator

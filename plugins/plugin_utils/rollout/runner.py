@@ -1,0 +1,231 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Making a change, and taking the nodes through it in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from time import time
+
+from ...module_utils._cluster import labels as label
+from ...module_utils._cluster.driver_groups import remove_group, write_groups
+from ...module_utils._cluster.errors import ClusterError
+from ...module_utils._cluster.helm import Helm
+from ...module_utils._cluster.images import driver_image
+from ...module_utils._cluster.node import Node
+from ...module_utils._cluster.node_update import update_node
+from ...module_utils._cluster.operator_release import apply_release, wait_for_operands
+from ...module_utils._cluster.probes import pull_images
+from ...module_utils._cluster.survey import Cluster, read_cluster
+from ...module_utils._cluster.waiting import wait_for_node
+from . import holds, steps
+from .change import Change, is_paused, patch_version, paused, resumed
+from .drivers import Operands
+from .node_turn import NodeTurn, Tools, group_patch, wait_until_serving
+from .settling import settle, wait_for_new_operator
+from .steps import Scope, Step, plan_steps
+
+_WAITS_AT_ONCE = 4  # the client's pool has no more connections to spare
+_ROUNDS = 3
+_DONE = {steps.RESUME: "upgraded", steps.UPGRADE: "upgraded", steps.MOVE: "moved", steps.RESTART: "restarted"}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str
+    error: str = ""
+    timeline: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sight:
+    """The cluster at one moment, and what is left to do."""
+
+    cluster: Cluster
+    operands: Operands
+    steps: list[Step]
+
+    def doing(self, *actions: str) -> list[Step]:
+        return [step for step in self.steps if step.action in actions]
+
+
+@dataclass
+class Rollout:
+    tools: Tools
+    helm: Helm
+    change: Change
+    scope: Scope
+    deadline: float | None = None  # after which no further node starts
+    may_disrupt: bool = True
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    changed: bool = False
+    error: str = ""  # of the cluster as a whole
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.error) or any(outcome.error for outcome in self.outcomes.values())
+
+    def run(self, planned: Sight) -> None:
+        """After a failure, the nodes that are outdated stay held."""
+        try:
+            self._try_images(planned)
+            self._apply(planned)  # if it fails, the operator may yet act on the change, so every hold stays
+            try:
+                self._work_through(planned)
+            finally:
+                self.tools.still_ours()
+                self._tidy_up()
+        except ClusterError as error:
+            self.error = str(error)
+
+    def look(self) -> Sight:
+        """Once the change is made, only the labels are still to come."""
+        cluster, operands = read_cluster(self.tools.api), Operands.read(self.tools.api, self.change.namespace)
+        lacking = {
+            name: labels
+            for name, labels in self.change.labels.items()
+            if name in cluster.nodes and not labels.items() <= cluster.nodes[name].labels.items()
+        }
+        left = Change(self.change.namespace, labels=lacking, only=self.change.only)
+        return Sight(cluster, operands, plan_steps(cluster, operands, left, self.scope))
+
+    def _try_images(self, planned: Sight) -> None:
+        """One node of each source pulls its new driver before anything changes: a wrong tag then harms nobody."""
+        sources, tried = self.change.sources(planned.cluster), set()
+        for step in planned.doing(steps.UPGRADE, steps.MOVE):
+            node, spec = planned.cluster.nodes[step.node], sources[str(step.source)]
+            if label.OS_ID not in node.labels or not {"repository", "image", "version"} <= spec.keys():
+                continue
+            image = driver_image(spec, node.labels, node.labels.get(f"{label.NFD}kernel-version.full", ""))
+            if image not in tried and step.running != step.wanted:
+                tried.add(image)
+                self.tools.say(f"{step.node}: pulling {image}")
+                probe = replace(self.tools.probe, pull_secrets=tuple(spec.get("imagePullSecrets") or ()))
+                try:
+                    pull_images(self.tools.api, step.node, [image], probe)
+                except ClusterError as error:
+                    raise ClusterError(f"{error}\nNothing was changed.") from None
+
+    def _apply(self, planned: Sight) -> None:
+        api, change, cluster, release = self.tools.api, self.change, planned.cluster, self.change.release
+        if change.changed or planned.doing(*steps.TURNS):
+            self.changed = True
+            self._hold(planned)
+        if release and change.changed:
+            if release.installed and (change.may_restart_operands or is_paused(release.values)):
+                release = replace(release, values=paused(release.values))
+            if release.changed:
+                self.tools.say(f"Deploying the release {release.namespace}/{release.name}")
+            apply_release(api, self.helm, release)
+            in_use = {planned.operands.source_running(cluster.pods_on(name)) for name in cluster.nodes}
+            write_groups(api, release.groups, {name for name in in_use if name})
+        for source, version in change.patches.items():
+            patch_version(api, cluster, source, version)
+        if change.new_chart or (release and release.installed and is_paused(release.installed.values)):
+            wait_for_new_operator(api, change.namespace, self.tools.patience.timeout)
+        if not planned.operands.daemonsets:
+            self.tools.say("Waiting for the operator to find the GPU nodes")
+            wait_for_operands(api, change.namespace, self.tools.patience.timeout)
+        elif self.changed or any(holds.hold_of(node) for node in cluster.nodes.values()):
+            likely = [source for source in change.sources(cluster) if change.restart_causes(source, cluster)]
+            timeout = self.tools.patience.resource_timeout
+            settle(api, change.namespace, timeout, planned.operands, likely, change.new_chart)
+
+    def _hold(self, sight: Sight) -> None:
+        """Every node that has the operator's pods, in this run or not: the change reaches them all."""
+        for step in sight.steps:
+            node = sight.cluster.nodes[step.node]
+            if any(pod.operand for pod in sight.cluster.pods_on(step.node)) and not holds.held_by_others(node):
+                earlier = holds.hold_of(node)
+                holds.hold(
+                    self.tools.api, node, holds.Hold(earlier.driver if earlier else step.running, step.resources)
+                )
+
+    def _work_through(self, planned: Sight) -> None:
+        joining = {step.node for step in planned.steps if step.action == steps.JOIN or step.reason == steps.NO_GROUP}
+        for name in sorted(joining):
+            wait_for_node(self.tools.api, name, self.tools.patience.resource_timeout, _unseen)
+        sight = self.look()
+        for step in sight.doing(steps.JOIN, steps.KEEP):
+            if step.labels:
+                self.changed = True
+                update_node(self.tools.api, step.node, group_patch(self.tools.api, step))
+        for _ in range(_ROUNDS):
+            if not (self.may_disrupt and self._due(sight)):
+                break
+            self._hold(sight)
+            self._each(self._take_turn, sight.doing(steps.RESUME), self.tools.pace.limit)
+            self._each(self._take_turn, sight.doing(steps.MOVE, steps.UPGRADE, steps.RESTART), self.tools.pace.limit)
+            sight = self.look()
+        if self.may_disrupt and self._due(sight):
+            raise ClusterError("The operator's DaemonSets keep changing. Does something else change the ClusterPolicy?")
+        if not self.failed:
+            # One that has come up since the plan may not have been seen to work.
+            new = [
+                step
+                for step in sight.doing(steps.JOIN, steps.KEEP)
+                if step.action == steps.JOIN or step.node in joining
+            ]
+            self._each(self._wait_for, [step for step in new if step.node not in self.outcomes], _WAITS_AT_ONCE)
+
+    def _each(self, work: Callable[[Step], Outcome | None], todo: Sequence[Step], at_once: int) -> None:
+        def attempt(step: Step) -> None:
+            try:
+                outcome = None if self.failed else work(step)
+            except ClusterError as error:
+                outcome = Outcome("failed", str(error))
+                self.tools.say(f"{step.node}: failed: {str(error).splitlines()[0]}")
+            if outcome:
+                self.outcomes = {**self.outcomes, step.node: outcome}
+
+        with ThreadPoolExecutor(at_once) as pool:
+            list(pool.map(attempt, todo))
+
+    def _take_turn(self, step: Step) -> Outcome | None:
+        turn = NodeTurn(self.tools, step)
+        if step.action != steps.RESUME:
+            if not self._stopped():
+                turn.pull()
+            if self._stopped():
+                return None
+        self.changed = True
+        timeline = turn.take()
+        self.tools.say(f"{step.node}: proven" + (f", with the driver {step.wanted}" if step.wanted else ""))
+        return Outcome(_DONE[step.action], timeline=timeline)
+
+    def _wait_for(self, step: Step) -> Outcome:
+        self.tools.say(f"{step.node}: waiting until it serves")
+        wait_until_serving(self.tools, step)
+        return Outcome("serving")
+
+    def _due(self, sight: Sight) -> bool:
+        """A node that is out of service is finished even after the deadline."""
+        return not self.failed and bool(sight.doing(steps.RESUME) if self._stopped() else sight.doing(*steps.TURNS))
+
+    def _stopped(self) -> bool:
+        return self.failed or (self.deadline is not None and time() >= self.deadline)
+
+    def _tidy_up(self) -> None:
+        api, sight, release = self.tools.api, self.look(), self.change.release
+        cluster = sight.cluster
+        for step in sight.steps:
+            if holds.HOLD in cluster.nodes[step.node].annotations and not step.behind:
+                self.changed = True
+                holds.let_go(api, cluster.nodes[step.node])
+        if release is None:
+            return
+        in_use = {sight.operands.source_running(cluster.pods_on(name)) for name in cluster.nodes}
+        for name in set(release.groups.to_remove) - in_use:
+            remove_group(api, name)
+        installed = cluster.operator_release
+        if installed and is_paused(installed.values) and not any(step.behind for step in sight.steps):
+            self.changed = True
+            self.helm.deploy(installed.namespace, installed.name, release.chart.path, resumed(installed.values))
+
+
+def _unseen(node: Node) -> str:
+    if node.labels.get(label.GPU_PRESENT) == "true" and label.OS_ID in node.labels:
+        return ""
+    return "NFD hasn't found an NVIDIA GPU on it. See whether NFD's worker runs there, and what `lspci` shows."

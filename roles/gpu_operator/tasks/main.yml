@@ -1,0 +1,16 @@
+---
+- name: Note the hosts
+  ansible.builtin.import_tasks: hosts.yml
+
+- name: Deploy the operator, and see the nodes serve  # noqa: run-once[task]
+  gpuops.nvidia.gpu_operator_release:
+    cluster: "{{ _gpu_operator_cluster }}"
+    operator: "{{ _gpu_operator_release }}"
+    hosts: "{{ _gpu_operator_hosts }}"
+    confirm: "{{ gpu_operator_confirm }}"
+    pace: "{{ gpu_operator_pace }}"
+    consent: "{{ gpu_operator_consent }}"
+    proof: "{{ _gpu_operator_proof }}"
+    wait: "{{ gpu_operator_lease_timeout }}"
+    report_dir: "{{ gpu_operator_report_dir }}"
+  run_once: true
