@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from . import fence
 from . import labels as label
@@ -23,6 +23,7 @@ class Known:
     resources: dict[str, int] | None = None
     driver: str | None = None
     mig_profile: str | None = None
+    group_labels: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ def _enrolment(cluster: Cluster, node: Node, known: Known | None, driver_owner: 
         record = replace(record, resources=known.resources or record.resources)
     if known and waiting:
         record = replace(record, driver_before=known.driver, mig_profile=known.mig_profile)
+        record = _with_group(record, node, known)
     return Enrolment(node.name, fence.waiting(record) if waiting else {}, record)
 
 
@@ -62,6 +64,7 @@ def _first_enrolment(cluster: Cluster, node: Node, known: Known | None, driver_o
         driver_before=known.driver if known else node.labels.get(label.DRIVER_VERSION),
         mig_profile=known.mig_profile if known else None,
     )
+    record = _with_group(record, node, known) if known else record
     has_standalone = any(pod.component == "plugin" and not pod.operand for pod in cluster.pods_on(node.name))
     if cluster.policy is None or (has_standalone and not cluster.runs_operator_driver(node.name)):
         return Enrolment(node.name, {**fence.waiting(record), label.PHASE: label.PENDING}, record)
@@ -72,6 +75,11 @@ def _first_enrolment(cluster: Cluster, node: Node, known: Known | None, driver_o
     if known is None and (node.fenced or not _would_be_disturbed(cluster, node, driver_owner)):
         return None
     return Enrolment(node.name, {**fence.waiting(record), label.PHASE: label.PENDING}, record)
+
+
+def _with_group(record: NodeRecord, node: Node, known: Known) -> NodeRecord:
+    overwritten = {name: node.labels[name] for name in known.group_labels if name in node.labels}
+    return replace(record, group_labels=known.group_labels, labels={**record.labels, **overwritten})
 
 
 def _is_on(cluster: Cluster, component: str) -> bool:

@@ -40,14 +40,14 @@ def handed_over(node: Node, record: NodeRecord) -> Labels:
     patch |= {name: value for name, value in _switched_off(record).items() if name not in needed}
     if record.mig_profile:
         patch |= {label.MIG_CONFIG: record.mig_profile, label.DEPLOY_MIG_MANAGER: "true"}
-    return {**patch, label.FENCE: None, label.STANDALONE: None}
+    return {**patch, **record.group_labels, label.FENCE: None, label.STANDALONE: None}
 
 
 def handed_back(node: Node, record: NodeRecord) -> Labels:
     stale = {
         name: record.labels.get(name) for name in node.labels if name.startswith((label.UPGRADE, label.MIG_CONFIG))
     }
-    return {**stale, **waiting(record)}
+    return {**stale, **{name: record.labels.get(name) for name in record.group_labels}, **waiting(record)}
 
 
 def as_found(node: Node, record: NodeRecord) -> Labels:

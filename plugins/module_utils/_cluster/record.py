@@ -36,6 +36,7 @@ class NodeRecord:
     driver_before: str | None = None
     driver_after: str | None = None
     mig_profile: str | None = None
+    group_labels: dict[str, str] = field(default_factory=dict)  # its driver group's, which it gets at the hand-over
     timeline: dict[str, float] = field(default_factory=dict)  # of the last turn: event -> Unix time
     operator_ran: bool = False  # its driver may be loaded, which only a reboot undoes
     way_back: bool = True  # False once the snapshot is discarded
