@@ -16,8 +16,8 @@
         tasks_from: repair_plan
 
 - name: Repair the nodes in turn
-  hosts: "{{ hostvars['localhost']._gpu_plan.queue | default('!all', true) }}"
-  serial: "{{ hostvars['localhost']._gpu_plan.batches | default(1) }}"
+  hosts: "{{ hostvars['localhost'].ansible_facts._gpu_plan.queue | default('!all', true) }}"
+  serial: "{{ hostvars['localhost'].ansible_facts._gpu_plan.batches | default(1) }}"
   strategy: ansible.builtin.host_pinned
   gather_facts: false
   vars:

@@ -9,6 +9,7 @@
   ansible.builtin.import_role:
     name: gpuops.nvidia.gpu
     tasks_from: read_hosts
+    public: true
 
 - name: Rehearse on the hosts that could be read
   when: _gpu_host.facts | length > 0

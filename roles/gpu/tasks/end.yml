@@ -3,6 +3,7 @@
   ansible.builtin.import_role:
     name: gpuops.nvidia.gpu_operator
     tasks_from: settings
+    public: true
 
 - name: End the run  # noqa: run-once[task]
   when: _gpu_planned.go

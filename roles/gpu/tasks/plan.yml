@@ -3,6 +3,7 @@
   ansible.builtin.import_role:
     name: gpuops.nvidia.gpu_operator
     tasks_from: settings
+    public: true
 
 - name: Take the lease
   ansible.builtin.import_tasks: take_lease.yml

@@ -4,6 +4,7 @@
   ansible.builtin.import_role:
     name: gpuops.nvidia.gpu_operator
     tasks_from: settings
+    public: true
 
 - name: Work on the node
   become: true

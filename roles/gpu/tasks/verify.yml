@@ -3,6 +3,7 @@
   ansible.builtin.import_role:
     name: gpuops.nvidia.gpu_operator
     tasks_from: settings
+    public: true
 
 - name: Prove that each node serves its GPUs  # noqa: run-once[task]
   gpuops.nvidia.gpu_verify:

@@ -26,7 +26,7 @@ _gpu_components: "{{ ['driver', 'toolkit'] if gpu_driver_owner == 'operator' els
 _gpu_hosts: "{{ ansible_play_hosts | map('extract', hostvars, '_gpu_host') }}"
 
 # The plan is kept once, on localhost. Its limit and set-aside nodes hold for every host, whatever its own variables say.
-_gpu_planned: "{{ hostvars['localhost']._gpu_plan }}"
+_gpu_planned: "{{ hostvars['localhost'].ansible_facts._gpu_plan }}"
 _gpu_step: "{{ _gpu_planned.hosts[inventory_hostname] }}"
 _gpu_went_back: "{{ _gpu_planned.queue | map('extract', hostvars, '_gpu_fenced') | select('defined') | length > 0 }}"
 _gpu_planned_pace: "{{ _gpu_pace | combine({'max_unavailable': _gpu_planned.limit, 'skip_nodes': _gpu_planned.set_aside}) }}"
