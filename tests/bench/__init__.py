@@ -1,0 +1,1 @@
+"""The benchmarks behind docs/performance.md. Each line is a ratio of two sides that are measured in one run."""

@@ -1,0 +1,76 @@
+"""What one node costs the API server from drain to verify, in a large cluster and in a small one."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import fence, labels, paths
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.node_update import read_node, update_node
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import NodeRecord
+from bench import objects
+from bench.fleet import pod_path, start_pod
+from bench.measure import TOOLS, Line, run
+from bench.relay import Relay
+
+NODE = "gpu-0000"
+PLAYBOOK = Path(__file__).with_suffix(".yml")
+
+
+def measure(folder, fleets):
+    small, large = (_migrate(folder, fleets.of(nodes)) for nodes in (3, 1000))
+    yield Line("One node's requests among 1,000 / among 3", len(large.requests), len(small.requests), "requests", 1.5)
+    yield Line("  its bytes", large.bytes / 1000, small.bytes / 1000, "kB", 1.5)
+
+
+def _migrate(folder, server):
+    api, ended = server.api(), threading.Event()
+    _make_it_wait(api)
+    with Relay(server) as relay, ThreadPoolExecutor() as pool:
+        acting = pool.submit(_act_as_kubelet_and_operator, api, ended)
+        variables = ["-e", f"kubeconfig={relay.kubeconfig}", "-e", f"node={NODE}"]
+        try:
+            run([TOOLS / "ansible-playbook", "-i", "localhost,", *variables, PLAYBOOK], folder)
+        finally:
+            ended.set()
+            acting.result()
+    node = read_node(api, NODE)
+    if (node.phase, node.cordoned) != (labels.DONE, False):
+        raise RuntimeError(f"{NODE} didn't get back in service: its phase is {node.phase}.")
+    return relay
+
+
+def _make_it_wait(api):
+    """As a migration's beginning leaves a node."""
+    for pod in _pods(api):
+        api.delete(pod_path(pod), gracePeriodSeconds=0)
+    for pod in (objects.standalone_pod(NODE), *objects.other_pods(NODE)):
+        start_pod(api, pod)
+    record = NodeRecord(resources=read_node(api, NODE).allocatable)
+    update_node(api, NODE, {**fence.waiting(record), labels.PHASE: labels.PENDING}, record)
+
+
+def _act_as_kubelet_and_operator(api, ended):
+    """Its own requests go around the relay."""
+    offering = True
+    while not ended.wait(0.1):
+        node = read_node(api, NODE)
+        for pod in _pods(api):
+            if "deletionTimestamp" in pod["metadata"]:
+                api.delete(pod_path(pod), gracePeriodSeconds=0)
+            elif pod["status"]["phase"] == "Pending":
+                api.patch(f"{pod_path(pod)}/status", {"status": {"phase": "Succeeded"}})
+        if offering and node.fenced and labels.STANDALONE not in node.labels:
+            api.delete(pod_path(objects.standalone_pod(NODE)), gracePeriodSeconds=0)
+            api.patch(f"{paths.NODES}/{NODE}/status", {"status": objects.offer(0)})
+            offering = False
+        elif not offering and not node.fenced:
+            ended.wait(1)  # a driver takes a while, so that the wait for it is counted
+            for pod in objects.operand_pods(NODE):
+                start_pod(api, pod)
+            api.patch(f"{paths.NODES}/{NODE}/status", {"status": objects.offer(8)})
+            offering = True
+
+
+def _pods(api):
+    """Without a page size, the API server answers from its index of pods by node."""
+    return api.get(paths.of("pods"), fieldSelector=f"spec.nodeName={NODE}")["items"]
