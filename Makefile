@@ -76,6 +76,9 @@ test-scenarios: .venv/ready ## Migrate and roll back every lab scenario
 test-slow: .venv/ready ## Run every test that `make test` leaves out
 	pytest -m slow
 
+bench: .venv/ready ## Measure speed against its targets (as root): BENCH="diagnose one-node" needs no lab
+	PYTHONPATH="$(CURDIR)/tests:$(COLLECTIONS)" python -m bench $(BENCH)
+
 demo: .venv/ready ## Watch prepare and migrate on three lab nodes (as root)
 	trap '$(LAB) down' EXIT; trap exit INT TERM; \
 	$(LAB) up --scenario standalone --nodes 3 && \
