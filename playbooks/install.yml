@@ -1,6 +1,10 @@
 ---
+- name: Check the input
+  ansible.builtin.import_playbook: _preflight.yml
+
 - name: Install the GPU Operator, or change its release
   hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
+  strategy: ansible.builtin.linear
   gather_facts: false
   vars:
     _gpu_change: main
