@@ -1,0 +1,45 @@
+"""The operator's playbooks on nodes with real kubelets and containerd."""
+
+import pytest
+from support.observer import Observer
+from support.playbooks import play
+from support.state import assert_migrated, is_cordoned
+
+pytestmark = pytest.mark.lab
+
+OLD, NEW = "580.126.20", "580.105.08"
+
+
+def loaded(cluster):
+    return [node.run("cat /sys/module/nvidia/version").stdout.strip() for node in cluster.nodes]
+
+
+def group(name, node, version):
+    return {"name": name, "nodeSelector": {"node.type": name}, "nodes": [node], "version": version}
+
+
+def test_an_upgrade_returns_when_every_node_runs_the_version(start_lab):
+    cluster = start_lab("operator", nodes=2)
+    with Observer(cluster) as observer:
+        play("upgrade_driver", gpu_confirm=True, gpu_driver_version=NEW)
+        assert loaded(cluster) == [NEW, NEW]
+    observer.assert_safe()
+    assert observer.after == observer.before
+    assert not any(map(is_cordoned, cluster.nodes))
+    chart = cluster.variables["gpu_operator_chart"]
+    cluster.helm("upgrade", "gpu-operator", chart, "--namespace=gpu-operator", "--reuse-values")
+    assert cluster.kubectl("get", "clusterpolicy", "-o=jsonpath={.items[0].spec.driver.version}").stdout == NEW
+
+
+@pytest.mark.slow
+def test_a_migration_lands_the_nodes_in_their_groups(start_lab):
+    cluster = start_lab("standalone", nodes=2)
+    groups = [group("b300", "gpu-1", OLD), group("l40s", "gpu-2", NEW)]
+    with Observer(cluster) as observer:
+        play("migrate", "--limit=gpu-1", gpu_confirm=True, gpu_driver_version="", gpu_driver_groups=groups)
+        assert "node.type" not in cluster.node("gpu-2").get()["metadata"]["labels"]
+        result = play("migrate", gpu_confirm=True, gpu_driver_version="", gpu_driver_groups=groups)
+    observer.assert_safe()
+    assert_migrated(cluster, cluster.node("gpu-1"), driver=OLD)
+    assert_migrated(cluster, cluster.node("gpu-2"), driver=NEW)
+    assert next(row["group"] for row in result.reports["migrate"]["nodes"] if row["node"] == "gpu-2") == "l40s"

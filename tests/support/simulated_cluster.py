@@ -1,0 +1,155 @@
+"""A cluster for rollouts that needs no root: a real control plane and Helm on loopback, with simulated nodes."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import lab
+from lab import helm_charts
+from lab.guest.kube import NODES, Api, is_ready
+from lab.images import REPOSITORY, TEST_IMAGE
+from support.api_server import ApiServer
+from support.observer import resources_of
+from support.playbooks import Playbook
+
+NFD = "feature.node.kubernetes.io/"
+LABELS = {
+    "kubernetes.io/os": "linux",
+    f"{NFD}pci-10de.present": "true",
+    f"{NFD}system-os_release.ID": "ubuntu",
+    f"{NFD}system-os_release.VERSION_ID": "24.04",
+    f"{NFD}kernel-version.full": "6.8.0-40-generic",
+}
+CONTROLLERS = "daemonset,deployment,replicaset,garbagecollector,job"
+DRIVER_PODS = "/api/v1/pods?labelSelector=app.kubernetes.io/component=nvidia-driver"
+
+
+def stand_in_charts(folder):
+    with mock.patch.object(helm_charts, "CHARTS", Path(folder)):
+        helm_charts.assemble()
+    return {version: Path(folder, f"gpu-operator-{version}") for version in helm_charts.RELEASES}
+
+
+class SimulatedCluster:
+    """SIMULATED_CHARTS (a folder of gpu-operator-VERSION) and SIMULATED_OPERATOR_CMD replace the lab's stand-ins."""
+
+    def __init__(self, folder, nodes, release="v26.3.3"):
+        self.folder, self.release, self.names, self._count = Path(folder), release, [], nodes
+        self._server, self._processes = ApiServer(folder), []
+        self.charts = stand_in_charts(self.folder / "charts")
+        if other := os.environ.get("SIMULATED_CHARTS"):
+            self.charts = {version: Path(other, chart.name) for version, chart in self.charts.items()}
+
+    def __enter__(self):
+        try:
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        self._server.stop()
+
+    def _start(self):
+        server = self._server
+        server.start()
+        access = {"address": server.url.removeprefix("https://"), "token": server.tokens["admin"]}
+        for name, text in {**access, "ca.crt": Path(server.ca_cert).read_text()}.items():
+            (self.folder / name).write_text(text)
+        self.api = Api(self.folder)
+        common = [f"--kubeconfig={server.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
+        self._spawn("scheduler", lab.binary("kube-scheduler"), *common)
+        self._spawn("manager", lab.binary("kube-controller-manager"), *common, f"--controllers={CONTROLLERS}")
+        operator = shlex.split(os.environ.get("SIMULATED_OPERATOR_CMD", ""))
+        self._spawn("nodes", sys.executable, "-m", "support.simulated_nodes", self.folder, *operator)
+        for _ in range(self._count):
+            self.add_node()
+
+    def add_node(self):
+        self.names.append(name := f"gpu-{len(self.names) + 1}")
+        room = {"cpu": "64", "memory": "64Gi", "pods": "110"}
+        status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+        status["nodeInfo"] = {"containerRuntimeVersion": "containerd://1.7.24"}
+        labels = {**LABELS, "kubernetes.io/hostname": name}
+        self.api.call("POST", NODES, {"metadata": {"name": name, "labels": labels}, "status": status})
+        variables = {
+            "gpu_kubeconfig": self._server.kubeconfig,
+            "gpu_helm_binary": str(lab.binary("helm")),
+            "gpu_operator_chart": str(self.charts[self.release]),
+            "gpu_operator_driver_repository": REPOSITORY,
+            "gpu_operator_test_image": TEST_IMAGE,
+            "gpu_operator_timeout": 90,
+            "gpu_operator_resource_timeout": 60,
+            "ansible_connection": "ssh",
+            "ansible_ssh_executable": "/bin/false",  # a playbook that tried to reach a host would fail
+        }
+        group = {"hosts": dict.fromkeys(self.names), "vars": variables}
+        (self.folder / "inventory.json").write_text(json.dumps({"gpu_nodes": group}))
+
+    def _spawn(self, name, *command):
+        environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+        with (self.folder / f"{name}.log").open("w") as log:
+            process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
+        self._processes.append(process)
+
+    def start_playbook(self, name, *arguments, **variables):
+        return Playbook(name, *arguments, inventory=self.folder / "inventory.json", **variables)
+
+    def play(self, name, *arguments, succeeds=True, **variables):
+        return self.start_playbook(name, *arguments, **variables).result(succeeds)
+
+    def client(self, name, *arguments):
+        command = [lab.binary(name), f"--kubeconfig={self._server.kubeconfig}", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def values(self):
+        return json.loads(self.client("helm", "get", "values", "gpu-operator", "-n", "gpu-operator", "-o", "json"))
+
+    def node(self, name):
+        return self.api.get(f"{NODES}/{name}")
+
+    def set_fault(self, name, **faults):
+        self.api.patch(f"{NODES}/{name}", {"metadata": {"annotations": faults}})
+
+    def cordon(self, name, cordoned=True):
+        self.api.patch(f"{NODES}/{name}", {"spec": {"unschedulable": cordoned}})
+
+    def state(self, name):
+        return self.node(name)["metadata"]["labels"].get("nvidia.com/gpu-driver-upgrade-state")
+
+    def cordoned(self):
+        return [name for name in self.names if self.node(name)["spec"].get("unschedulable")]
+
+    def held(self):
+        """The nodes with a skip label, or an annotation of the product's."""
+        marks = {
+            name: [*(m := self.node(name)["metadata"])["labels"], *m.get("annotations", ())] for name in self.names
+        }
+        return [name for name in self.names if any("gpuops" in mark or mark.endswith(".skip") for mark in marks[name])]
+
+    def driver_pods(self):
+        return {pod["spec"].get("nodeName"): pod["metadata"]["uid"] for pod in self.api.items(DRIVER_PODS)}
+
+    def versions(self):
+        """What each node serves with, in their order; None for one that doesn't."""
+        pods = {pod["spec"]["nodeName"]: pod for pod in self.api.items(DRIVER_PODS) if is_ready(pod)}
+        tags = {name: pod["spec"]["containers"][0]["image"].rpartition(":")[2] for name, pod in pods.items()}
+        return [tags[n].partition("-")[0] if n in tags and resources_of(self.node(n)) else None for n in self.names]
+
+    def assert_at_rest(self, *versions):
+        assert self.versions() == list(versions)
+        assert (self.cordoned(), self.held()) == ([], [])
+        assert not self.api.items(
+            "/api/v1/namespaces/kube-system/configmaps?fieldSelector=metadata.name=gpuops-nvidia-turns"
+        )

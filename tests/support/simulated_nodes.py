@@ -1,0 +1,145 @@
+"""Nodes without hosts, as a program: it plays their kubelets, and runs the operator's controller.
+
+A pod is ready when the layer below it is. Node annotations name a driver version that `crashes` or `stalls` there.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from lab import control_plane
+from lab.guest.kube import NODES, is_ready
+from lab.images import DRIVER_VERSIONS
+from lab.operator.cluster import Watched
+
+GPU = "nvidia.com/gpu"
+LAYERS = ("nvidia-driver-ctr", "nvidia-container-toolkit-ctr", "nvidia-device-plugin", "nvidia-operator-validator")
+START_SECONDS = 0.5
+
+
+def layer_of(pod):
+    return next((c["name"] for c in pod["spec"]["containers"] if c["name"] in LAYERS), None)
+
+
+def driver_version(container):
+    name, _, tag = container["image"].rpartition(":")
+    return tag.partition("-")[0] if name.endswith("/driver") else None
+
+
+class Kubelet:
+    def __init__(self, api):
+        self.api, self.first_seen, self.reported = api, {}, {}
+
+    def sync(self, node, pods):
+        ready = {layer_of(pod) for pod in pods if is_ready(pod)}
+        if node["metadata"]["labels"].get("nvidia.com/gpu.deploy.driver") == "pre-installed":
+            ready.add(LAYERS[0])
+        offered = "4" if {LAYERS[0], LAYERS[2]} <= ready else "0"
+        if node["status"]["allocatable"].get(GPU, "0") != offered:
+            counts = {"capacity": {GPU: "4"}, "allocatable": {GPU: offered}}
+            self.api.patch(f"{NODES}/{node['metadata']['name']}/status", {"status": counts})
+        for pod in pods:
+            if "deletionTimestamp" in pod["metadata"]:
+                self._delete(pod)
+            elif pod["status"]["phase"] in ("Pending", "Running"):
+                if pod["metadata"]["uid"] not in self.first_seen:
+                    self._start(pod, pods)
+                self._report(pod, *self._state(node, pod, ready))
+
+    def _start(self, pod, neighbours):
+        self.first_seen[pod["metadata"]["uid"]] = time.monotonic()
+        if layer_of(pod) == LAYERS[0]:  # the driver manager restarts whatever uses the driver
+            for other in neighbours:
+                if layer_of(other) in LAYERS[1:] and is_ready(other):
+                    self._delete(other)
+
+    def _state(self, node, pod, ready):
+        layer, faults = layer_of(pod), node["metadata"].get("annotations", {})
+        age = time.monotonic() - self.first_seen[pod["metadata"]["uid"]]
+        version = next(filter(None, map(driver_version, pod["spec"]["containers"])), None)
+        if version and version not in DRIVER_VERSIONS:
+            return "Pending", "ErrImagePull", 0
+        if pod["spec"]["restartPolicy"] != "Always":
+            wants_gpu = GPU in pod["spec"]["containers"][0]["resources"].get("limits", ())
+            return "Failed" if wants_gpu and not {LAYERS[0], LAYERS[2]} <= ready else "Succeeded", "", 0
+        if version and faults.get("crashes") == version:
+            return "Running", "CrashLoopBackOff", int(age * 2)
+        waits = layer and not is_ready(pod) and (age < START_SECONDS or not set(LAYERS[: LAYERS.index(layer)]) <= ready)
+        return ("Pending", "PodInitializing", 0) if waits or faults.get("stalls", "") == version else ("Running", "", 0)
+
+    def _report(self, pod, phase, waiting, restarts):
+        ready = phase == "Running" and not waiting
+        state = {"waiting": {"reason": waiting}} if waiting else {"running": {}}
+        if phase in ("Succeeded", "Failed"):
+            state = {"terminated": {"exitCode": int(phase == "Failed")}}
+        common = {
+            "ready": ready,
+            "restartCount": restarts,
+            "state": state,
+            "imageID": "" if phase == "Pending" else "id",
+        }
+        statuses = [{"name": c["name"], "image": c["image"], **common} for c in pod["spec"]["containers"]]
+        if self.reported.get(pod["metadata"]["uid"]) != statuses:
+            conditions = [{"type": "Ready", "status": str(ready)}]
+            status = {"phase": phase, "conditions": conditions, "containerStatuses": statuses}
+            self.api.patch(f"{self._path(pod)}/status", {"status": status})
+            self.reported[pod["metadata"]["uid"]] = statuses
+
+    def _delete(self, pod):
+        self.api.call("DELETE", self._path(pod), {"gracePeriodSeconds": 0})
+
+    def _path(self, pod):
+        return "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
+
+
+class Operator:
+    """Runs a controller of the version that the chart's Deployment names."""
+
+    def __init__(self, folder, command):
+        self.folder, self.command, self.started, self.process = folder, command, None, None
+
+    def sync(self, deployments):
+        pods = [d["spec"]["template"]["spec"] for d in deployments if d["spec"]["replicas"]]
+        container = pods[0]["containers"][0] if pods else None
+        if container == self.started:
+            return
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+        self.started, self.process = container, None
+        if container:
+            env = {entry["name"]: entry["value"] for entry in container.get("env", ()) if "value" in entry}
+            env |= {"OPERATOR_NAMESPACE": deployments[0]["metadata"]["namespace"]}
+            env |= {
+                "OPERATOR_VERSION": container["image"].rpartition(":")[2],
+                "KUBECONFIG": f"{self.folder}/kubeconfig",
+            }
+            self.process = subprocess.Popen(self.command, env={**os.environ, **env})
+
+
+def main(folder, *command):
+    control_plane.ACCESS = Path(folder)
+    if command == ("controller",):
+        from lab.operator import controller, upgrades
+
+        upgrades.REQUEUE = 0.25
+        return controller.main()
+    changed = threading.Event()
+    nodes, pods = Watched(NODES, changed), Watched("/api/v1/pods", changed)
+    deployments = Watched("/apis/apps/v1/deployments?labelSelector=app.kubernetes.io/component=gpu-operator", changed)
+    kubelet = Kubelet(control_plane.api())
+    operator = Operator(folder, command or [sys.executable, "-m", "support.simulated_nodes", folder, "controller"])
+    while True:
+        time.sleep(0.1)
+        operator.sync(deployments.items())
+        for node in nodes.items():
+            with contextlib.suppress(OSError):  # a pod has gone meanwhile
+                kubelet.sync(node, [p for p in pods.items() if p["spec"].get("nodeName") == node["metadata"]["name"]])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
