@@ -28,6 +28,7 @@ find /etc /usr/share/nvidia -type f ! -name ld.so.cache -exec sha256sum {} + 2>/
 class AptHost:
     def __init__(self, root):
         self.root = root
+        self.python = "python3"
         self._repositories = 0
         shutil.copytree(PLUGINS, root / "opt/python/collection", ignore=shutil.ignore_patterns("__pycache__"))
         core = Path(ansible.__file__).parent
@@ -74,7 +75,7 @@ class AptHost:
         text = json.dumps({"ANSIBLE_MODULE_ARGS": {**arguments, "_ansible_check_mode": check_mode}})
         name = f"/tmp/arguments-{len(list(self.path('/tmp').iterdir()))}.json"
         self.write({name: text})
-        return f"env PYTHONPATH=/opt/python python3 -m collection.modules.{module} {name}"
+        return f"env PYTHONPATH=/opt/python {self.python} -m collection.modules.{module} {name}"
 
     def call(self, module, before="", fails=False, **arguments):
         """`before` is shell code that shares the module's process namespace."""

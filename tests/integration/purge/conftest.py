@@ -1,9 +1,9 @@
 import os
 
 import pytest
-from support.apt_host import apt_host
 
 from lab import packages
+from support.apt_host import apt_host
 
 
 @pytest.fixture(autouse=True)

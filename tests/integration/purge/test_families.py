@@ -1,11 +1,11 @@
 """Every way of installing a driver is purged and restored by the real apt, beside packages that must stay."""
 
 import pytest
-from support.apt_host import BLOCK, apt_host
 
 from lab import packages
 from lab.debs import Deb, Link
 from lab.downloads import debian_image
+from support.apt_host import BLOCK, apt_host
 
 BYSTANDERS = """
     linux-image-6.17.0-1010-nvidia linux-headers-6.17.0-1010-nvidia linux-modules-6.17.0-1010-nvidia

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from support.apt_host import SNAPSHOT, ids
 
 from lab import packages
 from lab.debs import Deb
+from support.apt_host import SNAPSHOT, ids
 
 DRIVER = Deb("nvidia-utils-570", "570.172.08-1", files=packages.driver_files("570.172.08"))
 

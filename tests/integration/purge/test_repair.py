@@ -1,10 +1,10 @@
 """Moving a host driver to another version, and rebuilding its module, with the real apt."""
 
 import pytest
-from support.apt_host import ids
 
 from lab import packages
 from lab.debs import Deb
+from support.apt_host import ids
 
 VERSIONS = "dpkg-query -W -f '${Version}\\n' '*nvidia*-5*' | sed -n 's/-.*//p' | sort -u"
 

@@ -1,10 +1,10 @@
 """Whatever stops a purge or a restore, either of them can be run next and ends where it should."""
 
 import pytest
-from support.apt_host import ids
 
 from lab import packages
 from lab.debs import Deb
+from support.apt_host import ids
 
 # Runs /tmp/fault, if there is one, in every maintainer script.
 HOOK = '[ ! -e /tmp/fault ] || sh /tmp/fault "$DPKG_MAINTSCRIPT_NAME"'

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.apt_host import KERNEL_PAUSE, STATE
 
 import lab
+from support.apt_host import KERNEL_PAUSE, STATE
 
 pytestmark = pytest.mark.lab
 

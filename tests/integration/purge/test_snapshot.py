@@ -3,10 +3,9 @@
 import stat
 import tarfile
 
-from support.apt_host import BLOCK, KERNEL_PAUSE, SNAPSHOT, ids
-
 from lab import packages
 from lab.debs import Deb
+from support.apt_host import BLOCK, KERNEL_PAUSE, SNAPSHOT, ids
 
 MODULE = f"/usr/lib/modules/{packages.KERNEL}/updates/dkms/nvidia.ko"
 TOOLKIT_SETTINGS = "/etc/nvidia-container-runtime/config.toml"
@@ -82,8 +81,12 @@ def test_the_toolkit_alone_needs_no_block_and_no_reboot(gpu_host):
     assert not result["reboot_required"]
     assert not host.path(BLOCK).exists()
     assert ids(host.purge(operation="rehearse")) == ["rollback-unavailable"]
+    assert ids(host.snapshot("save", components=["driver"], refresh=True, fails=True)) == ["rollback-unavailable"]
     assert not host.snapshot("restore")["reboot_required"]
     assert host.state() == start
+    assert ids(host.purge(operation="rehearse")) == []
+    assert ids(host.snapshot("save", fails=True)) == ["rollback-unavailable"]
+    assert host.snapshot("save", refresh=True)["changed"]
 
 
 def test_a_snapshot_is_replaced_only_on_request(host):

@@ -14,7 +14,7 @@ from typing import Any
 from ..apt_config import read_config
 from ..dpkg import Package
 from ..driver import library_version, read_loaded
-from ..families import DRIVER, classify, kernel_patterns
+from ..families import DRIVER, TOOLKIT, classify, kernel_patterns
 from ..kernel import running_kernel
 from ..purge import apt, boot, driver_files, guards, removal
 from ..purge.journal import exclusively, read_journal
@@ -53,7 +53,10 @@ def rehearse(system: System, options: Options) -> dict[str, Any]:
     if plan.changes:
         try:
             existing = store.load_intact(system)
-            problems += _coverage_problems(existing, plan) if existing else _obstacles(system, plan, options)
+            if existing is None:
+                problems += _obstacles(system, plan, options)
+            elif not _replaceable(existing, plan):
+                problems += _coverage_problems(existing, plan)
         except (store.Damaged, store.FormatNewer) as error:
             problems.append(_unusable(error))
     return {
@@ -115,11 +118,10 @@ def _must_take(system: System, options: Options, refresh: bool, check_mode: bool
     if not check_mode and (refresh or not existing):
         apt.wait_for_lock(system, options.lock_timeout)
     plan = make_plan(system, options)
-    # What is left in the middle of a purge, or after one, is nothing to return to.
-    whole = plan.journal.finished and bool(plan.runfile or _installed(plan))
-    if fault and not (refresh and whole):
+    may_replace = refresh and _replaceable(existing, plan)
+    if fault and not may_replace:
         refuse([_unusable(fault)])
-    if existing and not (refresh and whole):
+    if existing and not may_replace:
         refuse(_coverage_problems(existing, plan))
         return None
     contents = _survey(system, plan, options)
@@ -171,12 +173,25 @@ def _obstacles(system: System, plan: Plan, options: Options, contents: Contents 
     return space + debs.availability_problems(system, contents.debs)
 
 
+def _replaceable(snapshot: Snapshot | None, plan: Plan) -> bool:
+    """Not in the middle of a purge or after one: the snapshot is then the only copy of what went."""
+    if not (plan.journal.finished and (plan.runfile or _installed(plan))):
+        return False
+    saved = {classify(p.key) for p in snapshot.packages if p.role == REMOVED} if snapshot else set()
+    saved |= {DRIVER} if snapshot and snapshot.runfile else set()
+    on_host = {classify(key) for key, package in plan.database.items() if package.installed}
+    return saved & {DRIVER, TOOLKIT} <= on_host | ({DRIVER} if plan.runfile else set())
+
+
 def _coverage_problems(snapshot: Snapshot, plan: Plan) -> list[Problem]:
-    if DRIVER in snapshot.components or not (plan.runfile or any(classify(k) == DRIVER for k in _installed(plan))):
+    going = {classify(key) for key in _installed(plan)} | ({DRIVER} if plan.runfile else set())
+    lacking = [kind for kind in (DRIVER, TOOLKIT) if kind in going and kind not in snapshot.components]
+    if not lacking:
         return []
-    evidence = [f"the snapshot of {snapshot.created} has only the toolkit"]
-    fix = "Discard the snapshot, so that a new one is taken."
-    return [Problem("rollback-unavailable", "The existing snapshot couldn't bring the driver back.", evidence, fix)]
+    evidence = [f"the snapshot of {snapshot.created} has only the {' and '.join(snapshot.components)}"]
+    fix = "Discard the snapshot, and with it that way back, so that a new one is taken."
+    summary = f"The existing snapshot couldn't bring the {lacking[0]} back."
+    return [Problem("rollback-unavailable", summary, evidence, fix)]
 
 
 def _unusable(error: HostError) -> Problem:
