@@ -123,14 +123,14 @@ awx_workflow:
   survey: [*driver_version, *max_unavailable, *skip_nodes, *stop_after, *on_failure]
   nodes:
     - {id: plan, playbook: plan, success: [approve-canary], failure: [diagnose]}
-    - {id: approve-canary, approval: Read the plan. Migrate the first node?, success: [canary]}
+    - {id: approve-canary, approval: "Read the plan. Migrate the first node?", success: [canary]}
     - id: canary
       playbook: migrate
       limit: "{{ awx_canary }}"
       answers: {gpu_confirm: "true"}
       success: [approve-rest]
       failure: [diagnose]
-    - {id: approve-rest, approval: Try your workloads on the first node. Migrate the rest?, success: [rest]}
+    - {id: approve-rest, approval: "Try your workloads on the first node. Migrate the rest?", success: [rest]}
     - {id: rest, playbook: migrate, answers: {gpu_confirm: "true"}, success: [verify], failure: [diagnose]}
     - {id: verify, playbook: verify, failure: [diagnose]}
     - {id: diagnose, playbook: diagnose, always: [failed]}

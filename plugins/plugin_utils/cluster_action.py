@@ -44,7 +44,8 @@ class ClusterAction(ActionBase):
         super().run(tmp, task_vars)
         self.task_vars = task_vars or {}
         _end_with_the_run()
-        checked = ArgumentSpecValidator(documented_options(self.MODULE)).validate(_plain(self._task.args))
+        spec = documented_options(self.MODULE)
+        checked = ArgumentSpecValidator(spec).validate(_answered(_plain(self._task.args), spec))
         if checked.error_messages:
             return {"failed": True, "msg": f"{self.MODULE}: {'; '.join(checked.error_messages)}"}
         self.this_run = Run()
@@ -98,6 +99,18 @@ def _spec(options: dict[str, Any]) -> dict[str, Any]:
         if "suboptions" in option:
             spec[name].update(options=_spec(option["suboptions"]), apply_defaults=option["type"] == "dict")
     return spec
+
+
+def _answered(given: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
+    """A survey's question that was left blank arrives as an empty string, and means the default."""
+    answered = {}
+    for name, value in given.items():
+        option = spec.get(name, {})
+        if isinstance(value, dict) and "options" in option:
+            answered[name] = _answered(value, option["options"])
+        elif value != "" or "default" not in option:
+            answered[name] = value
+    return answered
 
 
 def _load(text: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Python environments beside the development one, each fetched once: other controllers, and the publishing tools."""
 
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -23,6 +24,7 @@ PUBLISHING = (
     "antsibull-docs==2.28.0",
     "galaxy-importer==0.4.44",
 )
+PYTHON38 = "/opt/3.8/bin/python"
 WITH_AWX = "ansible==12.3.0"
 
 
@@ -55,6 +57,13 @@ def awx_collections():
         path.unlink()
 
     return cached("awx", WITH_AWX, build)
+
+
+def give_python38(root):
+    """Copies the oldest Python that nodes may have into that root folder, and returns its path there."""
+    bulk = shutil.ignore_patterns("include", "share", "test", "site-packages", "*.a", "libicu*", "libstdc++*")
+    shutil.copytree(python("3.8").parents[1], root / "opt/3.8", symlinks=True, ignore=bulk)
+    return PYTHON38
 
 
 def bare_environment(tools, home):
