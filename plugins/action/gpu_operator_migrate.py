@@ -72,6 +72,12 @@ class ActionModule(ClusterAction):
             label.PENDING: steps.finish_rollback,
         }[phase]()
         record = steps.node.record or NodeRecord()
+        if phase == label.DRAINED:
+            # Said now, since a host that becomes unreachable ends the playbook before its report.
+            self.say(
+                f"{steps.name} is out of service. Should this run break off, continue with `make migrate CONFIRM=1`, "
+                "or go back with `make rollback CONFIRM=1`."
+            )
         if phase in _OUTCOMES:
             driver = record.driver_after or record.driver_before
             done = phase == label.DONE
@@ -82,6 +88,7 @@ class ActionModule(ClusterAction):
             "changed": changed,
             "phase": steps.node.phase,
             "boot_id": steps.node.boot_id if steps.node.ready else "",
+            "mig_layout": record.mig_layout,
             "operator_ran": record.operator_ran,
             "borrowed_hook": steps.borrowed_hook() if phase == label.ROLLING_BACK else "",
         }

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from typing import Any
 
@@ -11,8 +12,9 @@ from ..module_utils._cluster import labels as label
 from ..module_utils._cluster import paths
 from ..module_utils._cluster.api import Api
 from ..module_utils._cluster.node import Node
-from ..module_utils._cluster.record import load_cluster_record
+from ..module_utils._cluster.record import RecordError, load_cluster_record
 from ..module_utils._cluster.redaction import redact_text
+from ..module_utils._cluster.turns import forget_stale_turns
 from ..plugin_utils.cluster_action import ClusterAction
 from ..plugin_utils.findings import Finding
 from ..plugin_utils.findings import run_kinds as kinds
@@ -34,18 +36,24 @@ class ActionModule(ClusterAction):
 
     def _start(self, options: dict[str, Any]) -> dict[str, Any]:
         if not self.check_mode:
-            self.this_run.start(self.connect(), options["wait"], self.say)
+            api = self.connect()
+            self.this_run.start(api, options["wait"], self.say)
+            with contextlib.suppress(RecordError):  # the plan reports it
+                forget_stale_turns(api)
         return {}
 
     def _admit(self, options: dict[str, Any]) -> dict[str, Any]:
         reason = ""
         if options["in_flight"]:
             pass  # stopping it would only leave it out of service
-        elif failed := self.this_run.failed_node():
+        elif failed := self.this_run.failed_node(self.task_vars.get("ansible_play_batch", ())):
             reason = f"the run stopped at {failed}"
         elif options["deadline"] and time.time() >= options["deadline"]:
             reason = "gpu_stop_after has passed"
-        self.this_run.note(options["node"], status="waiting" if reason else "interrupted", reason=reason)
+        if reason:
+            self.this_run.note(options["node"], status="waiting", reason=reason)
+        else:
+            self.this_run.admit(options["node"], self.task_vars["inventory_hostname"])
         return {"admitted": not reason}
 
     def _fail(self, options: dict[str, Any]) -> dict[str, Any]:

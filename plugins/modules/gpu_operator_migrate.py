@@ -79,6 +79,11 @@ boot_id:
   description: The boot ID that the Node reports, to be compared with the host's. Empty while it isn't Ready.
   returned: for a node
   type: str
+mig_layout:
+  description: For each GPU, the MIG instances that it had before the migration. Empty if none had any.
+  returned: for a node
+  type: list
+  elements: list
 operator_ran:
   description: Whether the operator's driver may be loaded on the node.
   returned: for a node

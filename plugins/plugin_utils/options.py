@@ -60,4 +60,5 @@ def probe(api: Api, proof: Mapping[str, Any]) -> Probe:
         namespace=release[0] if release else lookup(policy, "status.namespace", STATE_NAMESPACE),
         pull_secrets=tuple(proof["pull_secrets"] or lookup(policy, "spec.validator.imagePullSecrets", ())),
         timeout=proof["timeout"],
+        cdi=bool(lookup(policy, "spec.cdi.enabled")),
     )

@@ -13,7 +13,7 @@ import json
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -31,13 +31,14 @@ _RENEW_SECONDS = 3
 class Run:
     def __init__(self) -> None:
         self.folder = Path(constants.DEFAULT_LOCAL_TMP, "gpuops")
-        (self.folder / "outcomes").mkdir(parents=True, exist_ok=True)
+        for name in ("outcomes", "under-way"):
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
         self.identity = f"{socket.gethostname()}/{self.folder.parent.name}"
         self._held = self.folder / "lease-held"
 
     def start(self, api: Api, timeout: float, say: Callable[[str], None]) -> None:
         """One ansible-playbook may run several of our playbooks, and each starts afresh."""
-        for leftover in (*(self.folder / "outcomes").iterdir(), self.folder / "failed"):
+        for leftover in (*self.folder.glob("outcomes/*"), *self.folder.glob("under-way/*"), self.folder / "failed"):
             leftover.unlink(missing_ok=True)
         self.hold_lease(api, timeout, say)
 
@@ -63,12 +64,28 @@ class Run:
         draft = self.folder / f"outcome-{os.getpid()}"
         draft.write_text(json.dumps({**self.outcome(node), **outcome}))
         draft.replace(self._outcome_file(node))
+        if outcome.get("status", "interrupted") != "interrupted":
+            self._under_way_file(node).unlink(missing_ok=True)
         if outcome.get("error"):
             (self.folder / "failed").write_text(node)
 
-    def failed_node(self) -> str:
-        marker = self.folder / "failed"
-        return marker.read_text() if marker.exists() else ""
+    def admit(self, node: str, host: str) -> None:
+        """Until another outcome is noted, the node counts as interrupted."""
+        self._under_way_file(node).write_text(host)
+        self.note(node, status="interrupted", reason="")
+
+    def failed_node(self, at_work: Collection[str] = ()) -> str:
+        """Ansible drops an unreachable host without running its `rescue`, so that shows only by its absence."""
+        with contextlib.suppress(FileNotFoundError):
+            return (self.folder / "failed").read_text()
+        for marker in (self.folder / "under-way").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if (host := marker.read_text()) and host not in at_work:
+                    return host
+        return ""
+
+    def _under_way_file(self, node: str) -> Path:
+        return self.folder / "under-way" / quote(node, safe="")
 
     def outcome(self, node: str) -> dict[str, Any]:
         path = self._outcome_file(node)

@@ -13,8 +13,8 @@ from ..module_utils._cluster.api import Api
 from ..module_utils._cluster.errors import ClusterError
 from ..module_utils._cluster.node import Node, gpu_resources
 from ..module_utils._cluster.node_update import read_pods_on
-from ..module_utils._cluster.probes import GpuBusy, Probe, run_gpu_pod
-from ..module_utils._cluster.proof import resource_complaint, workload_runtime_class
+from ..module_utils._cluster.probes import GpuBusy, Probe
+from ..module_utils._cluster.proof import resource_complaint, run_workload
 from ..module_utils._cluster.survey import Cluster
 from ..module_utils._cluster.user_checks import UserCheck, run_check
 from ..module_utils._cluster.workloads import free_resources
@@ -79,9 +79,9 @@ def _prove(api: Api, cluster: Cluster, node: Node, expected: Mapping[str, int] |
         return "busy"
     if probe is None:
         return "counted"
-    runtime_class = next((workload_runtime_class(pod) for pod in pods if pod.component == "plugin"), "")
+    plugin = next((pod for pod in pods if pod.component == "plugin"), None)
     try:
-        run_gpu_pod(api, node.name, min(free), probe, runtime_class)
+        run_workload(api, node.name, min(free), probe, plugin)
     except GpuBusy:
         # Either a workload has just taken the last one, or the plugin refuses what it offers.
         if gpu_resources(free_resources(node.allocatable, read_pods_on(api, node.name))):

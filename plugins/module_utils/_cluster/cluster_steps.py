@@ -40,11 +40,11 @@ class Carried:
     """What a migration takes over from the hosts and the standalone plugin."""
 
     values: Object = field(default_factory=dict)  # where the release has none of its own
-    overrides: Object = field(default_factory=dict)  # also where it has
+    overrides: Object = field(default_factory=dict)  # over everything: a node wouldn't survive without them
     config_maps: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def plan(self, api: Api, helm: Helm, cluster: Cluster, settings: OperatorSettings, cache: Path) -> ReleasePlan:
-        with_overrides = replace(settings, values=merge(self.overrides, settings.values))
+        with_overrides = replace(settings, values=merge(settings.values, self.overrides))
         return plan_release(api, helm, cluster, with_overrides, cache, self.values)
 
 
@@ -57,6 +57,19 @@ def standalone_chart(helm: Helm, source: str, plugin: SavedPlugin, cache: Path) 
     if chart.version != release.chart_version:
         raise ClusterError(f"The chart at {source} is {chart.version}, and {release.title} is {release.chart_version}.")
     return chart.path
+
+
+def needing_operator(cluster: Cluster, record: ClusterRecord) -> list[str]:
+    """Nodes that joined later, and live on the very pods that a revert would remove."""
+    if record.adopted_values is None:
+        return sorted({pod.node for pod in cluster.pods if pod.operand and pod.node})
+    off = _switched_off(record.adopted_values)
+    return sorted({pod.node for pod in cluster.pods if pod.operand and pod.node and pod.component in off})
+
+
+def _switched_off(values: Object) -> set[str]:
+    keys = {"driver": "driver", "toolkit": "toolkit", "plugin": "devicePlugin"}
+    return {component for component, key in keys.items() if not lookup(values, f"{key}.enabled", True)}
 
 
 @dataclass
@@ -103,7 +116,9 @@ class ClusterSteps:
         if record.runtime_class and self.api.find(f"{paths.RUNTIME_CLASSES}/nvidia") is None:
             self.api.apply(record.runtime_class)
         if record.adopted_values is not None:
-            strategy = tree({STRATEGY: lookup(record.adopted_values, STRATEGY, "RollingUpdate")})
+            strategy = tree(
+                {STRATEGY: lookup(merge(record.adopted_values, self.settings.values), STRATEGY, "RollingUpdate")}
+            )
             release = Carried(overrides=strategy).plan(self.api, self.helm, self.cluster, self.settings, self.cache)
             apply_release(self.api, self.helm, release)
         store_cluster_record(self.api, replace(record, finished=True))
@@ -112,7 +127,7 @@ class ClusterSteps:
     def revert(self) -> bool:
         """Does nothing while a node still needs the operator."""
         record = self.cluster.record
-        if record is None or self._nodes_not_in(label.PENDING) or self.needing_operator():
+        if record is None or self._nodes_not_in(label.PENDING) or needing_operator(self.cluster, record):
             return False
         if record.adopted_values is None:
             self._remove_operator(record)
@@ -127,13 +142,6 @@ class ClusterSteps:
             self._restore_labels(node, record)
         delete_cluster_record(self.api)
         return True
-
-    def needing_operator(self) -> list[str]:
-        """Nodes that came after the operator that we installed, and have no earlier plugin to go back to."""
-        if self.cluster.record is None or self.cluster.record.adopted_values is not None:
-            return []
-        served = (name for name in self.cluster.nodes if any(pod.operand for pod in self.cluster.pods_on(name)))
-        return sorted(served)
 
     def _nodes_not_in(self, phase: str) -> list[str]:
         others = (name for name, node in self.cluster.nodes.items() if node.phase not in (None, phase))
@@ -195,8 +203,7 @@ class ClusterSteps:
         if not lookup(values, "driver.nvidiaDriverCRD.enabled"):
             for driver in filter(is_ours, self.cluster.drivers):
                 remove_group(self.api, driver["metadata"]["name"])
-        off = {name for name in ("driver", "toolkit") if not lookup(values, f"{name}.enabled", True)}
-        self._wait_until_daemonsets_go(release.namespace, off)
+        self._wait_until_daemonsets_go(release.namespace, _switched_off(values))
 
     def _wait_until_daemonsets_go(self, namespace: str, components: set[str]) -> None:
         """Before the fence lifts, or their pods would start on the nodes that have just been restored."""

@@ -64,7 +64,7 @@ def _require_consent(node: str, pods: list[Pod], policy: DrainPolicy) -> None:
         (policy.delete_emptydir_data, pods_with_local_data, "would lose emptyDir data:", "gpu_delete_emptydir_data"),
     )
     for consent, find, loss, variable in losses:
-        found = [] if consent else find(pod for pod in pods if not _hands_nodes_over(pod))
+        found = [] if consent else find(pods)
         if found:
             titles = ", ".join(pod.title for pod in found)
             raise ClusterError(f"Draining {node} is refused: {loss} {titles}. Move them, or set {variable}=true.")
@@ -95,7 +95,6 @@ def _is_last_schedulable(api: Api, node: str) -> bool:
 
 def _hands_nodes_over(pod: Pod) -> bool:
     """With no other node to go to, evicting these would leave nobody to bring this one back."""
-    return pod.labels.get("app") == controller.APP or pod.labels.get("app.kubernetes.io/name") in (
-        "node-feature-discovery",
-        "nfd",
-    )
+    is_nfd = pod.labels.get("app.kubernetes.io/name") in ("node-feature-discovery", "nfd")
+    is_dns = pod.labels.get("k8s-app") == "kube-dns"  # the driver pod downloads the kernel's headers
+    return pod.labels.get("app") == controller.APP or is_nfd or is_dns

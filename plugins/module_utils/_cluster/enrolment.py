@@ -23,6 +23,7 @@ class Known:
     resources: dict[str, int] | None = None
     driver: str | None = None
     mig_profile: str | None = None
+    mig_layout: list[list[str]] = field(default_factory=list)
     group_labels: dict[str, str] = field(default_factory=dict)
 
 
@@ -51,7 +52,7 @@ def _enrolment(cluster: Cluster, node: Node, known: Known | None, driver_owner: 
     if known:
         record = replace(record, resources=known.resources or record.resources)
     if known and waiting:
-        record = replace(record, driver_before=known.driver, mig_profile=known.mig_profile)
+        record = replace(record, driver_before=known.driver, mig_profile=known.mig_profile, mig_layout=known.mig_layout)
         record = _with_group(record, node, known)
     return Enrolment(node.name, fence.waiting(record) if waiting else {}, record)
 
@@ -63,6 +64,7 @@ def _first_enrolment(cluster: Cluster, node: Node, known: Known | None, driver_o
         driver_owner=driver_owner,
         driver_before=known.driver if known else node.labels.get(label.DRIVER_VERSION),
         mig_profile=known.mig_profile if known else None,
+        mig_layout=known.mig_layout if known else [],
     )
     record = _with_group(record, node, known) if known else record
     has_standalone = any(pod.component == "plugin" and not pod.operand for pod in cluster.pods_on(node.name))
@@ -70,8 +72,8 @@ def _first_enrolment(cluster: Cluster, node: Node, known: Known | None, driver_o
         return Enrolment(node.name, {**fence.waiting(record), label.PHASE: label.PENDING}, record)
 
     record = replace(record, served_by="operator", held_back=_to_hold_back(cluster, node, driver_owner))
-    if cluster.runs_operator_driver(node.name):
-        return Enrolment(node.name, {label.PHASE: label.DONE}, record) if known else None
+    if cluster.runs_operator_driver(node.name):  # it never served with a host driver that it could go back to
+        return Enrolment(node.name, {label.PHASE: label.DONE}, replace(record, way_back=False)) if known else None
     if known is None and (node.fenced or not _would_be_disturbed(cluster, node, driver_owner)):
         return None
     return Enrolment(node.name, {**fence.waiting(record), label.PHASE: label.PENDING}, record)

@@ -95,6 +95,8 @@ class NodeSteps:
         return True
 
     def start_rollback(self) -> bool:
+        if not self.record.way_back:
+            raise ClusterError(f"{self.name} has no host driver to go back to. Finish it with migrate.")
         self._empty("rollback", label.ROLLING_BACK)
         return True
 

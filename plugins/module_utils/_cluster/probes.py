@@ -25,12 +25,17 @@ class GpuBusy(ClusterError):
     """The kubelet had no free GPU for the pod."""
 
 
+class GpuPodFailed(ClusterError):
+    """The pod ran, and saw no GPU."""
+
+
 @dataclass(frozen=True)
 class Probe:
     image: str
     namespace: str
     pull_secrets: tuple[str, ...] = ()
     timeout: int = 1200
+    cdi: bool = False
 
 
 def pull_images(api: Api, node: str, images: Sequence[str], probe: Probe) -> None:
@@ -74,7 +79,7 @@ def run_gpu_pod(api: Api, node: str, resource: str | None, probe: Probe, runtime
             if pod.reason == "UnexpectedAdmissionError" or pod.reason.startswith("OutOf"):
                 raise GpuBusy(f"{node} gave the test pod no {resource}: {pod.message}")
             if pod.finished or pod.containers[0].exit_code:
-                raise ClusterError(f"The GPU test pod failed on {node}.\n{explain(api, pod)}")
+                raise GpuPodFailed(f"The GPU test pod failed on {node}.\n{explain(api, pod)}")
 
 
 class PullWatch:

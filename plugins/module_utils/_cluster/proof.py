@@ -15,7 +15,7 @@ from .errors import ClusterError, DeadlineError
 from .evidence import explain
 from .node import Node, describe_resources, gpu_resources
 from .node_update import read_pods_on
-from .probes import GpuBusy, Probe, PullWatch, run_gpu_pod
+from .probes import GpuBusy, GpuPodFailed, Probe, PullWatch, run_gpu_pod
 from .values import lookup
 from .waiting import pod_states, wait_for_node
 from .workloads import Pod
@@ -111,7 +111,7 @@ def prove_gpus(
     give_up = time.monotonic() + _ADMISSION_SECONDS
     while True:
         try:
-            run_gpu_pod(api, name, min(gpu_resources(node.allocatable)), probe, workload_runtime_class(plugin))
+            run_workload(api, name, min(gpu_resources(node.allocatable)), probe, plugin)
             return node
         except GpuBusy:
             # The plugin restarts once or twice while the toolkit and the MIG manager settle.
@@ -120,6 +120,15 @@ def prove_gpus(
             time.sleep(2)
 
 
-def workload_runtime_class(plugin: Pod) -> str:
-    """Under the operator a GPU pod needs none. A standalone plugin that needs one says that its pods do, too."""
-    return "" if plugin.operand else plugin.runtime_class
+def run_workload(api: Api, node: str, resource: str, probe: Probe, plugin: Pod | None) -> None:
+    """As the node's workloads run: with the plugin's RuntimeClass, unless CDI or a default runtime spares them that."""
+    runtime_class = plugin.runtime_class if plugin else ""
+    if plugin and plugin.operand:
+        try:
+            run_gpu_pod(api, node, resource, probe)
+        except GpuPodFailed:
+            if probe.cdi or not runtime_class:
+                raise
+        else:
+            return
+    run_gpu_pod(api, node, resource, probe, runtime_class)

@@ -37,6 +37,7 @@ class NodeRecord:
     driver_after: str | None = None
     mig_profile: str | None = None
     group_labels: dict[str, str] = field(default_factory=dict)  # its driver group's, which it gets at the hand-over
+    mig_layout: list[list[str]] = field(default_factory=list)  # for each GPU, the MIG instances that it had
     timeline: dict[str, float] = field(default_factory=dict)  # of the last turn: event -> Unix time
     operator_ran: bool = False  # its driver may be loaded, which only a reboot undoes
     way_back: bool = True  # False once the snapshot is discarded

@@ -52,6 +52,11 @@ def confinement(daemonset: DaemonSet) -> Object:
     return {"spec": {"updateStrategy": _ON_DELETE, "template": {"spec": {"affinity": affinity}}}}
 
 
+def is_plugins_own(release: Release) -> bool:
+    """Not an umbrella chart, whose uninstall would take other software and its data along."""
+    return release.chart in ("nvidia-device-plugin", "gpu-feature-discovery")
+
+
 def plugins_to_save(cluster: Cluster, saved: Iterable[SavedPlugin]) -> list[SavedPlugin]:
     known = {DaemonSet(raw).title for plugin in saved for raw in plugin.daemonsets}
     grouped: dict[object, list[DaemonSet]] = defaultdict(list)
@@ -63,6 +68,8 @@ def plugins_to_save(cluster: Cluster, saved: Iterable[SavedPlugin]) -> list[Save
     def save(daemonsets: list[DaemonSet]) -> SavedPlugin:
         key = daemonsets[0].release
         release = cluster.releases.get(key) if key else None
+        if release and not is_plugins_own(release):
+            release = None  # only the DaemonSets are ours to remove
         return SavedPlugin(
             daemonsets=[as_manifest({"apiVersion": "apps/v1", "kind": "DaemonSet", **d.raw}) for d in daemonsets],
             release_secret=as_manifest({"apiVersion": "v1", "kind": "Secret", **release.secret}) if release else None,

@@ -16,7 +16,7 @@ from .errors import ApiError, ClusterError
 from .node import Node
 from .record import ClusterRecord, RecordError, load_cluster_record
 from .releases import Release, read_release
-from .turns import Turns, read_turns
+from .turns import Turns, is_stale, read_turns
 from .workloads import Budget, DaemonSet, Pod, release_of
 
 T = TypeVar("T")
@@ -97,6 +97,7 @@ def read_cluster(api: Api) -> Cluster:
     daemonsets = every(paths.of("daemonsets"), DaemonSet)
     policy = next(iter(every(paths.CLUSTER_POLICIES, dict)), None)
     releases = {key: release(key) for key in _release_keys(policy, daemonsets)}
+    turns = attempt(lambda: read_turns(api), {})
     return Cluster(
         nodes=nodes,
         pods=every(paths.of("pods"), Pod.parse),
@@ -107,7 +108,7 @@ def read_cluster(api: Api) -> Cluster:
         runtime_class=attempt(lambda: api.find(f"{paths.RUNTIME_CLASSES}/nvidia"), None),
         releases={key: found for key, found in releases.items() if found},
         record=attempt(lambda: load_cluster_record(api), None),
-        turns=attempt(lambda: read_turns(api), {}),
+        turns={name: turn for name, turn in turns.items() if not is_stale(turn, nodes.get(name))},
         forbidden=tuple(forbidden),
         unreadable=tuple(unreadable),
     )

@@ -13,6 +13,7 @@ from dataclasses import asdict, dataclass, field, replace
 from . import paths
 from .api import Api, Object
 from .errors import ApiError, ClusterError
+from .node import Node
 from .record import FORMAT, STATE_NAMESPACE, parse_versioned
 
 _NAME = "gpuops-nvidia-turns"
@@ -50,6 +51,18 @@ def with_claim(turns: Mapping[str, Turn], node: str, turn: Turn, limit: int, set
             "Finish it, roll it back, or name it in gpu_skip_nodes."
         )
     return {**turns, node: turn}
+
+
+def is_stale(turn: Turn, node: Node | None) -> bool:
+    """Its Node was deleted, or was registered anew and so has lost its place in the migration."""
+    return node is None or (turn.operation in ("migrate", "rollback") and node.phase is None and not node.cordoned)
+
+
+def forget_stale_turns(api: Api) -> None:
+    for name, turn in read_turns(api).items():
+        found = api.find(f"{paths.NODES}/{name}")
+        if is_stale(turn, Node.parse(found) if found else None):
+            release_turn(api, name)
 
 
 def read_turns(api: Api) -> Turns:

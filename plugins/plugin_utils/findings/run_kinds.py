@@ -66,7 +66,7 @@ MODULE_OPTIONS_DIFFER = declare(
 )
 SNAPSHOT_MISSING = declare(
     "snapshot-missing",
-    "The node has no rollback snapshot: it was discarded, or the node was reinstalled.",
+    "The node has no rollback snapshot: it was discarded, or the node never served with a host driver.",
     "Leave the node with the operator: gpu_skip_nodes=NODE_NAME.",
 )
 CHECK_INVALID = declare("check-invalid", "An entry of gpu_checks can't be run.", "Correct it as the evidence says.")
@@ -169,4 +169,16 @@ MIG_UNKNOWN = declare(
     "mig-layout-unknown",
     "The node should offer MIG slices, but its host shows none, so its layout can't be carried over.",
     "Bring the host's driver and its MIG layout back first: see `diagnose` and `repair`.",
+)
+OPERAND_SWITCHED = declare(
+    "operand-switched-off",
+    "The values keep the operator from replacing what the migration removes, or contradict gpu_driver_owner.",
+    "Take these keys out of gpu_operator_values. To keep the host's driver, set gpu_driver_owner=host.",
+)
+SHARED_RELEASE = declare(
+    "plugin-in-shared-release",
+    "The standalone plugin is part of another chart's release. Only its DaemonSets would be removed, and that "
+    "release's next upgrade would bring them back.",
+    "Don't upgrade that release during the migration, and switch the plugin off in its values afterwards.",
+    waivable=True,
 )

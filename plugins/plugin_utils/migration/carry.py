@@ -11,6 +11,7 @@ from ...module_utils._cluster.api import Object
 from ...module_utils._cluster.cluster_steps import STRATEGY, Carried
 from ...module_utils._cluster.node import Node
 from ...module_utils._cluster.operator_values import OperatorSettings
+from ...module_utils._cluster.standalone import is_plugins_own
 from ...module_utils._cluster.survey import Cluster
 from ...module_utils._cluster.values import env, lookup, merge, tree
 from ..findings import Finding
@@ -46,6 +47,7 @@ def carry_over(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettin
         _module_options(hosts, chosen, in_namespace) if settings.driver_owner == "operator" else Carry(),
         Carry(Carried(_nfd(cluster), _hold(cluster))),
         Carry(Carried(_toolkit(hosts))),
+        Carry(findings=_shared_releases(cluster)),
     ]
     return Carry(
         Carried(
@@ -56,6 +58,12 @@ def carry_over(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettin
         {node: profile for part in parts for node, profile in part.mig_profiles.items()},
         tuple(finding for part in parts for finding in part.findings),
     )
+
+
+def _shared_releases(cluster: Cluster) -> tuple[Finding, ...]:
+    owners = {key: cluster.releases[key] for d in cluster.standalone if (key := d.release) and key in cluster.releases}
+    shared = (release for release in owners.values() if not is_plugins_own(release))
+    return tuple(kinds.SHARED_RELEASE(None, evidence=[f"{r.title}, of the chart {r.chart}"]) for r in shared)
 
 
 def _plugin(cluster: Cluster, settings: OperatorSettings, read_config: ReadConfig) -> Carry:

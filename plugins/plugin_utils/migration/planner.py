@@ -107,8 +107,9 @@ class Planner:
         plan = self._plan(order.plan_nodes(hosts, cluster, self.choices, order.decide_rollback), cluster)
         findings = order.check_turns(plan.nodes, cluster, self.choices, self.inventory)
         findings += order.check_foreign_turns(plan.nodes, cluster, self.choices, _OWN_TURNS)
-        findings += check_drains([p for p in plan.work if p.action in (ROLL_BACK, MIGRATE)], self.choices, cluster)
-        findings += [found for p in plan.work if p.action == ROLL_BACK for found in _way_back_problems(p)]
+        drained = [p for p in plan.work if p.action in (ROLL_BACK, MIGRATE)]
+        findings += check_drains(drained, self.choices, cluster, plan.controller_boot_id)
+        findings += [found for p in plan.work if p.action == ROLL_BACK for found in _way_back_problems(p, cluster)]
         if plan.missing_rights:
             findings.append(RIGHTS(None, evidence=plan.missing_rights))
         record, release = cluster.record, cluster.operator_release
@@ -169,6 +170,12 @@ def check_release(release: ReleasePlan, cluster: Cluster, settings: OperatorSett
     version = lookup(release.values, "driver.version")
     if settings.driver_owner == "operator" and not (version or release.by_groups):
         findings.append(kinds.DRIVER_VERSION_MISSING(None))
+    needed = {"driver": settings.driver_owner == "operator", "toolkit": True, "devicePlugin": True}
+    wrong = [key for key, on in needed.items() if lookup(release.effective, f"{key}.enabled") != on]
+    if wrong:
+        findings.append(
+            kinds.OPERAND_SWITCHED(None, evidence=[f"{key}.enabled must be {needed[key]}" for key in wrong])
+        )
     if release.installed and release.changes_chart:
         evidence = [f"installed: {release.installed.chart_version}", f"asked for: {release.chart.version}"]
         findings.append(kinds.CHART_VERSION_DIFFERS(None, evidence=evidence))
@@ -209,13 +216,16 @@ def _takes_part(plan: NodePlan) -> bool:
 
 def _known(plan: NodePlan, mig_profiles: dict[str, str]) -> Known:
     driverless = plan.reason == order.NO_HOST_DRIVER
-    return Known(driverless, plan.resources, plan.host.driver_version, mig_profiles.get(str(plan.host.node)))
+    profile = mig_profiles.get(str(plan.host.node))
+    layout = [list(gpu.get("mig_devices") or ()) for gpu in plan.host.facts.get("gpus", ())] if profile else []
+    return Known(driverless, plan.resources, plan.host.driver_version, profile, layout)
 
 
-def _way_back_problems(plan: NodePlan) -> list[Finding]:
+def _way_back_problems(plan: NodePlan, cluster: Cluster) -> list[Finding]:
     if not plan.needs_cleaning:
         return []
-    if not plan.host.rehearsal.get("exists"):
+    record = cluster.nodes[str(plan.host.node)].record
+    if not (plan.host.rehearsal.get("exists") and record and record.way_back):
         return [kinds.SNAPSHOT_MISSING(plan.host.node)]
     return [
         Finding(problem["id"], "error", plan.host.node, problem["summary"], tuple(problem["evidence"]), problem["fix"])

@@ -12,6 +12,11 @@
     host_driver_purge_boot_id: "{{ _gpu_fenced.boot_id | default('') }}"
     host_driver_purge_force_reboot: "{{ _gpu_fenced.operator_ran | default(false) }}"
 
+- name: Split the GPUs as they were
+  gpuops.nvidia.nvidia_mig_layout:
+    layout: "{{ _gpu_fenced.mig_layout }}"
+  when: _gpu_fenced.mig_layout | default([]) | length > 0
+
 - name: Lend the host's CDI hook to the operator's plugin
   when: _gpu_fenced.borrowed_hook | default('') | length > 0
   block:

@@ -72,6 +72,7 @@ IN_EVERY_RUN = ("operator-host-driver-cdi",)
 )
 def test_migrates_and_rolls_back(start_lab, scenario):
     cluster = start_lab(scenario, nodes=2)
+    cluster.node("gpu-1").run("systemctl disable mig-layout", check=False)  # so that its layout is hand-made
     start, (first, waiting) = whole_state(cluster), cluster.nodes
 
     with Observer(cluster) as seen:

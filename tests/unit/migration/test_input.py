@@ -126,6 +126,7 @@ def test_records_of_format_1_open_whole():
         "driver_before": "570.172.08",
         "driver_after": "580.126.20",
         "mig_profile": "all-balanced",
+        "mig_layout": [["3g.40gb"], []],
         "timeline": {"cordoned": 1.5},
         "operator_ran": True,
         "way_back": False,

@@ -1,0 +1,83 @@
+"""Sequences that would cost a node its GPUs, or someone else their data."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from ansible import constants
+
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.chart import Chart
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.cluster_steps import needing_operator
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.enrolment import Known, plan_enrolments
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_release import ReleasePlan
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_values import OperatorSettings
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import ClusterRecord
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.releases import Release
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.standalone import plugins_to_save
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn, is_stale
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.mig import plan_commands
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.smi import parse_list
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.carry import carry_over
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.planner import check_release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.run import Run
+from support import builders as b
+
+
+@pytest.mark.parametrize(("chart", "shared"), [("nvidia-device-plugin", False), ("platform", True)])
+def test_a_release_that_holds_more_than_the_plugin_is_never_uninstalled(chart, shared):
+    annotations = {"meta.helm.sh/release-name": "it", "meta.helm.sh/release-namespace": "ns"}
+    release = Release("it", "ns", chart=chart, secret={"metadata": {"name": "secret"}})
+    cluster = b.cluster(
+        daemonsets=(b.daemonset(metadata={"annotations": annotations}),), releases={("ns", "it"): release}
+    )
+
+    findings = carry_over(cluster, [], OperatorSettings(), lambda namespace, name: None).findings
+
+    assert [finding.id for finding in findings] == ["plugin-in-shared-release"] * shared
+    assert (plugins_to_save(cluster, ())[0].release_secret is None) == shared
+
+
+@pytest.mark.parametrize(
+    ("adopted", "needing"),
+    [(None, ["gpu-1", "joined"]), ({"driver": {"enabled": False}}, ["joined"]), ({}, [])],
+)
+def test_the_operator_stays_for_nodes_that_live_on_what_a_revert_would_remove(adopted, needing):
+    operands = [*b.operand_pods(driver=None, toolkit=None), *b.operand_pods("joined")]
+    cluster = b.operator_cluster(b.node(), b.node("joined"), operands=operands)
+    assert needing_operator(cluster, ClusterRecord("op", "ns", adopted_values=adopted)) == needing
+
+
+@pytest.mark.parametrize("key", [None, "driver", "toolkit", "devicePlugin"])
+def test_values_that_leave_a_purged_node_without_a_replacement_are_refused(key):
+    chart = Chart("", "gpu-operator", "v26.3.3", b.values(devicePlugin__enabled=True), "")
+    values = {"driver": {"version": b.DRIVER}, **({key: {"enabled": False, "version": b.DRIVER}} if key else {})}
+    findings = check_release(ReleasePlan("ns", "op", chart, values), b.cluster(), OperatorSettings())
+    assert [finding.id for finding in findings] == ["operand-switched-off"] * bool(key)
+
+
+def test_a_turn_goes_with_its_node():
+    turn = Turn("migrate", False, 1.0)
+    assert is_stale(turn, None)
+    assert is_stale(turn, b.node())
+    assert not is_stale(turn, b.node(labels={"gpuops.nvidia/phase": "pending"}))
+    assert not is_stale(replace(turn, operation="repair"), b.node())
+
+
+def test_a_node_that_never_served_with_a_host_driver_has_no_way_back():
+    (enrolment,) = plan_enrolments(b.operator_cluster(), {b.NODE: Known()}, "operator")
+    assert not enrolment.record.way_back
+
+
+def test_a_host_that_ansible_has_dropped_stops_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "DEFAULT_LOCAL_TMP", str(Path(tmp_path)))
+    run = Run()
+    run.admit("node-1", "host-1")
+    assert (run.failed_node(["host-1", "host-2"]), run.failed_node(["host-2"])) == ("", "host-1")
+    run.note("node-1", status="migrated")
+    assert run.failed_node(["host-2"]) == ""
+
+
+def test_mig_instances_are_made_largest_first_and_only_where_there_are_none():
+    listed = "GPU 0: H100 (UUID: GPU-0)\nGPU 1: H100 (UUID: GPU-1)\n  MIG 7g.80gb Device 0: (UUID: MIG-1)\n"
+    commands = plan_commands(parse_list(listed), [["1g.10gb", "3g.40gb"], ["1g.10gb"]])
+    assert list(map(" ".join, commands)) == ["nvidia-smi -i 0 -mig 1", "nvidia-smi mig -i 0 -cgi 3g.40gb,1g.10gb -C"]
