@@ -1,6 +1,7 @@
 """Driver groups on a real control plane with real Helm. The nodes are simulated, the controller is a stand-in."""
 
 import pytest
+
 from support.observer import Observer
 from support.simulated_cluster import SimulatedCluster
 

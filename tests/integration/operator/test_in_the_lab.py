@@ -1,6 +1,7 @@
 """The operator's playbooks on nodes with real kubelets and containerd."""
 
 import pytest
+
 from support.observer import Observer
 from support.playbooks import play
 from support.state import assert_migrated, is_cordoned

@@ -1,10 +1,10 @@
 """install on a real control plane with real Helm. The nodes are simulated, the controller is a stand-in."""
 
 import pytest
-from support.observer import Observer
-from support.simulated_cluster import SimulatedCluster
 
 import lab
+from support.observer import Observer
+from support.simulated_cluster import SimulatedCluster
 
 DRIVER = "580.105.08"
 PASSWORD = "correct-horse"

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from support.observer import Observer
-from support.simulated_cluster import SimulatedCluster
 
 import lab
+from support.observer import Observer
+from support.simulated_cluster import SimulatedCluster
 
 A, B, C = "580.126.20", "580.105.08", "580.82.07"
 MISSING = "580.999.99"

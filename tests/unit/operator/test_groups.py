@@ -1,0 +1,130 @@
+"""gpu_driver_groups: reading it, and what a change to it may do."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import fence
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.driver_settings import Group, parse_groups
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.enrolment import Known, plan_enrolments
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.hosts import Host
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.groups import plan_grouping
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.change import group_labels
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.steps import Scope
+from support import builders as build
+from support.rollout_cases import NEW, change, found, grouped, release, served, spec, steps
+
+GOOD = {"name": "a", "nodeSelector": {"type": "a"}}
+TWO = grouped(a=["gpu-1"], b=["gpu-2"])
+REMOVED = {"driver-would-be-removed"}
+anything = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda below: st.lists(below, max_size=2) | st.dictionaries(st.text(max_size=3), below, max_size=2),
+    max_leaves=4,
+)
+
+
+@given(st.dictionaries(st.sampled_from(["name", "nodes", "nodeSelector", "version", "upgradePolicy"]), anything))
+def test_any_entry_gives_a_group_or_a_message(changes):
+    try:
+        (group,) = parse_groups([{**GOOD, **changes}])
+    except ClusterError as error:
+        assert "group" in str(error)
+    else:
+        assert all(isinstance(text, str) for text in (group.name, *group.nodes, *group.selector.values()))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ([{**GOOD, "version": 580.10}], "580.10 becomes 580.1"),
+        ([{**GOOD, "name": "B300"}], "lower-case"),
+        ([{"name": "a"}], "needs a nodeSelector"),
+        ([{**GOOD, "nodeSelector": {"type": "a b"}}], "isn't a valid node label"),
+        ([{**GOOD, "upgradePolicy": {"podDeletion": {}, "gpuPodDeletion": {}}}], "both"),
+        ([GOOD, GOOD], "2 groups called a"),
+        (GOOD, "must be a list"),
+    ],
+)
+def test_bad_groups_are_refused_with_the_cause(given, message):
+    with pytest.raises(ClusterError, match=message):
+        parse_groups(given)
+
+
+def test_a_survey_gives_text():
+    groups = parse_groups("- {name: a, nodeSelector: {fast: true}, nodes: 'gpu-1, gpu-2', version: 580}")
+    assert groups == (Group("a", ("gpu-1", "gpu-2"), {"nodeSelector": {"fast": "true"}, "version": "580"}),)
+
+
+def test_nodes_go_by_either_name_and_must_exist():
+    hosts = [Host("rack7", "gpu-1")]
+    assert group_labels([Group("b", ("rack7", "gpu-2"), spec("b"))], hosts, TWO.nodes) == {"gpu-1": {"type": "b"}}
+    with pytest.raises(ClusterError, match="gpu-3, which is no Node"):
+        group_labels([Group("b", ("gpu-3",), spec("b"))], hosts, TWO.nodes)
+    with pytest.raises(ClusterError, match="both a and b"):
+        group_labels([Group("a", ("rack7",), spec("a")), Group("b", ("gpu-1",), spec("b"))], hosts, TWO.nodes)
+
+
+@pytest.mark.parametrize(
+    ("groups", "errors"),
+    [
+        ({"a": spec("a", version=NEW), "b": spec("b")}, set()),
+        ({"a": spec("a")}, REMOVED),
+        ({"a": spec("a"), "b": spec("c")}, REMOVED),
+        ({"a": spec("a"), "b": spec("b", usePrecompiled=True)}, REMOVED),
+        ({"a": spec("a"), "renamed": spec("b")}, {"groups-overlap"}),
+    ],
+    ids=["version", "delete", "selector", "immutable", "rename"],
+)
+def test_no_change_takes_the_driver_from_under_a_node(groups, errors):
+    assert found(TWO, change(TWO, groups=groups)) == errors
+
+
+def test_neither_does_a_switch_of_mode():
+    one = served(build.operator_node(labels={"type": "a"}))
+    assert found(one, change(one, groups={"a": spec("a")})) == REMOVED
+    assert found(one, change(one, {"driver": {"enabled": False}})) == REMOVED
+    assert found(TWO, change(TWO, {"driver": {"nvidiaDriverCRD": {"enabled": False}}})) == REMOVED
+
+
+def test_a_relabel_is_a_move_if_the_node_is_in_the_run():
+    wanted = change(TWO, groups={"a": spec("a")}, labels={"gpu-2": {"type": "a"}})
+    assert [(step.node, step.action) for step in steps(TWO, wanted)] == [("gpu-2", "move"), ("gpu-1", "keep")]
+    assert found(TWO, wanted) == set()
+    assert found(TWO, wanted, Scope(set_aside={"gpu-2"})) == REMOVED
+
+
+selectors = st.dictionaries(st.sampled_from("xy"), st.sampled_from("01"), min_size=1)
+
+
+@given(selectors, selectors, st.dictionaries(st.sampled_from("xy"), st.sampled_from("01")))
+def test_an_overlap_is_an_error_and_was_warned_of(one, other, labels):
+    cluster = replace(grouped(a=[]), nodes={"gpu-1": build.node(labels=labels, offers={})}, pods=())
+    wanted = change(cluster, groups={"a": spec("", nodeSelector=one), "b": spec("", nodeSelector=other)})
+    matches = sum(selector.items() <= labels.items() for selector in (one, other))
+    warnings = found(cluster, wanted, severity="warning")
+    assert found(cluster, wanted) == ({"groups-overlap"} if matches == 2 else set())
+    assert ("node-in-no-group" in warnings) == (matches == 0)
+    assert matches < 2 or "groups-may-overlap" in warnings
+
+
+def test_a_migration_labels_at_the_hand_over_and_a_rollback_takes_it_back():
+    cluster = build.cluster(build.node(labels={"type": "old"}))
+    (enrolment,) = plan_enrolments(cluster, {"gpu-1": Known(group_labels={"type": "a", "rack": "7"})}, "operator")
+    assert "type" not in enrolment.labels
+    assert {"type": "a", "rack": "7"}.items() <= fence.handed_over(build.node(), enrolment.record).items()
+    assert {"type": "old", "rack": None}.items() <= fence.handed_back(build.node(), enrolment.record).items()
+
+
+def test_a_migration_refuses_a_node_without_a_group_and_warns_of_an_early_match():
+    cluster = build.cluster(build.node(), build.node("gpu-2"), build.node("gpu-3", {"type": "b"}))
+    plan = release(cluster, groups={"a": spec("a", version=NEW), "b": spec("b")})
+    grouping = plan_grouping([Group("a", ("gpu-1",), spec("a"))], plan, cluster, [], list(cluster.nodes))
+    assert grouping.versions["gpu-1"] == ("a", NEW)
+    assert [(finding.id, finding.severity, finding.node) for finding in grouping.findings] == [
+        ("node-in-no-group", "error", "gpu-2"),
+        ("group-selects-waiting-nodes", "warning", None),
+    ]

@@ -1,0 +1,154 @@
+"""What a change means for each node, and what speaks against it."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.images import driver_image
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import ClusterRecord, RecordError
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.hosts import Host
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout import holds
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.checks import check_chart_step
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.drivers import Operands, version_in
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.node_turn import CurrentStack
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.steps import OPERATION, TURNS, Scope
+from support import builders as build
+from support.rollout_cases import NEW, OLD, change, found, served, steps
+
+STATES = [None, holds.DONE, holds.REQUIRED, holds.RESTARTING, holds.FAILED, "drain-required"]
+NAMES = ["gpu-1", "gpu-2", "gpu-10"]
+
+
+def to_version(cluster, version=NEW):
+    return change(cluster, {"driver": {"version": version}}, only=("",))
+
+
+def actions(*arguments, **options):
+    return {step.node: step.action for step in steps(*arguments, **options)}
+
+
+@given(st.lists(st.sampled_from(STATES), min_size=3, max_size=3), st.sets(st.sampled_from(NAMES)))
+def test_no_state_label_spares_a_node_and_those_under_way_go_first(states, in_run):
+    cluster = served(*(build.operator_node(n, {label.UPGRADE_STATE: s}) for n, s in zip(NAMES, states, strict=True)))
+    todo = steps(cluster, to_version(cluster), Scope({name: Host(name, name) for name in in_run}))
+    assert all(step.behind for step in todo)
+    assert {step.node for step in todo if step.action in TURNS} == in_run
+    assert [s.action for s in todo] == sorted((s.action for s in todo), key=["resume", "upgrade", "skip"].index)
+
+
+@given(
+    st.sampled_from(["580.126.20", "570.172.08-grid", "sha256:" + "a" * 64, "580"]), st.sampled_from(["r", "r:5000/x"])
+)
+def test_the_version_is_read_back_from_the_image(version, repository):
+    spec = {"repository": repository, "image": "driver", "version": version, "usePrecompiled": version == "580"}
+    assert version_in(driver_image(spec, build.node().labels, build.KERNEL)) == version
+
+
+def test_a_ready_pod_of_an_earlier_revision_does_not_count():
+    stack = CurrentStack(("driver",), by_operator=True, operands=Operands(revisions={"nvidia-driver": "new"}))
+    for revision, unready in (("old", "driver"), ("new", None)):
+        pod = build.operand_pod("driver", labels={"controller-revision-hash": revision})
+        assert stack.lowest_unready([pod]) == unready
+
+
+def test_a_version_that_the_operator_has_yet_to_render_is_work():
+    cluster = served(policy=build.policy(driver__version=NEW))
+    assert actions(cluster, replace(to_version(cluster), release=None)) == {"gpu-1": "upgrade"}
+
+
+@pytest.mark.parametrize(
+    ("options", "action"),
+    [
+        ({}, "keep"),
+        ({"values": {"driver": {"upgradePolicy": {"maxUnavailable": 2}}}}, "keep"),
+        ({"values": {"mig": {"strategy": "mixed"}}}, "restart"),
+        ({"values": {"driver": {"rdma": {"enabled": True}}}}, "upgrade"),
+        ({"chart": "v26.7.0"}, "upgrade"),
+    ],
+)
+def test_the_plan_says_what_restarts(options, action):
+    wanted = change(served(), **options)
+    assert actions(served(), wanted) == {"gpu-1": action}
+    assert found(served(), wanted, severity="info") == ({"drivers-restart"} if action == "upgrade" else set())
+
+
+def test_new_sharing_settings_lift_the_baseline():
+    assert steps(served(), to_version(served()))[0].resources == {build.GPU: 4}
+    assert steps(served(), change(served(), {"devicePlugin": {"config": {"name": "sliced"}}}))[0].resources is None
+
+
+def test_a_drained_node_has_its_baseline_in_its_hold():
+    hold = {"format": 1, "driver": OLD, "resources": {build.GPU: 8}}
+    node = build.operator_node(offers={}, annotations={holds.HOLD: json.dumps(hold)})
+    cluster = served(node, turns={"gpu-1": Turn(OPERATION, False, 0)})
+    (step,) = steps(cluster, to_version(cluster))
+    assert (step.action, step.resources) == ("resume", {build.GPU: 8})
+    with pytest.raises(RecordError, match="newer"):
+        holds.hold_of(replace(node, annotations={holds.HOLD: json.dumps({**hold, "format": 2})}))
+
+
+@pytest.mark.parametrize(
+    ("installed", "wanted", "ids"),
+    [
+        ("v25.10.1", "v26.3.3", []),
+        ("v26.3.3", "v26.3.0", []),
+        ("v25.3.0", "v26.3.3", ["chart-release-skipped"]),
+        ("v26.7.0", "v26.3.3", ["chart-downgrade"]),
+    ],
+)
+def test_a_chart_moves_one_major_release_at_a_time(installed, wanted, ids):
+    assert [finding.id for finding in check_chart_step(installed, wanted)] == ids
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [
+        build.cluster(),
+        build.cluster(daemonsets=()),
+        served(record=ClusterRecord("gpu-operator", "gpu-operator")),
+        served(policy=build.policy(driver__enabled=False), operands=[]),
+    ],
+    ids=["standalone", "unknown plugin", "unfinished", "host drivers"],
+)
+def test_install_leaves_these_to_migrate(cluster):
+    assert found(cluster, change(cluster, {"driver": {"version": NEW}})) == {"needs-migration"}
+
+
+def test_a_first_install_needs_a_version():
+    clean = build.cluster(build.node(offers={}), daemonsets=(), plugin_pods=[])
+    assert found(clean, change(clean)) == {"driver-version-missing"}
+    assert found(clean, change(clean, {"driver": {"version": NEW}})) == set()
+
+
+def test_the_target_is_judged_by_the_nodes_labels():
+    volta = served(build.operator_node(labels={"nvidia.com/gpu.family": "volta"}))
+    assert found(volta, to_version(volta, "595.91.07")) == {"gpu-too-old"}
+    assert found(volta, to_version(volta)) == set()
+    mixed = served(build.operator_node(offers={build.GPU: 3, "nvidia.com/mig-1g.10gb": 7}))
+    assert found(mixed, to_version(mixed, "570.124.06"), severity="warning") == {"driver-known-bad"}
+
+
+def test_a_driver_on_the_host_is_a_warning_and_only_such_drivers_an_error():
+    on_host = build.operator_node("gpu-2", {label.DEPLOY_DRIVER: "pre-installed"})
+    some, only = served(build.operator_node(), on_host, operands=build.operand_pods()), served(on_host, operands=[])
+    assert found(some, to_version(some), severity="warning") == {"driver-on-host"}
+    assert (found(some, to_version(some)), found(only, to_version(only))) == (set(), {"driver-on-host"})
+
+
+def test_what_would_stop_a_drain_stops_the_plan():
+    cluster = served(pods=[build.pod("notebook")])
+    assert found(cluster, to_version(cluster)) == {"bare-pods"}
+    assert found(cluster, change(cluster, {"mig": {"strategy": "mixed"}})) == set()
+
+
+def test_a_node_that_is_out_must_be_finished_or_set_aside():
+    nodes = [build.operator_node(name) for name in NAMES[:2]]
+    ours, theirs = (served(*nodes, turns={"gpu-2": Turn(name, False, 0)}) for name in (OPERATION, "repair"))
+    assert found(ours, to_version(ours), Scope({"gpu-1": Host("gpu-1", "gpu-1")})) == {"node-in-flight"}
+    assert found(theirs, to_version(theirs)) == {"node-in-other-turn"}
+    assert found(theirs, to_version(theirs), Scope(set_aside={"gpu-2"})) == set()

@@ -1,0 +1,101 @@
+"""The operator's Helm values."""
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.driver_groups import GROUP_MODE
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_values import (
+    OperatorSettings,
+    mirrored_image,
+    operator_values,
+    with_safe_manager,
+)
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.values import leaves, lookup, merge, unknown_values
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.change import is_paused, paused, resumed
+
+RELEASES = ("v25.3.0", "v25.10.1", "v26.3.3", "v26.7.0")
+DEFAULTS = {"driver": {"repository": "nvcr.io/nvidia", "version": "1", "rdma": {"enabled": False}, "env": []}}
+EVERYTHING = OperatorSettings(
+    driver_version="580.126.20",
+    rdma=True,
+    registry_mirrors={"nvcr.io": "mirror.test/nvcr", "ghcr.io": "mirror.test/ghcr"},
+    pull_secrets=("mirror",),
+    proxy={"https_proxy": "http://proxy.test"},
+)
+keys = st.sampled_from(["a", "b", "driver"])
+trees = st.dictionaries(keys, st.recursive(st.integers(0, 3), lambda below: st.dictionaries(keys, below, min_size=1)))
+
+
+@given(trees, trees)
+def test_the_later_layer_wins_and_merging_it_again_changes_nothing(below, above):
+    merged = merge(below, above)
+    assert dict(leaves(above)).items() <= dict(leaves(merged)).items()
+    assert merge(merged, above) == merged
+
+
+@given(trees, st.sampled_from([{}, {"updateStrategy": "RollingUpdate"}, {"priorityClassName": "high"}]))
+def test_a_pause_is_undone_exactly_however_often_it_was_made(others, daemonsets):
+    values = {**others, **({"daemonsets": daemonsets} if daemonsets else {})}
+    assert paused(values)["daemonsets"]["updateStrategy"] == "OnDelete"
+    assert resumed(paused(paused(values))) == values
+
+
+def test_the_users_own_on_delete_is_no_pause():
+    assert not is_paused(paused({"daemonsets": {"updateStrategy": "OnDelete"}}))
+
+
+@given(st.sampled_from(["mirror.test", "nvcr.io/copy", "mirror.test/"]), st.sampled_from(["nvcr.io", "nvcr.io/"]))
+def test_an_image_is_mirrored_once_and_only_at_a_whole_name(mirror, origin):
+    moved = mirrored_image("nvcr.io/nvidia", {origin: mirror})
+    assert moved == mirrored_image(moved, {origin: mirror}) == f"{mirror.rstrip('/')}/nvidia"
+    assert mirrored_image("nvcr.io.test/nvidia", {origin: mirror}) == "nvcr.io.test/nvidia"
+
+
+def test_the_users_values_go_over_ours_and_keep_the_proxy():
+    own = {"driver": {"rdma": {"enabled": True}, "env": [{"name": "DEBUG", "value": "1"}]}}
+    values = operator_values(OperatorSettings(proxy={"no_proxy": "x"}, values=own), DEFAULTS, {}, {})
+    assert values["driver"]["rdma"]["enabled"] is True
+    assert [entry["name"] for entry in values["driver"]["env"]] == ["NO_PROXY", "no_proxy", "DEBUG"]
+
+
+def test_what_is_not_asked_for_stays_as_installed_and_rdma_starts_off():
+    installed = {"driver": {"version": "570.172.08", "rdma": {"enabled": True}}, "mig": {"strategy": "mixed"}}
+    values = operator_values(OperatorSettings(), DEFAULTS, {}, installed)
+    assert dict(leaves(installed)).items() <= dict(leaves(values)).items()
+    assert lookup(operator_values(OperatorSettings(), DEFAULTS, {}, {}), "driver.rdma.enabled") is False
+
+
+def test_without_the_upgrade_controller_the_manager_keeps_off_the_cordon():
+    values = with_safe_manager({"driver": {"upgradePolicy": {"autoUpgrade": False}}}, DEFAULTS)
+    assert {"name": "ENABLE_GPU_POD_EVICTION", "value": "false"} in values["driver"]["manager"]["env"]
+    assert with_safe_manager({}, DEFAULTS) == {}
+
+
+@pytest.mark.parametrize(
+    ("values", "advice"),
+    [
+        ({"fabricManager": {"enabled": True}}, "starts Fabric Manager"),
+        ({"driver": {"verison": "1"}}, "driver.version?"),
+    ],
+)
+def test_an_unknown_value_gets_advice(values, advice):
+    (warning,) = unknown_values(values, DEFAULTS, "")
+    assert advice in warning
+
+
+def test_a_value_that_only_the_templates_mention_is_known():
+    assert not unknown_values({"driver": {"args": ["-v"]}}, DEFAULTS, "{{ toYaml .Values.driver.args }}")
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_nvidias_chart_knows_every_value_of_ours(upstream, release):
+    defaults = yaml.safe_load((upstream / "gpu-operator" / release / "values.yaml").read_text())
+    values = merge(operator_values(EVERYTHING, defaults, {}, {}), GROUP_MODE)
+    assert operator_values(EVERYTHING, defaults, {}, values) == values
+    # The templates take pull secrets for every image; the defaults leave a few of them out.
+    unknown = unknown_values(values, defaults, "")
+    assert [warning for warning in unknown if ".imagePullSecrets" not in warning] == []
+    repositories = [value for path, value in leaves(merge(defaults, values)) if path[-1] == "repository" and value]
+    assert {repository.partition("/")[0] for repository in repositories} == {"mirror.test"}
