@@ -38,7 +38,8 @@ def grouped(**kinds):
         owner = {"ownerReferences": [{"kind": "NVIDIADriver", "name": kind}]}
         daemonsets.append(build.daemonset(f"driver-{kind}", "nvidia-driver-ctr", metadata=owner))
         nodes += [build.operator_node(name, {"type": kind}) for name in names]
-        pods += [build.operand_pod("driver", name, owner_name=f"driver-{kind}") for name in names]
+        for name in names:
+            pods += build.operand_pods(name, driver=build.operand_pod("driver", name, owner_name=f"driver-{kind}"))
     return served(
         *nodes,
         operands=pods,

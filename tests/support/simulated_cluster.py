@@ -79,8 +79,9 @@ class SimulatedCluster:
         room = {"cpu": "64", "memory": "64Gi", "pods": "110"}
         status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
         status["nodeInfo"] = {"containerRuntimeVersion": "containerd://1.7.24"}
-        labels = {**LABELS, "kubernetes.io/hostname": name}
-        self.api.call("POST", NODES, {"metadata": {"name": name, "labels": labels}, "status": status})
+        metadata = {"name": name, "labels": {**LABELS, "kubernetes.io/hostname": name}}
+        metadata["annotations"] = {"node.alpha.kubernetes.io/ttl": "0"}  # the real operator counts on there being some
+        self.api.call("POST", NODES, {"metadata": metadata, "status": status})
         variables = {
             "gpu_kubeconfig": self._server.kubeconfig,
             "gpu_helm_binary": str(lab.binary("helm")),

@@ -104,5 +104,7 @@ HELD = declare(
     DRIVER,
 )
 ROLLOUT_FAILED = declare(
-    "rollout-failed", "A step failed for the cluster as a whole.", "Remove the cause, and run the same command again."
+    "rollout-failed",
+    "The settings can't be used, or a step failed for the cluster as a whole.",
+    "Remove the cause, and run the same command again.",
 )

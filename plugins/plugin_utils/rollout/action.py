@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from ...module_utils._cluster.api import Api
+from ...module_utils._cluster.errors import ClusterError
 from ...module_utils._cluster.node import gpu_resources
 from ...module_utils._cluster.operator_release import rehearse_release
 from ...module_utils._cluster.operator_values import OperatorSettings
@@ -83,10 +84,10 @@ class RolloutAction(ClusterAction):
 
     def execute(self, options: dict[str, Any]) -> dict[str, Any]:
         self.options = options
-        self.settings = OperatorSettings.from_options(options["operator"])
-        deadline = end_of_window(options["pace"]["stop_after"], datetime.now().astimezone())
         confirmed = options["confirm"] and not self.check_mode
         try:
+            self.settings = OperatorSettings.from_options(options["operator"])
+            deadline = end_of_window(options["pace"]["stop_after"], datetime.now().astimezone())
             # The lease comes before the plan: what another run is still changing would make that stale.
             plan = self.plan(self._leased() if confirmed else self.connect())
             if not confirmed and self._may_go_unasked(plan):
@@ -94,6 +95,10 @@ class RolloutAction(ClusterAction):
                 plan = self.plan(api) if plan.has_work else plan
             going = not plan.refused and (confirmed or self._may_go_unasked(plan))
             result = self._act(plan, deadline, confirmed or plan.harmless) if going else self._stop(plan)
+        except ClusterError as error:
+            first, *rest = str(error).splitlines()
+            publish(self, Report(self.PLAYBOOK, [kinds.ROLLOUT_FAILED(None, first, rest)]), options["report_dir"])
+            raise
         finally:
             self.this_run.release_lease(self.connect())
         return {**result, "diff": plan.change.diffs} if self._task.diff and plan.change.diffs else result

@@ -65,7 +65,7 @@ class Rollout:
 
     @property
     def failed(self) -> bool:
-        return bool(self.error) or any(outcome.error for outcome in self.outcomes.values())
+        return bool(self.error) or any(outcome.error for outcome in list(self.outcomes.values()))
 
     def run(self, planned: Sight) -> None:
         """After a failure, the nodes that are outdated stay held."""
@@ -178,7 +178,7 @@ class Rollout:
                 outcome = Outcome("failed", str(error))
                 self.tools.say(f"{step.node}: failed: {str(error).splitlines()[0]}")
             if outcome:
-                self.outcomes = {**self.outcomes, step.node: outcome}
+                self.outcomes[step.node] = outcome
 
         with ThreadPoolExecutor(at_once) as pool:
             list(pool.map(attempt, todo))

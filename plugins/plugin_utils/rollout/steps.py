@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from ...module_utils._cluster import labels as label
 from ...module_utils._cluster.node import Node, gpu_resources
+from ...module_utils._cluster.proof import operator_stack, resource_complaint
 from ...module_utils._cluster.survey import Cluster
 from ..hosts import Host
 from ..reports.model import natural
@@ -22,7 +23,7 @@ RESUME = "resume"  # it is out of service already
 MOVE = "move"  # to another group
 UPGRADE = "upgrade"  # its driver restarts
 RESTART = "restart"  # its other pods do, which needs no drain
-JOIN = "join"  # it doesn't serve yet, and will
+JOIN = "join"  # its pods are current, and it doesn't serve as it should yet
 KEEP = "keep"
 SKIP = "skip"
 TURNS = (RESUME, MOVE, UPGRADE, RESTART)
@@ -145,9 +146,11 @@ class _Planner:
             return RESTART, f"outdated: {', '.join(sorted(outdated - {'driver'}))}"
         if self.operands_restart and serves(node) and any(pod.operand for pod in pods):
             return RESTART, "its toolkit, plugin or validator may change"
-        if serves(node) and self.sources and has_host_driver(node):
-            return KEEP, ON_THE_HOST
-        return (KEEP, "") if serves(node) else (JOIN, "it offers no GPU yet")
+        stack = operator_stack(self.cluster.policy, (label.DEPLOY_DRIVER,) if source is None else ())
+        unready = stack.lowest_unready(pods)
+        if lack := resource_complaint(node, self._resources(node)) or (unready and f"its {unready} pod isn't ready"):
+            return JOIN, lack
+        return KEEP, ON_THE_HOST if self.sources and has_host_driver(node) else ""
 
     def _excuse(self, node: Node, source: str | None, action: str) -> str:
         if node.name in self.scope.set_aside:

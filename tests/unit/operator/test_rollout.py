@@ -77,6 +77,14 @@ def test_the_plan_says_what_restarts(options, action):
     assert found(served(), wanted, severity="info") == ({"drivers-restart"} if action == "upgrade" else set())
 
 
+def test_the_right_version_and_label_do_not_make_a_node_done():
+    node = build.operator_node(labels={label.UPGRADE_STATE: holds.DONE})
+    without_validator, same = served(node, operands=build.operand_pods(validator=None)), to_version(served(), OLD)
+    assert actions(without_validator, same) == {"gpu-1": "join"}
+    short = Scope({"gpu-1": Host("gpu-1", "gpu-1", expected_resources={build.GPU: 8})})
+    assert actions(served(node), same, short) == {"gpu-1": "join"}
+
+
 def test_new_sharing_settings_lift_the_baseline():
     assert steps(served(), to_version(served()))[0].resources == {build.GPU: 4}
     assert steps(served(), change(served(), {"devicePlugin": {"config": {"name": "sliced"}}}))[0].resources is None
