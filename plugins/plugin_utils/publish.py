@@ -18,7 +18,7 @@ def publish(action: ClusterAction, report: Report, directory: str) -> dict[str, 
     summary = {"errors": errors, "nodes": {row.node: row.status for row in report.nodes}}
     result: dict[str, Any] = {
         "reports": written,
-        # What set_stats would return, also for a run that fails: AWX hands it to the next job of a workflow.
+        # What set_stats would return: AWX hands it to the next job. For a failure, see the role gpu's stats.yml.
         "ansible_stats": {"data": {f"gpu_{report.name}_result": summary}, "per_host": False, "aggregate": False},
     }
     if errors:

@@ -25,11 +25,17 @@
         phase: reverted
       when: _gpu_operation == 'rollback' or _gpu_went_back
   always:
-    - name: Run the user's own checks, and report
-      gpuops.nvidia.gpu_run:
-        cluster: "{{ _gpu_cluster }}"
-        state: ended
-        operation: "{{ _gpu_operation }}"
-        plan: "{{ _gpu_planned }}"
-        checks: "{{ gpu_checks if _gpu_operation == 'migrate' else [] }}"
-        report_dir: "{{ gpu_report_dir }}"
+    - name: Report
+      block:
+        - name: Run the user's own checks, and report
+          gpuops.nvidia.gpu_run:
+            cluster: "{{ _gpu_cluster }}"
+            state: ended
+            operation: "{{ _gpu_operation }}"
+            plan: "{{ _gpu_planned }}"
+            checks: "{{ gpu_checks if _gpu_operation == 'migrate' else [] }}"
+            report_dir: "{{ gpu_report_dir }}"
+          register: _gpu_published
+      always:
+        - name: Pass on the result
+          ansible.builtin.import_tasks: stats.yml

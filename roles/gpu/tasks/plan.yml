@@ -28,18 +28,24 @@
       ansible.builtin.set_fact:
         _gpu_host: "{{ _gpu_host | combine({'rehearsal': _gpu_rehearsal}) }}"
 
-- name: Plan, and refuse what isn't safe  # noqa: run-once[task]
-  gpuops.nvidia.gpu_operator_plan:
-    cluster: "{{ _gpu_cluster }}"
-    operation: "{{ _gpu_operation }}"
-    confirm: "{{ _gpu_acting }}"
-    hosts: "{{ _gpu_hosts }}"
-    operator: "{{ _gpu_operator_release }}"
-    standalone_chart: "{{ gpu_standalone_chart }}"
-    pace: "{{ _gpu_pace }}"
-    consent: "{{ _gpu_consent }}"
-    checks: "{{ gpu_checks }}"
-    report_dir: "{{ gpu_report_dir }}"
-  run_once: true
-  delegate_to: localhost
-  delegate_facts: true
+- name: Plan and report
+  block:
+    - name: Plan, and refuse what isn't safe  # noqa: run-once[task]
+      gpuops.nvidia.gpu_operator_plan:
+        cluster: "{{ _gpu_cluster }}"
+        operation: "{{ _gpu_operation }}"
+        confirm: "{{ _gpu_acting }}"
+        hosts: "{{ _gpu_hosts }}"
+        operator: "{{ _gpu_operator_release }}"
+        standalone_chart: "{{ gpu_standalone_chart }}"
+        pace: "{{ _gpu_pace }}"
+        consent: "{{ _gpu_consent }}"
+        checks: "{{ gpu_checks }}"
+        report_dir: "{{ gpu_report_dir }}"
+      run_once: true
+      delegate_to: localhost
+      delegate_facts: true
+      register: _gpu_published
+  always:
+    - name: Pass on the result
+      ansible.builtin.import_tasks: stats.yml
