@@ -37,7 +37,7 @@ def misspellings(given: Iterable[str], known: Collection[str], roles: Iterable[s
     found = {}
     for name in sorted(set(given).difference(known)):
         prefix = next((prefix for prefix in prefixes if name.lower().startswith(prefix)), None)
-        if prefix:
+        if prefix and not name.endswith("_result"):  # AWX passes an earlier job's stats on as variables
             # Without the prefix, which would make any two names alike.
             endings = [other.removeprefix(prefix) for other in known if other.startswith(prefix)]
             for ending in difflib.get_close_matches(name.lower().removeprefix(prefix), endings, 1, _SIMILAR):

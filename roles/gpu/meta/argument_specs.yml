@@ -143,7 +143,29 @@ argument_specs:
         elements: raw
         default: []
         description: Your own checks, for C(verify) and the end of C(migrate). See M(gpuops.nvidia.gpu_verify).
+      gpu_diagnose_cluster:
+        type: bool
+        default: true
+        description: With V(false), C(diagnose) judges only the hosts.
+      gpu_diagnose_stuck_after:
+        type: int
+        default: 120
+        description: Seconds until a Pending or overdue Terminating pod counts as stuck.
+      gpu_diagnose_bundle:
+        type: bool
+        default: false
+        description: Whether C(diagnose) also writes a support bundle.
+      gpu_host_driver_version:
+        type: raw
+        description: >-
+          The driver version to which C(repair) moves the hosts, in quotes. Empty only cures. By default empty, or
+          C(gpu_driver_version) if C(gpu_driver_owner) is V(host).
+      gpu_repair_rollback:
+        type: bool
+        default: false
+        description: Makes C(repair) return the hosts to their snapshots.
 
   plan:
     short_description: Take the lease, read and rehearse on the hosts, and plan
+    description: How C(plan), C(migrate) and C(rollback) start. It changes no host.
     options: *variables

@@ -40,6 +40,7 @@ argument_specs:
 
   rehearse:
     short_description: Say what save and main would do or refuse, in host_driver_purge_rehearsal
+    description: Changes nothing, so the node may serve meanwhile.
     options:
       host_driver_purge_components: *components
       host_driver_purge_allow_removal: *allow_removal
@@ -47,6 +48,7 @@ argument_specs:
 
   save:
     short_description: Take the snapshot, on a node that may still serve
+    description: Secures the packages, holds and files that C(restore) needs.
     options:
       host_driver_purge_components: *components
       host_driver_purge_allow_removal: *allow_removal
@@ -58,11 +60,13 @@ argument_specs:
 
   rehearse_restore:
     short_description: Say what restore would do or refuse, in host_driver_purge_restore_rehearsal
+    description: Changes nothing, so the node may serve meanwhile.
     options:
       host_driver_purge_allow_removal: *allow_removal
 
   restore:
     short_description: Return a drained node to its snapshot, without a network
+    description: Needs the snapshot that C(save) took.
     options:
       host_driver_purge_allow_removal: *allow_removal
       host_driver_purge_boot_id: *boot_id
@@ -79,10 +83,12 @@ argument_specs:
 
   discard:
     short_description: Delete the snapshot and lift its pause of kernel upgrades
+    description: After this, C(restore) has nothing to return to.
     options: {}
 
   rehearse_repair:
     short_description: Say what version, or without a target rebuild, would do, in host_driver_purge_repair_rehearsal
+    description: Changes nothing, so the node may serve meanwhile.
     options:
       host_driver_purge_target_version: &target_version
         description: The full driver version to move to, as a quoted string.
@@ -93,6 +99,7 @@ argument_specs:
 
   version:
     short_description: Move the packaged driver and Fabric Manager of a drained node to another version
+    description: Run C(save) first if you want a way back.
     options:
       host_driver_purge_target_version: *target_version
       host_driver_purge_allow_removal: *allow_removal
@@ -105,6 +112,7 @@ argument_specs:
 
   rebuild:
     short_description: Give the next kernel of a drained node a matching module and initramfs, and reboot into it
+    description: The driver's version stays as it is.
     options:
       host_driver_purge_require_drained: *require_drained
       host_driver_purge_boot_id: *boot_id

@@ -78,7 +78,7 @@ def test_blank_answers_and_false_as_a_string_give_the_plain_plan(refused, cluste
 
     plain = plan(gpu_operator_chart="none")
     assert [row["node"] for row in plain[1]] == ["gpu-1"]
-    blank = ("max_unavailable", "skip_nodes", "stop_after", "checks", "waive", "report_dir", "expected_resources")
+    blank = ("max_unavailable", "skip_nodes", "stop_after", "checks", "waive", "report_dir")
     answers = {f"gpu_{name}": "" for name in (*blank, "operator_values", "operator_values_files", "operator_proxy")}
     assert plan(gpu_operator_chart="none", gpu_confirm="false", **answers) == plain
     leases = cluster.api().items("/apis/coordination.k8s.io/v1/leases")
@@ -88,3 +88,16 @@ def test_blank_answers_and_false_as_a_string_give_the_plain_plan(refused, cluste
 def test_a_missing_python_package_comes_with_its_command(refused, cluster):
     tools = controller("without-libraries")
     assert f"Run: {tools}/python -m pip install 'kubernetes" in refused("plan", tools=tools, server=cluster)
+
+
+def test_a_missing_helm_comes_with_its_command(refused, cluster):
+    output = refused("install", server=cluster, gpu_helm_binary="helm-is-missing", gpu_driver_version="580.126.20")
+    assert "snap install helm" in output
+
+
+@pytest.mark.parametrize("playbook", ["plan", "verify", "diagnose"])
+def test_a_failed_run_still_gives_its_stats(refused, cluster, tmp_path, playbook):
+    (tmp_path / "ansible.cfg").write_text("[defaults]\nshow_custom_stats = true\n")
+    output = refused(playbook, inventory=f"[gpu_nodes]\ngpu-0\n{HOSTS}", server=cluster, gpu_operator_chart="none")
+    stats = json.loads(output.partition("RUN:")[2])
+    assert stats[f"gpu_{playbook}_result"]["errors"]

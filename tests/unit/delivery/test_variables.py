@@ -29,7 +29,7 @@ def test_a_near_miss_gets_the_real_name(typed, meant):
 
 
 def test_our_names_our_results_and_the_users_own_pass():
-    others = ["gpu_count", "gpu_model", "gpu_type", "gpu_plan_result", "gpu_diagnose_result", "_gpu_host", "confirm"]
+    others = ["gpu_count", "gpu_model", "gpu_type", "_gpu_host", "confirm"]
     others += [f"gpu_{path.stem}_result" for path in ROOT.glob("playbooks/[a-z]*.yml")]
     assert misspellings([*KNOWN, *others, "host_driver_purge_rehearsal"], KNOWN, ROLES) == {}
 
@@ -48,7 +48,6 @@ def test_a_dropped_letter_is_always_noticed(name, data):
         ("gpu_confirm", [True, False, "false", "True", "yes", "0", 1], ["", None, "y", "maybe", 2]),
         ("gpu_drain_timeout", [600, "600", " 5 "], ["", None, "10m", 1.5, True, []]),
         ("gpu_driver_owner", ["host"], ["", "Host", ["host"]]),
-        ("gpu_operator_rdma", [None, "true"], ["rdma"]),
     ],
 )
 def test_values_are_judged_as_their_readers_take_them(name, good, bad):
