@@ -88,3 +88,15 @@ demo: .venv/ready ## Watch prepare and migrate on three lab nodes (as root)
 .PHONY: docs
 docs: .venv/ready ## Regenerate the reference, the findings page and the RBAC example
 	PYTHONPATH="$(COLLECTIONS):tests" "$(VENV)/bin/python" tools/generate_docs.py
+
+# ansible-test wants a real ansible_collections folder. It would judge _cluster, which no node runs, as node code.
+.PHONY: sanity
+SANITY := $(CURDIR)/.cache/sanity
+sanity: .venv/ready ## Run ansible-test sanity on an installed copy (needs the internet)
+	rm -rf "$(SANITY)"
+	ansible-galaxy collection build --output-path "$(SANITY)"
+	cd "$(SANITY)" && export ANSIBLE_COLLECTIONS_PATH="$$PWD" && \
+	ansible-galaxy collection install --offline gpuops-nvidia-*.tar.gz && \
+	cd ansible_collections/gpuops/nvidia && git init --quiet && \
+	mkdir tests && cp "$(CURDIR)/tests/config.yml" tests && \
+	ansible-test sanity --exclude plugins/module_utils/_cluster/ $(SANITY_ARGS)

@@ -98,6 +98,7 @@ def test_a_missing_helm_comes_with_its_command(refused, cluster):
 @pytest.mark.parametrize("playbook", ["plan", "verify", "diagnose"])
 def test_a_failed_run_still_gives_its_stats(refused, cluster, tmp_path, playbook):
     (tmp_path / "ansible.cfg").write_text("[defaults]\nshow_custom_stats = true\n")
-    output = refused(playbook, inventory=f"[gpu_nodes]\ngpu-0\n{HOSTS}", server=cluster, gpu_operator_chart="none")
+    settings = {"gpu_operator_chart": "none", "gpu_operator_timeout": 1}  # no kubelet will run verify's pod
+    output = refused(playbook, inventory=f"[gpu_nodes]\ngpu-0\n{HOSTS}", server=cluster, **settings)
     stats = json.loads(output.partition("RUN:")[2])
     assert stats[f"gpu_{playbook}_result"]["errors"]
