@@ -9,7 +9,7 @@ from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.node_update
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import NodeRecord
 from bench import objects
 from bench.fleet import pod_path, start_pod
-from bench.measure import TOOLS, Line, run
+from bench.measure import TOOLS, Line, run, say
 from bench.relay import Relay
 
 NODE = "gpu-0000"
@@ -29,18 +29,20 @@ def _migrate(folder, server):
         acting = pool.submit(_act_as_kubelet_and_operator, api, ended)
         variables = ["-e", f"kubeconfig={relay.kubeconfig}", "-e", f"node={NODE}"]
         try:
-            run([TOOLS / "ansible-playbook", "-i", "localhost,", *variables, PLAYBOOK], folder)
+            cost = run([TOOLS / "ansible-playbook", "-i", "localhost,", *variables, PLAYBOOK], folder)
         finally:
             ended.set()
             acting.result()
     node = read_node(api, NODE)
     if (node.phase, node.cordoned) != (labels.DONE, False):
         raise RuntimeError(f"{NODE} didn't get back in service: its phase is {node.phase}.")
+    say(f"{cost.seconds:.1f} s, {sum('/leases' in request for request in relay.requests)} requests for the lease")
     return relay
 
 
 def _make_it_wait(api):
-    """As a migration's beginning leaves a node."""
+    """As a migration's beginning leaves a node, and with no earlier run's lease to wait for."""
+    api.delete(paths.of("leases", "kube-system", "gpuops-nvidia-run"))
     for pod in _pods(api):
         api.delete(pod_path(pod), gracePeriodSeconds=0)
     for pod in (objects.standalone_pod(NODE), *objects.other_pods(NODE)):
@@ -72,5 +74,5 @@ def _act_as_kubelet_and_operator(api, ended):
 
 
 def _pods(api):
-    """Without a page size, the API server answers from its index of pods by node."""
-    return api.get(paths.of("pods"), fieldSelector=f"spec.nodeName={NODE}")["items"]
+    """From the API server's cache, as a kubelet reads them. A scan of etcd would slow the large cluster's side."""
+    return api.get(paths.of("pods"), fieldSelector=f"spec.nodeName={NODE}", resourceVersion="0")["items"]
