@@ -10,8 +10,6 @@ from __future__ import annotations
 
 import importlib
 import os
-import threading
-import time
 from typing import Any
 
 import yaml
@@ -23,7 +21,7 @@ from ..module_utils._cluster.api import Api
 from ..module_utils._cluster.errors import ClusterError
 from ..module_utils._cluster.helm import Helm
 from ..module_utils._cluster.redaction import HIDDEN
-from .run import Run
+from .run import Run, end_with_the_run
 
 _PLUGINS = __name__.rpartition(".plugin_utils.")[0]
 _OUTAGE_SECONDS = 180
@@ -43,7 +41,7 @@ class ClusterAction(ActionBase):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         self.task_vars = task_vars or {}
-        _end_with_the_run()
+        end_with_the_run()
         spec = documented_options(self.MODULE)
         checked = ArgumentSpecValidator(spec).validate(_answered(_plain(self._task.args), spec))
         if checked.error_messages:
@@ -128,15 +126,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, (int, float)):
         return int(value) if isinstance(value, int) else float(value)
     return "".join(str(value))
-
-
-def _end_with_the_run() -> None:
-    """Ansible's workers outlive a killed ansible-playbook. One that went on would work beside the next run."""
-    parent = os.getppid()
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -10,8 +10,10 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import json
+import multiprocessing
 import os
 import socket
+import threading
 import time
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -49,7 +51,7 @@ class Run:
             if not self._held.exists():
                 lease.acquire(api, self.identity, timeout, lambda other: say(f"Waiting for the run {other} to end."))
                 self._held.touch()
-                _keep_renewing(api.access, self.identity, os.getppid())
+                _keep_renewing(api.access, self.identity, _playbook_pid())
                 return
         other = lease.holder(api)
         if other != self.identity:
@@ -93,6 +95,25 @@ class Run:
 
     def _outcome_file(self, node: str) -> Path:
         return self.folder / "outcomes" / quote(node, safe="")
+
+
+def end_with_the_run() -> None:
+    """Ansible's workers outlive a killed ansible-playbook. One that went on would work beside the next run."""
+    playbook = _playbook_pid()
+
+    def watch() -> None:
+        while _is_alive(playbook):
+            time.sleep(0.2)
+        os._exit(1)
+
+    if not _is_alive(playbook):
+        os._exit(1)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _playbook_pid() -> int:
+    """As noted when the worker was forked. By now its parent may be init, which never ends."""
+    return (multiprocessing.parent_process() or multiprocessing.current_process()).pid or os.getpid()
 
 
 def _keep_renewing(access: Access, identity: str, playbook: int) -> None:

@@ -73,6 +73,7 @@ class Playbook:
 
     def kill(self):
         """As if the controller had lost power: every process of the run goes at once, and none tidies up."""
+        self._process.kill()  # first, so that it forks no more
         home = f"ANSIBLE_HOME={self.folder}/home".encode()
         for environment in Path("/proc").glob("[0-9]*/environ"):
             try:
@@ -80,7 +81,6 @@ class Playbook:
                     os.kill(int(environment.parent.name), signal.SIGKILL)
             except OSError:
                 continue
-        self._process.kill()
         self._process.wait()
 
     def result(self, succeeds=True):

@@ -1,5 +1,8 @@
 """Sequences that would cost a node its GPUs, or someone else their data."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -81,3 +84,25 @@ def test_mig_instances_are_made_largest_first_and_only_where_there_are_none():
     listed = "GPU 0: H100 (UUID: GPU-0)\nGPU 1: H100 (UUID: GPU-1)\n  MIG 7g.80gb Device 0: (UUID: MIG-1)\n"
     commands = plan_commands(parse_list(listed), [["1g.10gb", "3g.40gb"], ["1g.10gb"]])
     assert list(map(" ".join, commands)) == ["nvidia-smi -i 0 -mig 1", "nvidia-smi mig -i 0 -cgi 3g.40gb,1g.10gb -C"]
+
+
+def test_a_worker_that_starts_after_its_playbook_died_does_nothing(tmp_path):
+    """Its parent is init by then. Taking that for the playbook, it would hold the lease for ever."""
+    script = f"""
+import multiprocessing, os, time
+from {Run.__module__} import end_with_the_run
+
+def work():
+    while os.getppid() == playbook:
+        time.sleep(0.01)
+    print("orphaned", flush=True)
+    end_with_the_run()
+    print("went on", flush=True)
+
+playbook = os.getpid()
+multiprocessing.get_context("fork").Process(target=work).start()
+os._exit(0)
+"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "ANSIBLE_HOME": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
+    assert done.stdout == "orphaned\n"
