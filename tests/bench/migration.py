@@ -11,22 +11,25 @@ from support.observer import Observer
 from support.playbooks import ROOT
 
 NODES = 6
+FENCE = "nvidia.com/gpu.deploy.operands"
 # The sides alternate, so that a busy spell falls on both. The playbook comes first: it installs the operator.
 TURNS = (("playbook", "gpu-1,gpu-2"), ("script", "gpu-3"), ("script", "gpu-4"), ("playbook", "gpu-5"))
 
 
 class Stopwatch(Observer):
-    """Also times each node from its cordon to its uncordon."""
+    """Also times each node from its cordon to the lifting of its fence, and to its uncordon."""
 
     def __init__(self, running):
         super().__init__(running)
-        self._since, self.seconds_out = {}, {}
+        self._since, self.seconds_fenced, self.seconds_out = {}, {}, {}
 
     def _see_node(self, change, node):
         super()._see_node(change, node)
         name = node["metadata"]["name"]
         if node["spec"].get("unschedulable"):
-            self._since.setdefault(name, time.monotonic())
+            since = self._since.setdefault(name, time.monotonic())
+            if FENCE not in node["metadata"]["labels"]:
+                self.seconds_fenced.setdefault(name, time.monotonic() - since)
         elif name in self._since:
             self.seconds_out[name] = time.monotonic() - self._since.pop(name)
 
@@ -40,8 +43,9 @@ def measure(folder, _fleets):
             with Stopwatch(running) as seen:
                 (_playbook if side == "playbook" else _script)(folder, running, names)
             for name in names.split(","):
-                say(f"{name}, by the {side}: out of service for {seen.seconds_out[name]:.1f} s")
-                seconds[side].append(seen.seconds_out[name])
+                out, fenced = seen.seconds_out[name], seen.seconds_fenced[name]
+                say(f"{name}, by the {side}: out of service for {out:.1f} s, unfenced after {fenced:.1f} s")
+                seconds[side].append(out)
             if side == "playbook":
                 by_us = max(by_us, _gpus_out(seen))
     finally:
@@ -75,3 +79,6 @@ def _script(folder, running, name):
     ssh += ["-o", "ConnectTimeout=2", "-o", "ServerAliveInterval=2", f"root@{running.node(name).address}"]
     access = [f"PATH={running.inventory.parent / 'bin'}:{os.environ['PATH']}", f"KUBECONFIG={running.kubeconfig}"]
     run(["env", *access, ROOT / "tests/bench/by_hand.sh", name, known["gpu_operator_test_image"], *ssh], folder)
+    # The playbook's next run must not take it for a node that still waits.
+    leaving = {"labels": {"gpuops.nvidia/phase": None}, "annotations": {"gpuops.nvidia/record": None}}
+    running.api.patch(f"/api/v1/nodes/{name}", {"metadata": leaving})
