@@ -40,7 +40,7 @@ class ActionModule(ActionBase):
             raise AnsibleActionFail(
                 f"The controller lacks the Python package tomlkit. Run: {sys.executable} -m pip install tomlkit"
             )
-        _, arguments = self.validate_argument_spec(_ARGUMENTS)
+        _checked, arguments = self.validate_argument_spec(_ARGUMENTS)
         try:
             options = Options(**{name: arguments.get(name) for name in _ARGUMENTS})
         except ValueError as error:

@@ -110,7 +110,7 @@ class ActionModule(ClusterAction):
             update_node(api, name, {label.GPU_PRESENT: "true"})
         if step["plugin_is_stuck"]:
             service.restart_plugin()
-        namespace, _, daemonset = options["plan"]["daemonset"].partition("/")
+        namespace, _slash, daemonset = options["plan"]["daemonset"].partition("/")
         wait_for_rollout(api, namespace, daemonset, name, service.patience.timeout)
         self.this_run.note(name, status=service.prove_serving(goal), driver=step["driver"])
         return {"changed": step["needs_label"] or step["plugin_is_stuck"]}

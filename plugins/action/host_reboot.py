@@ -25,7 +25,7 @@ class ActionModule(ActionBase):
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        _, arguments = self.validate_argument_spec(_ARGUMENTS)
+        _checked, arguments = self.validate_argument_spec(_ARGUMENTS)
         old, timeout = arguments["boot_id"], arguments["timeout"]
         if not _BOOT_ID.fullmatch(old):
             raise AnsibleActionFail(f"{old!r} is not a boot ID.")

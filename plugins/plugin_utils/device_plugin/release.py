@@ -82,7 +82,7 @@ def plan_manifest(settings: Settings, current: DaemonSet | None, nodes: Sequence
     raw = current.raw if current else _new_daemonset()
     before = DaemonSet(raw).pod_spec
     plugin = next((c for c in before["containers"] if c["name"] == _CONTAINER), before["containers"][0])
-    repository, _, tag = plugin["image"].partition("@")[0].rpartition(":")
+    repository, _colon, tag = plugin["image"].partition("@")[0].rpartition(":")
     if settings.version or settings.image_repository:
         tag = f"v{settings.version.removeprefix('v')}" if settings.version else tag
         image = f"{settings.image_repository or repository}:{tag}"

@@ -1,5 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# pylint: disable=redundant-keyword-arg  # it misses the fields that a dataclass inherits
 """The least that cures a node, from its diagnosis. Pure functions."""
 
 from __future__ import annotations

@@ -178,7 +178,7 @@ def group_labels(
 ) -> dict[str, dict[str, str]]:
     """A group names its nodes as the cluster or as the inventory does."""
     members = [(group, name) for group in groups for name in group.nodes]
-    names = [name for _, name in members]
+    names = [name for _unused, name in members]
     node_of = {host.name: host.node for host in (*match_nodes(map(Host, names), nodes), *hosts)}
     lacking: dict[str, dict[str, str]] = {}
     taken: dict[str, str] = {}

@@ -48,7 +48,7 @@ def title(source: str) -> str:
 
 def version_in(image: str) -> str:
     """A tag is VERSION-SYSTEM, or BRANCH-KERNEL-SYSTEM for a precompiled driver."""
-    name, _, digest = image.rpartition("/")[2].partition("@")
+    name, _at, digest = image.rpartition("/")[2].partition("@")
     tag = name.partition(":")[2]
     branch = tag.partition("-")[0]
     return branch if branch.isdigit() else tag.rpartition("-")[0] or tag or digest

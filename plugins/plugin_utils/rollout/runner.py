@@ -152,7 +152,7 @@ class Rollout:
             if step.labels:
                 self.changed = True
                 update_node(self.tools.api, step.node, group_patch(self.tools.api, step))
-        for _ in range(_ROUNDS):
+        for _round in range(_ROUNDS):
             if not (self.may_disrupt and self._due(sight)):
                 break
             self._hold(sight)

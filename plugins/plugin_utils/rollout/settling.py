@@ -68,7 +68,9 @@ def settle(
             seen, quiet_since = generations, now
         complaints = [text for daemonset in daemonsets.values() for text in _lagging(daemonset, sources, strategy)]
         unchanged = seen.items() & _generations(before.daemonsets).items()
-        awaited = any(daemonsets[n].component == "driver" and owner_of(daemonsets[n]) in likely for n, _ in unchanged)
+        awaited = any(
+            daemonsets[n].component == "driver" and owner_of(daemonsets[n]) in likely for n, _unused in unchanged
+        )
         quiet = now - quiet_since >= (_QUIET_AFTER_START if new_operator else _QUIET_SECONDS)
         if not complaints and quiet and not (awaited and now - started < _LIKELY_SECONDS):
             return

@@ -77,7 +77,7 @@ class _Chain:
         runtime = self.setup.runtime
         if self.kind == "docker" or path == runtime["config_path"] or runtime["distribution"] == "microk8s":
             return False
-        if any(key != ("version",) for key, _ in leaves(rest)) or (had_default and named):
+        if any(key != ("version",) for key, _value in leaves(rest)) or (had_default and named):
             return False
         if any(path in imports_of(other, data) for other, data in self.files.items()):
             return False  # containerd doesn't start if a file that it imports by name is missing

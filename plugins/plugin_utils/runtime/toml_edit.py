@@ -44,14 +44,14 @@ def _bodies(body: Body, prefix: Path = ()) -> Iterator[tuple[Path, Body]]:
 def _comments(item: Any) -> str:
     """The comment lines within an item. Those at a table's end usually speak of the next table."""
     if isinstance(item, Table):
-        return "".join(_comments(child) for _, child in item.value.body)
+        return "".join(_comments(child) for _key, child in item.value.body)
     return item.as_string() if isinstance(item, Comment) else ""
 
 
 def _in_place(text: str, path: Path, value: Any) -> str:
     document = tomlkit.parse(text)
     parents = [body for at, body in [((), document.body), *_bodies(document.body)] if at == path[:-1]]
-    places = [(body, n) for body in parents for n, (key, _) in enumerate(body) if key and key.key == path[-1]]
+    places = [(body, n) for body in parents for n, (key, _item) in enumerate(body) if key and key.key == path[-1]]
     for body, index in places:
         key, old = body[index]
         if value is None:

@@ -79,7 +79,7 @@ def _call(path: str, version: str) -> bytes:
 def _reply(connection: socket.socket, stream: BinaryIO) -> bytes:
     body = b""
     while True:
-        size, kind, flags, _ = struct.unpack(">3sBBI", stream.read(9))
+        size, kind, flags, _stream = struct.unpack(">3sBBI", stream.read(9))
         payload = stream.read(int.from_bytes(size, "big"))
         if kind == _SETTINGS and not flags & _ACK:
             connection.sendall(_frame(_SETTINGS, _ACK, 0))

@@ -188,7 +188,7 @@ def _docker(files: Files) -> _Merged:
     for path in (*detect.unit_files(files, "docker", local_only=True), *files.find(["/etc/default/docker"])):
         added = schema.flag_values(files.text(path), "add-runtime")
         defaults = schema.flag_values(files.text(path), "default-runtime")
-        for name, _, binary in (value.partition("=") for value in added):
+        for name, _equals, binary in (value.partition("=") for value in added):
             merged.binaries[name] = (binary, path)
         merged.default = defaults[-1] if defaults else merged.default
         if added or defaults:

@@ -151,7 +151,7 @@ def _statement(line: str) -> tuple[Path | None, Any]:
         return None, None
     path: Path = ()
     while isinstance(value, dict) and len(value) == 1:
-        ((key, value),) = value.items()
+        key, value = next(iter(value.items()))
         path += (key,)
     return path or None, value
 

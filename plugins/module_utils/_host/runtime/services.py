@@ -27,7 +27,7 @@ def running(system: System, runtime: Runtime) -> Running:
 
 def _docker(system: System) -> Running:
     template = "{{.DefaultRuntime}} {{(index .Runtimes .DefaultRuntime).Path}}"
-    name, _, binary = system.check(["docker", "info", "--format", template], timeout=20).strip().partition(" ")
+    name, _space, binary = system.check(["docker", "info", "--format", template], timeout=20).strip().partition(" ")
     return Running(name, binary or None)
 
 

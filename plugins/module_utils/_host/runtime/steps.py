@@ -72,7 +72,7 @@ def _read_folder(folder: str) -> tuple[dict[str, bytes], dict[str, int]]:
         raise HostError(f"saved_dir {folder} is not a folder on the node")
     snapshot = System(root=folder)
     contents, modes = {}, {}
-    for parent, _, names in os.walk(snapshot.root):
+    for parent, _folders, names in os.walk(snapshot.root):
         for name in names:
             path = "/" + os.path.relpath(os.path.join(parent, name), snapshot.root)
             found = snapshot.stat(path)
