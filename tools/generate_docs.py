@@ -33,7 +33,8 @@ def rbac() -> str:
             "subjects": [{"kind": "ServiceAccount", **account}],
         },
     ]
-    return RBAC_HEADER + yaml.safe_dump_all(objects, explicit_start=True, sort_keys=False, default_flow_style=None)
+    listed = {"apiVersion": "v1", "kind": "List", "items": objects}  # ansible-test sanity allows one document a file
+    return RBAC_HEADER + yaml.safe_dump(listed, explicit_start=True, sort_keys=False, default_flow_style=None)
 
 
 def differences() -> dict[Path, str | None]:

@@ -1,11 +1,10 @@
 """For each finding of a diagnosis: a fault that gives it and nothing else, and a near miss that doesn't give it."""
 
-from support import builders as b
-
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import Scene, diagnose
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis import scene
+from support import builders as b
 
 NEWER = "570.195.03"
 UPGRADE = {

@@ -1,12 +1,11 @@
 """For each refusal and warning of a plan: a migration that has it, and a near miss that has no finding at all."""
 
-from support import builders as b
-
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.eviction import DrainPolicy
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.workloads import Budget
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import check_migration
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import Choices
+from support import builders as b
 
 TAINT = {"key": "team", "value": "ml", "effect": "NoSchedule"}
 PLANE = {"node-role.kubernetes.io/control-plane": ""}

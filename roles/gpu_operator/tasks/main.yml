@@ -14,3 +14,4 @@
     wait: "{{ gpu_operator_lease_timeout }}"
     report_dir: "{{ gpu_operator_report_dir }}"
   run_once: true
+  register: _gpu_operator_result

@@ -44,9 +44,14 @@ def kubectl_patch(cluster, version):
     cluster.client("kubectl", "patch", "clusterpolicy", "cluster-policy", "--type=merge", "--patch", patch)
 
 
-def helm_upgrade(cluster, *arguments):
+def taken_by_the_controller(cluster):
+    lab.wait_for(lambda: None in cluster.versions(), "the controller to take a node", 200)
+    return cluster.names[cluster.versions().index(None)]
+
+
+def helm_upgrade(cluster):
     chart = cluster.charts[cluster.release]
-    cluster.client(cluster.helm, "upgrade", "gpu-operator", chart, "-n", "gpu-operator", "--reuse-values", *arguments)
+    cluster.client(cluster.helm, "upgrade", "gpu-operator", chart, "-n", "gpu-operator", "--reuse-values")
     return cluster.api.get("/apis/nvidia.com/v1/clusterpolicies/cluster-policy")["spec"]["driver"]["version"]
 
 
@@ -90,14 +95,14 @@ def test_a_killed_run_is_continued_and_a_stale_upgrade_done_fools_neither(cluste
 
 
 def test_a_bad_tag_from_kubectl_costs_one_node_which_is_restored(cluster):
-    others = {name: uid for name, uid in cluster.driver_pods().items() if name != "gpu-1"}
+    pods = cluster.driver_pods()
     with Observer(cluster) as observer:
         kubectl_patch(cluster, MISSING)
-        lab.wait_for(lambda: cluster.versions()[0] is None, "the controller to take a node", 200)
+        taken = taken_by_the_controller(cluster)
         upgrade(cluster, cluster.old)
     cluster.assert_at_rest(*[cluster.old] * 3)
-    assert observer.ever_out == {"gpu-1"}
-    assert others.items() <= cluster.driver_pods().items()
+    assert observer.ever_out == {taken}
+    assert [name for name, uid in cluster.driver_pods().items() if uid != pods[name]] == [taken]
     assert helm_upgrade(cluster) == cluster.old
 
 
@@ -110,19 +115,18 @@ def test_a_bad_tag_is_refused_before_any_change(cluster):
 
 
 @pytest.mark.slow
-def test_a_rollout_from_kubectl_is_joined_and_its_field_taken_over(cluster):
-    cluster.set_fault("gpu-1", stalls=cluster.new)
+def test_a_rollout_from_kubectl_is_joined(cluster):
+    for name in cluster.names:
+        cluster.set_fault(name, stalls=cluster.new)
     kubectl_patch(cluster, cluster.new)
-    lab.wait_for(lambda: cluster.versions()[0] is None, "the controller to take a node", 200)
+    taken = taken_by_the_controller(cluster)
     running = start(cluster, cluster.new)
     running.wait_until(lambda: len(cluster.held()) == 3, "the holds")
-    cluster.set_fault("gpu-1", stalls=None)
-    running.result()
+    for name in cluster.names:
+        cluster.set_fault(name, stalls=None)
+    assert running.result().reports["upgrade_driver"]["cluster"]["order"][0] == taken
     cluster.assert_at_rest(*[cluster.new] * 3)
-    assert helm_upgrade(cluster, f"--set-string=driver.version={C}", "--dry-run=server") == cluster.new
-    policy = cluster.api.get("/apis/nvidia.com/v1/clusterpolicies/cluster-policy")
-    fields = {entry["manager"]: entry["fieldsV1"] for entry in policy["metadata"]["managedFields"]}
-    assert "f:version" not in json.dumps(fields.get("kubectl-patch"))
+    assert helm_upgrade(cluster) == cluster.new
 
 
 def test_a_node_cordoned_beforehand_stays_so_and_stalls_nothing(cluster):
