@@ -31,6 +31,10 @@ options:
     description: Refuse while any process but NVIDIA's daemons holds a GPU open.
     type: bool
     default: true
+  allow_host_processes:
+    description: Whether O(require_drained) passes over processes outside Kubernetes, and minds only pods.
+    type: bool
+    default: false
   require_runtime_reset:
     description: Refuse while the container runtime's default is a program of the toolkit.
     type: bool
@@ -117,7 +121,9 @@ def operate(module: AnsibleModule, system: System, options: Options) -> dict[str
         if not module.check_mode:  # in which the purge before it has removed nothing
             prove_absent(system, options.components)
         return {"changed": False}
-    required = Preconditions(given["boot_id"], given["require_drained"], given["require_runtime_reset"])
+    required = Preconditions(
+        given["boot_id"], given["require_drained"], given["require_runtime_reset"], given["allow_host_processes"]
+    )
     return purge(system, options, required, module.check_mode)
 
 
@@ -128,6 +134,7 @@ def main() -> None:
         "operation": {"type": "str", "choices": ["purge", "rehearse", "verify"], "default": "purge"},
         "release_holds": {"type": "bool", "default": False},
         "require_drained": {"type": "bool", "default": True},
+        "allow_host_processes": {"type": "bool", "default": False},
         "require_runtime_reset": {"type": "bool", "default": True},
     }
     respond(AnsibleModule(argument_spec=arguments, supports_check_mode=True), operate)

@@ -33,6 +33,10 @@ options:
     description: Refuse while any process but NVIDIA's daemons holds a GPU open.
     type: bool
     default: true
+  allow_host_processes:
+    description: Whether O(require_drained) passes over processes outside Kubernetes, and minds only pods.
+    type: bool
+    default: false
   verify_timeout:
     description: Seconds that V(verify) gives the driver and Fabric Manager to come up.
     type: int
@@ -95,9 +99,10 @@ def operate(module: AnsibleModule, system: System, options: Options) -> dict[str
         if not module.check_mode:  # in which the repair before it has changed nothing
             prove_repaired(system, version, given["verify_timeout"])
         return {"changed": False}
-    return repair(
-        system, version, options, Preconditions(given["boot_id"], given["require_drained"]), module.check_mode
+    required = Preconditions(
+        given["boot_id"], given["require_drained"], allow_host_processes=given["allow_host_processes"]
     )
+    return repair(system, version, options, required, module.check_mode)
 
 
 def main() -> None:
@@ -107,6 +112,7 @@ def main() -> None:
         "version": {"type": "str"},
         "release_holds": {"type": "bool", "default": False},
         "require_drained": {"type": "bool", "default": True},
+        "allow_host_processes": {"type": "bool", "default": False},
         "verify_timeout": {"type": "int", "default": 120},
     }
     respond(AnsibleModule(argument_spec=arguments, supports_check_mode=True), operate)

@@ -1,9 +1,9 @@
 """The clusters that integration tests run on."""
 
 import pytest
-from support.api_server import ApiServer
 
 import lab
+from support.api_server import ApiServer
 
 
 @pytest.fixture(scope="module")

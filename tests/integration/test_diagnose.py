@@ -2,6 +2,7 @@
 
 import pytest
 import yaml
+
 from support.playbooks import play
 
 LOCAL = {"ansible_connection": "local", "ansible_become": False, "ansible_python_interpreter": "/usr/bin/python3"}

@@ -3,10 +3,10 @@
 import re
 
 import pytest
-from support.playbooks import play
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import paths
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis.suspects import MAX_SUSPECTS
+from support.playbooks import play
 
 NODES = MAX_SUSPECTS + 6
 GPUS = {"nvidia.com/gpu": "4"}

@@ -4,11 +4,11 @@ import contextlib
 import time
 
 import pytest
-from support.playbooks import play
 
 import lab
 from lab.machine import SOURCE
 from lab.packages import HOST_DRIVER, SECURITY_DRIVER
+from support.playbooks import play
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow]
 

@@ -4,14 +4,12 @@ import json
 import shutil
 
 import pytest
-from support.host_tree import driver_facts, run_ansible
 
 from lab.debs import Deb, build_repository
 from lab.downloads import debian_image
 from lab.machine import chroot, write
 from lab.roots import throwaway_root
-
-pytestmark = pytest.mark.lab
+from support.host_tree import driver_facts, run_ansible
 
 DROP_IN = "etc/apt/apt.conf.d/zz-gpuops-nvidia"
 

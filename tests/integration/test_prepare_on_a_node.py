@@ -1,10 +1,10 @@
 """The facts and prepare on a lab node, over SSH as a user with sudo."""
 
 import pytest
-from support.host_tree import driver_facts, run_ansible
 
 import lab
 from lab.packages import HOST_DRIVER, SECURITY_DRIVER
+from support.host_tree import driver_facts, run_ansible
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow]
 

@@ -78,6 +78,24 @@ REHEARSAL_IDS = (
     "snapshot-format-newer",
     "runtime-config-unreadable",
     "runtime-unsupported",
+    "driver-leftovers",
+    "gpu-in-use",
+    "boot-id-mismatch",
+    "driver-version-unavailable",
+    "driver-not-packaged",
+    "module-unbuildable",
+    "work-unfinished",
+    "runtime-default-nvidia",
+    "runtime-config-unsafe",
+    "runtime-template-unsafe",
+    "runtime-cgroup-mismatch",
+    "runtime-default-unusable",
+    "runtime-config-rejected",
+    "runtime-config-changed",
+    "runtime-change-failed",
+    "runtime-restore-conflict",
+    "runtime-toolkit-missing",
+    "runtime-operator-owned",
 )
 
 CASES = {
@@ -178,6 +196,10 @@ CASES = {
     "host-gpu-processes": (
         plan(b.host(gpu_processes=[{"pid": 7, "name": "python3"}])),
         plan(b.host(gpu_processes=[{"pid": 7, "name": "python3"}]), choices={"allow_host_processes": True}),
+    ),
+    "host-facts-incomplete": (
+        plan(b.host(unread={"module_options": "Cannot read /etc/modprobe.d/nvidia.conf"})),
+        plan(b.host(unread={"kernel_log": "dmesg gave no answer"})),
     ),
     "rdma-would-be-lost": (plan(loaded("nvidia_peermem")), plan(loaded("nvidia_peermem"), driver__rdma__enabled=True)),
     "gds-would-be-lost": (plan(loaded("nvidia_fs")), plan(loaded("nvidia_fs"), gds__enabled=True)),

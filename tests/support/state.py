@@ -3,6 +3,7 @@
 import json
 
 from support.observer import resources_of
+from support.playbooks import play
 
 HOST_STATE = """
 dpkg-query -W -f '${binary:Package} ${Version} ${db:Status-Abbrev}\\n'
@@ -59,6 +60,15 @@ def whole_state(lab):
 
 def boot_ids(lab):
     return {node.name: node.boot_id() for node in lab.nodes}
+
+
+def refusals(lab, playbook, *arguments, **variables):
+    """The ids for which a confirmed run fails, once it is seen to have changed nothing."""
+    before = whole_state(lab), boot_ids(lab)
+    result = play(playbook, *arguments, succeeds=False, gpu_confirm=True, **variables)
+    assert (whole_state(lab), boot_ids(lab)) == before
+    assert not [pod for pod in lab.api.items("/api/v1/pods") if "deletionTimestamp" in pod["metadata"]]
+    return result.errors("plan" if playbook == "migrate" else playbook)
 
 
 def phase_of(node):

@@ -47,3 +47,8 @@ def operand_images(daemonsets: Iterable[DaemonSet], labels: Mapping[str, str], w
         elif daemonset.component in _FOR_CONTAINER_WORKLOADS or (with_mig and daemonset.component == "mig-manager"):
             images.update(daemonset.images)
     return sorted(images)
+
+
+def has_licence(spec: Object) -> bool:
+    """Whether a driver's settings name a vGPU licence, under any release's name for that."""
+    return any((spec.get("licensingConfig") or {}).get(key) for key in ("secretName", "configMapName", "name"))

@@ -14,7 +14,7 @@ from .api import Api, Object
 from .controller import wait_for_controller
 from .errors import ClusterError, DeadlineError
 from .evidence import explain
-from .images import driver_image, driver_spec, operand_images
+from .images import driver_image, driver_spec, has_licence, operand_images
 from .node import Node, describe_resources, gpu_resources
 from .node_update import read_node, stamped, update_node
 from .probes import Probe, pull_images
@@ -89,8 +89,10 @@ class NodeSteps:
         self._require(label.HANDED_OVER, label.DONE)
         if self.node.phase == label.DONE:
             return put_back(self.api, self.name)
-        self._prove(operator_stack(self._policy()))
         spec = self._driver_spec() if self.record.driver_owner == "operator" else None
+        if spec and has_licence(spec):
+            self.probe = replace(self.probe, licence_timeout=self.patience.resource_timeout)
+        self._prove(operator_stack(self._policy()))
         self._serve(label.DONE, str(spec["version"]) if spec else self.record.driver_before)
         return True
 

@@ -19,6 +19,13 @@ from .workloads import PULL_FAILURES, Pod
 
 PULL_PATIENCE = 25  # seconds: long enough for the kubelet's second try
 _PULLED_BUT_NOT_STARTED = ("CreateContainerError", "RunContainerError", "CrashLoopBackOff")
+# Without its licence a vGPU works at first, and is slowed down later.
+_AWAIT_LICENCE = """nvidia-smi -L || exit
+end=$(($(date +%s) + $1))
+while nvidia-smi -q | grep 'License Status *: Unlicensed'; do
+  [ "$(date +%s)" -lt "$end" ] || exit 1
+  sleep 1
+done"""
 
 
 class GpuBusy(ClusterError):
@@ -36,6 +43,13 @@ class Probe:
     pull_secrets: tuple[str, ...] = ()
     timeout: int = 1200
     cdi: bool = False
+    licence_timeout: int = 0  # if set, a vGPU must get its licence within so many seconds
+
+    @property
+    def command(self) -> list[str]:
+        if not self.licence_timeout:
+            return ["nvidia-smi", "-L"]
+        return ["sh", "-c", _AWAIT_LICENCE, "sh", str(self.licence_timeout)]
 
 
 def pull_images(api: Api, node: str, images: Sequence[str], probe: Probe) -> None:
@@ -62,7 +76,7 @@ def run_gpu_pod(api: Api, node: str, resource: str | None, probe: Probe, runtime
     container: Object = {
         "name": "gpu",
         "image": probe.image,
-        "command": ["nvidia-smi", "-L"],
+        "command": probe.command,
         # A CUDA image would otherwise refuse a driver that is older than its CUDA.
         "env": [{"name": "NVIDIA_DISABLE_REQUIRE", "value": "true"}],
     }

@@ -97,7 +97,7 @@ def read_cluster(api: Api) -> Cluster:
     daemonsets = every(paths.of("daemonsets"), DaemonSet)
     policy = next(iter(every(paths.CLUSTER_POLICIES, dict)), None)
     releases = {key: release(key) for key in _release_keys(policy, daemonsets)}
-    turns = attempt(lambda: read_turns(api), {})
+    turns: Turns = attempt(lambda: read_turns(api), {})
     return Cluster(
         nodes=nodes,
         pods=every(paths.of("pods"), Pod.parse),

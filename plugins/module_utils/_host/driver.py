@@ -47,12 +47,20 @@ def read_loaded(system: System) -> LoadedModule:
 
 def library_version(system: System, prefix: str = "") -> str | None:
     """The version of the NVML that the loader's link names, or else of the newest one."""
+    folders = (*_LIBRARY_FOLDERS, *(() if prefix else _added_library_folders(system)))
     for name in ("libnvidia-ml.so.1", "libnvidia-ml.so.*"):
-        paths = [path for folder in _LIBRARY_FOLDERS for path in system.glob(f"{prefix}{folder}/{name}")]
+        paths = [path for folder in folders for path in system.glob(f"{prefix}{folder}/{name}")]
         versions = [driver_version(system.resolve(path).rpartition(".so.")[2]) for path in paths if system.exists(path)]
         if any(versions):
             return max(filter(None, versions), key=version_key)
     return None
+
+
+def _added_library_folders(system: System) -> list[str]:
+    """Cloud images keep the driver in a folder such as /usr/local/nvidia/lib64, and tell the loader of it."""
+    text = "\n".join(system.read_value(path) or "" for path in system.glob("/etc/ld.so.conf.d/*nvidia*.conf"))
+    folders = re.findall(r"^[ \t]*(/\S+)", text, re.M)
+    return [folder for folder in folders if not re.search(rf"i386|lib32|^{OPERATOR_ROOT}", folder)]
 
 
 def install_methods(system: System, packages: Sequence[Package], host_library: str | None) -> list[str]:

@@ -22,8 +22,8 @@ declare(
 )
 declare(
     "collateral-removal",
-    "apt would remove or install other packages along with the driver.",
-    "Remove what depends on the driver yourself, or keep the driver with gpu_driver_owner=host.",
+    "apt would remove or install other packages along with the driver. CUDA's metapackages don't count.",
+    "Name them in host_driver_purge_allow_removal (never a kernel), or keep the driver with gpu_driver_owner=host.",
     layer=DRIVER,
 )
 declare("disk-space", "The node has too little room for the snapshot or the initramfs.", "Free some space.")
@@ -50,6 +50,98 @@ declare(
     "runtime-unsupported",
     "The kubelet's container runtime, or the layout of its settings, is one that we can't change safely.",
     "Correct what the evidence names, or leave the node out.",
+    layer=RUNTIME,
+)
+declare(
+    "driver-leftovers",
+    "An nvidia-smi or a driver library belongs to no known package and no runfile, and would stay.",
+    "Remove it the way it was installed.",
+    layer=DRIVER,
+)
+declare(
+    "gpu-in-use",
+    "A process other than NVIDIA's daemons holds a GPU open.",
+    "Drain the node. Stop those outside Kubernetes, or set gpu_allow_host_processes=true.",
+    layer=DRIVER,
+)
+declare(
+    "boot-id-mismatch",
+    "The host isn't the one that was drained.",
+    "Correct the inventory's address. If the host has just rebooted, run again.",
+)
+declare(
+    "driver-version-unavailable",
+    "apt's lists lack the target version of the driver or of Fabric Manager.",
+    "Run apt-get update, add a repository that has it, or choose another version.",
+    layer=DRIVER,
+)
+declare(
+    "driver-not-packaged",
+    "A change of version was asked of a host without a driver from apt.",
+    "Change it the way it was installed, or migrate the node.",
+    layer=DRIVER,
+)
+declare(
+    "module-unbuildable",
+    "The next kernel lacks a matching module, and the source or headers to build one.",
+    "Install what the evidence names.",
+    layer=DRIVER,
+)
+declare(
+    "work-unfinished",
+    "A repair was asked in the middle of a purge, a restore or a move to another version.",
+    "Finish that first, or roll it back.",
+    layer=DRIVER,
+)
+declare(
+    "runtime-default-nvidia",
+    "The default runtime is a program that the purge would remove.",
+    "Reset it first, as the role host_driver_purge does.",
+    layer=RUNTIME,
+)
+declare(
+    "runtime-config-unsafe",
+    "The edit would change more than NVIDIA's entries.",
+    "Write the setting plainly, or edit the file by hand.",
+    layer=RUNTIME,
+)
+declare(
+    "runtime-template-unsafe",
+    "A k3s or RKE2 template mixes NVIDIA's entries with template actions.",
+    "Take them out, and use default-runtime.",
+    layer=RUNTIME,
+)
+declare(
+    "runtime-cgroup-mismatch",
+    "The new default handler has another SystemdCgroup than the present one.",
+    "Give it the same.",
+    layer=RUNTIME,
+)
+declare(
+    "runtime-default-unusable",
+    "The new default handler isn't defined, or its program is missing.",
+    "Install it, or set host_driver_purge_default_handler.",
+    layer=RUNTIME,
+)
+declare("runtime-config-rejected", "The runtime doesn't accept the new file.", "Correct what it names.", layer=RUNTIME)
+declare("runtime-config-changed", "Another tool wrote a config file during the task.", "Run again.", layer=RUNTIME)
+declare("runtime-change-failed", "The runtime didn't come back as expected.", "Read its journal.", layer=RUNTIME)
+declare(
+    "runtime-restore-conflict",
+    "The command line or the template lines that held NVIDIA's entries were edited since the snapshot.",
+    "Copy them back by hand.",
+    layer=RUNTIME,
+)
+declare(
+    "runtime-toolkit-missing",
+    "NVIDIA's runtime can't become the default without the toolkit.",
+    "Install nvidia-container-toolkit.",
+    layer=RUNTIME,
+)
+declare(
+    "runtime-operator-owned",
+    "The host's runtime can't become the default where the operator's toolkit has handlers.",
+    "Use the operator's plugin.",
     layer=RUNTIME,
 )
 

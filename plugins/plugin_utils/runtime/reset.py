@@ -105,7 +105,7 @@ class _Chain:
                 "runtime-default-unusable",
                 f"containerd has no handler {name}.",
                 [f"Its handlers: {', '.join(handlers) or 'none'}"],
-                "Define that handler, or name another as default_handler.",
+                "Define that handler, or name another in host_driver_purge_default_handler.",
             )
         after = handlers.get(name) or entries.ordinary_copy(section, before or {})
         if owner_of(section.binary(after)):

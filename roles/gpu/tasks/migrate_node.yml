@@ -33,7 +33,7 @@
       vars:
         host_driver_purge_components: "{{ _gpu_components }}"
         host_driver_purge_boot_id: "{{ _gpu_drained.boot_id | default('') }}"
-        host_driver_purge_require_drained: "{{ not gpu_allow_host_processes | bool }}"
+        host_driver_purge_allow_host_processes: "{{ gpu_allow_host_processes }}"
 
     - name: Note that the host is clean
       gpuops.nvidia.gpu_operator_migrate:

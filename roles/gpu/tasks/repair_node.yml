@@ -9,7 +9,7 @@
       proof: "{{ _gpu_operator_proof }}"
       goal: "{{ _gpu_step.goal }}"
   vars:
-    host_driver_purge_require_drained: "{{ not gpu_allow_host_processes | bool }}"
+    host_driver_purge_allow_host_processes: "{{ gpu_allow_host_processes }}"
     host_driver_purge_boot_id: "{{ _gpu_drained.boot_id }}"
   block:
     - name: Restart the device plugin, and prove the GPUs

@@ -25,6 +25,14 @@ argument_specs:
         description: Refuse while any process but NVIDIA's daemons holds a GPU open.
         type: bool
         default: true
+      host_driver_purge_allow_host_processes: &allow_host_processes
+        description: Whether processes outside Kubernetes may hold a GPU open, so that only pods are refused.
+        type: bool
+        default: false
+      host_driver_purge_default_handler: &default_handler
+        description: The runtime handler that becomes the default in place of NVIDIA's. If empty, the earlier one.
+        type: str
+        default: ""
       host_driver_purge_boot_id: &boot_id
         description: If not empty, refuse on a host with another boot ID.
         type: str
@@ -45,6 +53,7 @@ argument_specs:
       host_driver_purge_components: *components
       host_driver_purge_allow_removal: *allow_removal
       host_driver_purge_release_holds: *release_holds
+      host_driver_purge_default_handler: *default_handler
 
   save:
     short_description: Take the snapshot, on a node that may still serve
@@ -105,6 +114,7 @@ argument_specs:
       host_driver_purge_allow_removal: *allow_removal
       host_driver_purge_release_holds: *release_holds
       host_driver_purge_require_drained: *require_drained
+      host_driver_purge_allow_host_processes: *allow_host_processes
       host_driver_purge_boot_id: *boot_id
       host_driver_purge_lock_timeout: *lock_timeout
       host_driver_purge_reboot_timeout: *reboot_timeout
@@ -115,6 +125,7 @@ argument_specs:
     description: The driver's version stays as it is.
     options:
       host_driver_purge_require_drained: *require_drained
+      host_driver_purge_allow_host_processes: *allow_host_processes
       host_driver_purge_boot_id: *boot_id
       host_driver_purge_lock_timeout: *lock_timeout
       host_driver_purge_reboot_timeout: *reboot_timeout

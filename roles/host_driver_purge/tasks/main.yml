@@ -5,6 +5,7 @@
     allow_removal: "{{ host_driver_purge_allow_removal }}"
     release_holds: "{{ host_driver_purge_release_holds }}"
     require_drained: "{{ host_driver_purge_require_drained }}"
+    allow_host_processes: "{{ host_driver_purge_allow_host_processes }}"
     require_runtime_reset: false  # the next task sees to that
     boot_id: "{{ host_driver_purge_boot_id }}"
     lock_timeout: "{{ host_driver_purge_lock_timeout }}"
@@ -16,6 +17,7 @@
 - name: Reset the container runtime and prove that it works
   gpuops.nvidia.container_runtime:
     state: absent
+    default_handler: "{{ host_driver_purge_default_handler or omit }}"
   when: _host_driver_purge_preflight.reset_runtime
 
 - name: Stop the daemons, block nouveau and nova, purge, and rebuild the initramfs

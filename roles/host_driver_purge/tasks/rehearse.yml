@@ -10,6 +10,7 @@
 - name: Rehearse the reset of the container runtime
   gpuops.nvidia.container_runtime:
     state: absent
+    default_handler: "{{ host_driver_purge_default_handler or omit }}"
   check_mode: true
   diff: false
   changed_when: false

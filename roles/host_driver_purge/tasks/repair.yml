@@ -5,6 +5,7 @@
     allow_removal: "{{ host_driver_purge_allow_removal }}"
     release_holds: "{{ host_driver_purge_release_holds }}"
     require_drained: "{{ host_driver_purge_require_drained }}"
+    allow_host_processes: "{{ host_driver_purge_allow_host_processes }}"
     boot_id: "{{ host_driver_purge_boot_id }}"
     lock_timeout: "{{ host_driver_purge_lock_timeout }}"
   register: host_driver_purge_repaired

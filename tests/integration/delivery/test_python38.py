@@ -6,8 +6,6 @@ from lab import packages
 from support.apt_host import PLUGINS, apt_host
 from support.toolboxes import give_python38
 
-pytestmark = pytest.mark.lab
-
 
 @pytest.fixture(scope="module")
 def host():

@@ -5,7 +5,7 @@ import pytest
 from support.faults import DRIVER_IMAGE, FAULTS, IMPATIENT, MOMENTS, settle, take_api_server_away
 from support.observer import Observer
 from support.playbooks import Playbook, play
-from support.state import assert_migrated, host_state, is_cordoned, phase_of, plugins_on, whole_state
+from support.state import assert_migrated, host_state, is_cordoned, phase_of, plugins_on, refusals, whole_state
 
 pytestmark = [pytest.mark.lab, pytest.mark.faults]
 CANARY = ("--limit", "gpu-1")
@@ -178,3 +178,23 @@ def test_windows_cordons_and_a_node_that_joins(cluster):
     assert_migrated(cluster, joined)
     assert plugins_on(cluster, second) == ["nvidia-device-plugin"]
     assert not cluster.seen.doubled
+
+
+@pytest.mark.slow
+def test_a_snapshot_is_discarded_only_once_its_node_serves(cluster):
+    node = cluster.node("gpu-1")
+    kill_at(cluster, "drained", *CANARY)
+    assert refusals(cluster, "discard_snapshots") == {"snapshot-needed"}
+    assert "node-in-flight" in refusals(cluster, "migrate", "--limit", "gpu-2")
+    play("migrate", *CANARY, gpu_confirm=True)
+    cluster.node("gpu-2").run("systemctl stop ssh")
+    assert refusals(cluster, "discard_snapshots", gpu_connect_timeout=1) == {"snapshot-unseen"}
+    paused = [
+        line for line in host_state(node) if "/etc/apt/apt.conf.d/" in line and line not in cluster.start[node.name]
+    ]
+
+    play("discard_snapshots", *CANARY, gpu_confirm=True)
+
+    assert len(paused) == 1
+    assert paused[0] not in host_state(node)
+    assert refusals(cluster, "rollback", *CANARY) == {"snapshot-missing"}

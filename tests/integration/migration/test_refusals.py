@@ -1,12 +1,26 @@
 """A confirmed migration that is refused: every cause is named at once, and nothing has changed."""
 
 import pytest
+import yaml
 
 import lab
-from support.playbooks import play
-from support.state import boot_ids, whole_state
+from support.state import refusals
 
 pytestmark = pytest.mark.lab
+
+UNFIT_HOST = """
+for module in /sys/module/{nvidia_peermem,nvidia_fs,gdrdrv}; do mkdir $module; echo live >$module/initstate; done
+for device in /sys/bus/pci/devices/*; do echo 0x1db4 >$device/device; done
+mkdir -p /sys/firmware; mount -t tmpfs tmpfs /sys/firmware; mkdir -p /sys/firmware/efi/efivars
+printf '\\6\\0\\0\\0\\1' >/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c
+mkdir -p /var/lib/gpuops-nvidia; mount -t tmpfs -o size=64k tmpfs /var/lib/gpuops-nvidia
+mkdir -p /tmp/deb/DEBIAN
+for name in trainer torn; do
+  printf 'Package: %s\\nVersion: 1\\nArchitecture: all\\nDepends: nvidia-utils-570\\n' $name >/tmp/deb/DEBIAN/control
+  dpkg-deb --build /tmp/deb /tmp/$name.deb
+done
+dpkg --install /tmp/trainer.deb; dpkg --unpack /tmp/torn.deb
+"""
 
 
 def test_all_problems_are_reported_at_once_and_nothing_changes(start_lab, tmp_path):
@@ -24,21 +38,19 @@ def test_all_problems_are_reported_at_once_and_nothing_changes(start_lab, tmp_pa
     lab.wait_for(lambda: cluster.api.items("/apis/policy/v1/poddisruptionbudgets")[0]["status"]["expectedPods"], "it")
     mistaken = tmp_path / "mistaken.yml"
     mistaken.write_text("gpu_nodes: {hosts: {gpu-2: {gpu_node_name: gpu-3}}}")
-    before = whole_state(cluster), boot_ids(cluster)
 
-    result = play(
+    errors = refusals(
+        cluster,
         "migrate",
         "--inventory",
         mistaken,
-        succeeds=False,
-        gpu_confirm=True,
         gpu_operator_driver_repository="",
         gpu_driver_version="",
         gpu_checks=[{"expression": "status.phase =="}],
         gpu_skip_nodes="gpu-99",
     )
 
-    assert result.errors("plan") >= {
+    assert errors >= {
         "bare-pods",
         "check-invalid",
         "disruption-budget",
@@ -53,6 +65,45 @@ def test_all_problems_are_reported_at_once_and_nothing_changes(start_lab, tmp_pa
         "skip-node-unknown",
         "taint-not-tolerated",
     }
-    assert (whole_state(cluster), boot_ids(cluster)) == before
-    assert not [pod for pod in cluster.api.items("/api/v1/pods") if "deletionTimestamp" in pod["metadata"]]
     assert first.run("test -e /var/lib/gpuops-nvidia/snapshot", check=False).returncode != 0
+
+
+def test_unfit_hosts_and_values_are_refused_and_nothing_changes(start_lab, tmp_path):
+    cluster = start_lab("standalone", nodes=2)
+    first, second = cluster.nodes
+    first.run(f"set -e\n{UNFIT_HOST}")
+    second.run("touch /etc/nv_tegra_release; sed -i 's/^VERSION_ID=.*/VERSION_ID=11/' /usr/lib/os-release")
+    second.run("echo 'not TOML' >>/etc/containerd/config.toml; rm -r /sys/bus/pci/devices/0000:17:00.0")
+    first.run("cp -a /sys/bus/pci/devices/0000:17:00.0 /sys/bus/pci/devices/0000:99:00.0")  # a GPU that isn't offered
+    cluster.kubectl("label", "node", first.name, "node-role.kubernetes.io/control-plane=")
+    cluster.kubectl("delete", "runtimeclass", "nvidia")
+    cluster.api.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", {"metadata": {"name": "nvidia"}, "handler": "gpu"})
+    values = {
+        "cdi": {"nriPluginEnabled": True},
+        "driver": {"kernelModuleType": "open", "upgradePolicy": {"autoUpgrade": False}},
+        "nfd": {"enabled": False},
+        "toolkit": {"enabled": False},
+    }
+
+    errors = refusals(cluster, "migrate", gpu_driver_version="595.91.07", gpu_operator_values=values, gpu_waive=["x"])
+
+    assert errors >= {
+        *("collateral-removal", "disk-space", "dpkg-broken", "runtime-config-unreadable"),
+        *("gpu-module-type", "gpu-too-old", "jetson-unsupported", "secure-boot-unsigned"),
+        *("gdrcopy-would-be-lost", "gds-would-be-lost", "rdma-would-be-lost", "unhealthy-baseline"),
+        *("mixed-os", "nfd-labels-missing", "nri-mode", "operand-switched-off", "operator-would-uncordon"),
+        *("only-control-plane", "runtime-class-conflict", "waiver-invalid"),
+    }
+
+    cluster.kubectl("create", "serviceaccount", "viewer")
+    cluster.kubectl("create", "clusterrole", "viewer", "--verb=get,list,watch", "--resource=nodes,pods")
+    cluster.kubectl("create", "clusterrolebinding", "viewer", "--clusterrole=viewer", "--serviceaccount=default:viewer")
+    lease = ("--verb=get,create,update,patch,delete", "--resource=leases")
+    cluster.kubectl("create", "clusterrole", "lease", *lease)
+    cluster.kubectl("create", "clusterrolebinding", "lease", "--clusterrole=lease", "--serviceaccount=default:viewer")
+    kubeconfig = yaml.safe_load(cluster.kubeconfig.read_text())
+    kubeconfig["users"][0]["user"] = {"token": cluster.kubectl("create", "token", "viewer").stdout.strip()}
+    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
+    errors = refusals(cluster, "migrate", gpu_kubeconfig=str(tmp_path / "kubeconfig"))
+    assert errors >= {"cluster-forbidden", "missing-rights"}
+    assert "chart-unusable" in refusals(cluster, "migrate", gpu_operator_chart=str(tmp_path / "no-chart"))

@@ -4,7 +4,7 @@ import pytest
 
 from support.observer import Observer
 from support.playbooks import play
-from support.state import assert_migrated, boot_ids, is_cordoned, phase_of, plugins_on, whole_state
+from support.state import assert_migrated, boot_ids, is_cordoned, phase_of, plugins_on, refusals, whole_state
 
 pytestmark = pytest.mark.lab
 
@@ -94,6 +94,12 @@ def test_one_node_goes_back_after_the_finish(cluster, start):
         ["gpu-operator"],
     ]
     assert (phase_of(cluster.node("gpu-2")), is_cordoned(cluster.node("gpu-2"))) == ("pending", False)
+
+
+def test_an_open_migration_refuses_other_settings(cluster):
+    newer = cluster.variables["gpu_operator_chart"].replace("v26.3.3", "v26.7.0")
+    errors = refusals(cluster, "migrate", gpu_operator_chart=newer, gpu_driver_owner="host")
+    assert errors >= {"chart-version-differs", "driver-owner-changed", "drivers-would-restart"}
 
 
 def test_the_last_nodes_go_back_together_and_leave_no_trace(cluster, start):

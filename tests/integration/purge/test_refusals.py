@@ -83,6 +83,10 @@ def test_a_gpu_that_is_held_open_by_anything_but_nvidias_daemons(host):
 
     assert "trainer (PID" in refused(host, before=holder("trainer"))["msg"]
     assert host.purge(before=holder("trainer"), require_drained=False, check_mode=True)["changed"]
+    assert host.purge(before=holder("trainer"), allow_host_processes=True, check_mode=True)["changed"]
+    shim = "sh -c '/bin/sleep 600 </dev/nvidia0 & touch /tmp/held; wait' -namespace k8s.io >/dev/null &"
+    in_a_pod = f"{shim}\nuntil [ -e /tmp/held ] && pidof sleep >/dev/null; do :; done"
+    assert ids(refused(host, before=in_a_pod, allow_host_processes=True)) == ["gpu-in-use"]
     assert host.purge(before=holder("nvidia-persistenced"))["changed"]
 
 

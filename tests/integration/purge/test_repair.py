@@ -65,10 +65,19 @@ def test_no_move_without_a_fabric_manager_of_that_version(gpu_host):
 def test_a_new_kernel_gets_its_module_once_it_has_headers(gpu_host):
     image, headers = packages.kernel("99.0.0-1-generic")
     gpu_host.install([image])
-    assert "linux-headers-99.0.0-1-generic" in repair(gpu_host, fails=True)["msg"]
+    start = gpu_host.state()
+    refusal = repair(gpu_host, fails=True)
+    assert (ids(refusal), gpu_host.state()) == (["module-unbuildable"], start)
+    assert "linux-headers-99.0.0-1-generic" in refusal["msg"]
     gpu_host.install([headers])
 
     assert repair(gpu_host)["reboot_required"]
 
     assert gpu_host.sh("modinfo -k 99.0.0-1-generic -F version nvidia").split() == [packages.HOST_DRIVER]
     assert not repair(gpu_host)["changed"]
+
+
+def test_only_a_packaged_driver_can_move(host):
+    start = host.state()
+    assert ids(repair(host, version="580.105.08", fails=True)) == ["driver-not-packaged"]
+    assert host.state() == start

@@ -4,9 +4,9 @@ import json
 import subprocess
 
 import pytest
-from support.runtime_layouts import ROOT, SECRET, registry
 
 import lab
+from support.runtime_layouts import ROOT, SECRET, registry
 
 pytestmark = pytest.mark.lab
 

@@ -7,11 +7,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support.runtime_layouts import CRI, LAYOUTS, ROOT, drop_in, handler
-from support.runtime_node import TOOLKIT, Node, problem_ids
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.runtime import services, toml
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import NOT_FOUND, Result, System
+from support.runtime_layouts import CRI, LAYOUTS, ROOT, drop_in, handler
+from support.runtime_node import TOOLKIT, Node, problem_ids
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="containerd needs root")
 

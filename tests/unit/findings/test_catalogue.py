@@ -21,6 +21,13 @@ def test_every_rule_has_a_case_and_a_near_miss():
     assert declared - {*diagnosis_cases.CASES, *refusal_cases.CASES} == set()
 
 
+def test_every_problem_that_a_node_can_report_is_listed():
+    source = "".join(path.read_text() for path in Path(findings.__file__).parents[2].rglob("*.py"))
+    reported = set(re.findall(r'(?:Problem|Refusal)\(\s*"([\w-]+)"', source))
+    assert len(reported) > 20
+    assert reported - set(CATALOGUE) == set()
+
+
 def test_evidence_is_bounded():
     finding = CATALOGUE["bare-pods"]("gpu-1", "", ["x" * 5000] * 100)
     assert len(finding.evidence) == MAX_EVIDENCE + 1

@@ -1,4 +1,5 @@
 import pytest
+
 from support.host_tree import HostTree
 
 

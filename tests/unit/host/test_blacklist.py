@@ -5,11 +5,11 @@ import tempfile
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from support.host_tree import KERNEL, HostTree, run_module
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host import apt_config, blacklist
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import HostError
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.unattended import BLACKLIST
+from support.host_tree import KERNEL, HostTree, run_module
 
 PARTS = apt_config.PARTS
 

@@ -5,12 +5,12 @@ import lzma
 
 import pytest
 import yaml
-from support.host_tree import KERNEL, LIBRARIES, run_module
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host import grub
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.facts import gather
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import CONFIG_LIMIT
 from ansible_collections.gpuops.nvidia.plugins.modules.nvidia_driver_facts import RETURN
+from support.host_tree import KERNEL, LIBRARIES, run_module
 
 NEWER = "6.8.0-100-generic"
 GRUB = f"""\
@@ -86,6 +86,14 @@ def test_leftovers_and_accessories_of_other_versions_are_no_mismatch(host):
     host.healthy().package("nvidia-settings", "510.47.03-0ubuntu1")
     host.write(f"{LIBRARIES}/libnvidia-ml.so.560.35.03")
     assert facts_of(host.system)["mismatch"] is False
+
+
+def test_a_library_in_a_folder_that_only_the_loader_knows(host):
+    host.write("/usr/local/nvidia/lib64/libnvidia-ml.so.580.178.04")
+    host.link("/usr/local/nvidia/lib64/libnvidia-ml.so.1", "libnvidia-ml.so.580.178.04")
+    assert facts_of(host.system)["versions"]["library"] is None
+    host.write("/etc/ld.so.conf.d/nvidia.conf", "# the driver\n/usr/local/nvidia/lib64\n")
+    assert facts_of(host.system)["versions"]["library"] == "580.178.04"
 
 
 def test_debians_library_behind_its_alternatives(host):

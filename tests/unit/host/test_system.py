@@ -3,9 +3,9 @@ import os
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.host_tree import HostTree, ansible_module
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import NOT_FOUND, HostError, System
+from support.host_tree import HostTree, ansible_module
 
 
 def test_absolute_links_and_dots_stay_inside_the_root(host):

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import sample_reports
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import ClusterRecord
@@ -21,6 +20,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.reports import (
     write_bundle,
     write_report,
 )
+from support import sample_reports
 
 SECRET = "s3cr3tvalue"
 

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from support import sample_reports
-from support.sample_reports import mismatch, uncovered
-
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.finding import Finding
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.reports import NodeRow, Report, terminal_text
+from support import sample_reports
+from support.sample_reports import mismatch, uncovered
 
 
 def test_a_migration_ends_with_its_table_and_the_kernel_pause():

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from support.runtime_layouts import LAYOUTS, SECRET
 from support.runtime_node import Node
 

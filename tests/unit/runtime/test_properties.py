@@ -5,10 +5,10 @@ from pathlib import Path
 import tomlkit
 from hypothesis import given
 from hypothesis import strategies as st
-from support.runtime_layouts import CRI, LAYOUTS, ROOT, default, handler, registry
-from support.runtime_node import TOOLKIT, Node
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.runtime import toml
+from support.runtime_layouts import CRI, LAYOUTS, ROOT, default, handler, registry
+from support.runtime_node import TOOLKIT, Node
 
 words = st.text(st.characters(exclude_categories=["Cs", "Cc"], include_characters="\n\t"), max_size=8)
 scalars = words | st.integers() | st.booleans() | st.floats(allow_nan=False)

@@ -1,4 +1,5 @@
 import pytest
+
 from support.runtime_layouts import CRIO, K3S_BASE, LAYOUTS, ROOT, WANTS, drop_in, kubelet
 from support.runtime_node import TOOLKIT, Node
 

@@ -3,6 +3,10 @@
 import tomllib
 
 import pytest
+
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.runtime import actor
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import HostError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.runtime.task import Options, converge
 from support.runtime_layouts import (
     CDI,
     DAEMON,
@@ -19,10 +23,6 @@ from support.runtime_layouts import (
     kubelet,
 )
 from support.runtime_node import TOOLKIT, Node, problem_ids
-
-from ansible_collections.gpuops.nvidia.plugins.module_utils._host.runtime import actor
-from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import HostError
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.runtime.task import Options, converge
 
 TEMPLATE = f"{K3S}/config.toml.tmpl"
 BASE = '{{ template "base" . }}\n'

@@ -5,6 +5,8 @@ import tomllib
 
 import pytest
 import tomlkit
+
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import HostError
 from support.runtime_layouts import (
     CRI,
     DAEMON,
@@ -22,8 +24,6 @@ from support.runtime_layouts import (
     registry,
 )
 from support.runtime_node import Node, problem_ids
-
-from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import HostError
 
 
 def reset_node(root, name):

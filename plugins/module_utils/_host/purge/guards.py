@@ -26,11 +26,14 @@ def identity_problems(system: System, expected: str | None) -> list[Problem]:
     return [Problem("boot-id-mismatch", "This host is not the one that was drained.", evidence, fix)]
 
 
-def drain_problems(system: System) -> list[Problem]:
+def drain_problems(system: System, allow_host_processes: bool) -> list[Problem]:
     users = [p for p in read_gpu_processes(system, with_pods=True) if not p.name.startswith(_NVIDIA_PODS)]
+    if users and allow_host_processes:
+        outside_pods = read_gpu_processes(system)
+        users = [process for process in users if process not in outside_pods]
     if not users:
         return []
-    fix = "Drain the node and stop them, or set host_driver_purge_require_drained=false to let the reboot end them."
+    fix = "Drain the node. Stop those outside Kubernetes, or allow the reboot to end them with allow_host_processes."
     return [Problem("gpu-in-use", "Processes hold a GPU open.", [f"{p.name} (PID {p.pid})" for p in users], fix)]
 
 

@@ -23,6 +23,7 @@ class Preconditions:
     boot_id: str | None = None
     drained: bool = True
     runtime_reset: bool = True
+    allow_host_processes: bool = False
 
 
 def purge(system: System, options: Options, required: Preconditions, check_mode: bool) -> dict[str, Any]:
@@ -42,7 +43,7 @@ def _checked_plan(system: System, options: Options, required: Preconditions) -> 
     problems = list(plan.problems)
     installed = [key for key in plan.removal.packages if plan.database[key].installed]
     if required.drained and (installed or plan.reboot or plan.journal.reboot_owed(system)):
-        problems += guards.drain_problems(system)
+        problems += guards.drain_problems(system, required.allow_host_processes)
     if required.runtime_reset and removal.targets({key: plan.database[key] for key in installed}, ["toolkit"]):
         problems += guards.runtime_problems(read_runtime(system))
     refuse(problems)

@@ -60,7 +60,8 @@ def prove_repaired(system: System, target: str | None, timeout: int) -> None:
 def _checked_plan(system: System, target: str | None, options: Options, required: Preconditions) -> Repair:
     plan = _plan(system, target, options)
     disrupts = plan.changes or plan.journal.reboot_owed(system)
-    refuse(plan.problems + (guards.drain_problems(system) if required.drained and disrupts else []))
+    in_use = guards.drain_problems(system, required.allow_host_processes) if required.drained and disrupts else []
+    refuse(plan.problems + in_use)
     return plan
 
 

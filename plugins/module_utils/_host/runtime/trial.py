@@ -77,6 +77,6 @@ def _check_default(system: System, dump: str) -> list[Problem]:
             "runtime-default-unusable",
             "No container could start with containerd's new default handler, so nothing was written.",
             [fault],
-            "Define that handler and install its program, or name another as default_handler.",
+            "Define that handler and install its program, or name another in host_driver_purge_default_handler.",
         )
     ]

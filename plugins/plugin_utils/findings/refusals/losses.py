@@ -27,6 +27,12 @@ PROCESSES = declare(
     "Processes outside Kubernetes use a GPU. No drain moves them, and the reboot ends them.",
     "Stop them, or set gpu_allow_host_processes=true.",
 )
+INCOMPLETE = declare(
+    "host-facts-incomplete",
+    "A part of the host could not be read, so the checks that rest on it prove nothing.",
+    "Mend what the evidence names.",
+    waivable=True,
+)
 RDMA = declare(
     "rdma-would-be-lost",
     "nvidia_peermem is loaded, and the operator is not set to load it: GPUDirect RDMA would stop working.",
@@ -63,6 +69,7 @@ NO_DEFAULT_CONFIG = declare(
     PLUGIN,
 )
 
+_ONLY_FOR_DIAGNOSIS = ("kernel_log", "upgrades", "dkms", "initramfs", "fabric_manager", "unattended_upgrades")
 _COMPANIONS = (("nvidia_peermem", "rdma", RDMA), ("nvidia_fs", "gds", GDS), ("gdrdrv", "gdrcopy", GDRCOPY))
 
 
@@ -90,6 +97,9 @@ def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Fin
     processes = dig(host.facts, "gpu_processes", ())
     if processes and not plan.choices.allow_host_processes:
         yield PROCESSES(node.name, "", (f"{process['name']} (PID {process['pid']})" for process in processes))
+    gaps = {part: why for part, why in dig(host.facts, "unread", {}).items() if part not in _ONLY_FOR_DIAGNOSIS}
+    if gaps and step.action != RESUME:
+        yield INCOMPLETE(node.name, "", (f"{part}: {why}" for part, why in gaps.items()))
     if step.action == RESUME or not plan.effective_values:
         return
     if plan.choices.driver_owner != "host":

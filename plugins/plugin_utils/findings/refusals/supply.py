@@ -7,6 +7,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....module_utils._cluster.api import Object
+from ....module_utils._cluster.images import has_licence
 from ....module_utils._cluster.node import Node
 from ....module_utils._cluster.survey import Cluster
 from ...hosts import Host
@@ -89,7 +90,7 @@ def _check_image(host: Host, driver: Object) -> Iterator[Finding]:
         yield kind(node, f"NVIDIA publishes no driver image for {system} {release}.", [f"The node would pull {image}"])
     if host.facts.get("secure_boot") and not driver.get("usePrecompiled"):
         yield UNSIGNED(node, "", ["driver.usePrecompiled is off", "The host's signing key is of no use to the pod"])
-    licence = any(dig(driver, f"licensingConfig.{key}") for key in ("secretName", "configMapName", "name"))
+    licence = has_licence(driver)
     if host.facts.get("platform") == "vgpu" and (stock or not licence):
         evidence = [f"{image} is the public image" if stock else "", "" if licence else "No licence is configured"]
         yield VGPU(node, "", evidence)
