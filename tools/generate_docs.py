@@ -19,6 +19,13 @@ RBAC_HEADER = """\
 """
 
 
+class _Indented(yaml.SafeDumper):
+    """Indents a list under its key, as yamllint wants."""
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+
 def rbac() -> str:
     name, group = "gpuops", "rbac.authorization.k8s.io"
     account = {"name": name, "namespace": "kube-system"}
@@ -34,7 +41,9 @@ def rbac() -> str:
         },
     ]
     listed = {"apiVersion": "v1", "kind": "List", "items": objects}  # ansible-test sanity allows one document a file
-    return RBAC_HEADER + yaml.safe_dump(listed, explicit_start=True, sort_keys=False, default_flow_style=None)
+    return RBAC_HEADER + yaml.dump(
+        listed, Dumper=_Indented, explicit_start=True, sort_keys=False, default_flow_style=None
+    )
 
 
 def differences() -> dict[Path, str | None]:

@@ -4,67 +4,67 @@
 apiVersion: v1
 kind: List
 items:
-- apiVersion: v1
-  kind: ServiceAccount
-  metadata: {name: gpuops, namespace: kube-system}
-- apiVersion: rbac.authorization.k8s.io/v1
-  kind: ClusterRole
-  metadata: {name: gpuops}
-  rules:
-  - apiGroups: ['']
-    resources: [nodes]
-    verbs: [get, list, watch, patch]
-  - apiGroups: ['']
-    resources: [namespaces]
-    verbs: [get, list, watch, create, patch]
-  - apiGroups: ['']
-    resources: [pods, configmaps, secrets, serviceaccounts, services]
-    verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: ['']
-    resources: [pods/eviction]
-    verbs: [create]
-  - apiGroups: ['']
-    resources: [pods/log]
-    verbs: [get]
-  - apiGroups: ['']
-    resources: [events]
-    verbs: [list]
-  - apiGroups: [apps]
-    resources: [daemonsets, deployments]
-    verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: [apps]
-    resources: [controllerrevisions, replicasets, statefulsets]
-    verbs: [get, list, watch]
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: [policy]
-    resources: [poddisruptionbudgets]
-    verbs: [get, list, watch]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: [node.k8s.io]
-    resources: [runtimeclasses]
-    verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: [rbac.authorization.k8s.io]
-    resources: [roles, clusterroles]
-    verbs: [get, list, watch, create, update, patch, delete, bind, escalate]
-  - apiGroups: [rbac.authorization.k8s.io]
-    resources: [rolebindings, clusterrolebindings]
-    verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: [nvidia.com]
-    resources: [clusterpolicies, nvidiadrivers]
-    verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: [nfd.k8s-sigs.io]
-    resources: [nodefeatures, nodefeaturerules]
-    verbs: [get, list, watch, create, update, patch, delete]
-- apiVersion: rbac.authorization.k8s.io/v1
-  kind: ClusterRoleBinding
-  metadata: {name: gpuops}
-  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuops}
-  subjects:
-  - {kind: ServiceAccount, name: gpuops, namespace: kube-system}
+  - apiVersion: v1
+    kind: ServiceAccount
+    metadata: {name: gpuops, namespace: kube-system}
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRole
+    metadata: {name: gpuops}
+    rules:
+      - apiGroups: ['']
+        resources: [nodes]
+        verbs: [get, list, watch, patch]
+      - apiGroups: ['']
+        resources: [namespaces]
+        verbs: [get, list, watch, create, patch]
+      - apiGroups: ['']
+        resources: [pods, configmaps, secrets, serviceaccounts, services]
+        verbs: [get, list, watch, create, update, patch, delete]
+      - apiGroups: ['']
+        resources: [pods/eviction]
+        verbs: [create]
+      - apiGroups: ['']
+        resources: [pods/log]
+        verbs: [get]
+      - apiGroups: ['']
+        resources: [events]
+        verbs: [list]
+      - apiGroups: [apps]
+        resources: [daemonsets, deployments]
+        verbs: [get, list, watch, create, update, patch, delete]
+      - apiGroups: [apps]
+        resources: [controllerrevisions, replicasets, statefulsets]
+        verbs: [get, list, watch]
+      - apiGroups: [batch]
+        resources: [jobs]
+        verbs: [get, list, watch, create, update, patch, delete]
+      - apiGroups: [policy]
+        resources: [poddisruptionbudgets]
+        verbs: [get, list, watch]
+      - apiGroups: [coordination.k8s.io]
+        resources: [leases]
+        verbs: [get, list, watch, create, update, patch, delete]
+      - apiGroups: [node.k8s.io]
+        resources: [runtimeclasses]
+        verbs: [get, list, watch, create, update, patch, delete]
+      - apiGroups: [apiextensions.k8s.io]
+        resources: [customresourcedefinitions]
+        verbs: [get, list, watch, create, update, patch, delete]
+      - apiGroups: [rbac.authorization.k8s.io]
+        resources: [roles, clusterroles]
+        verbs: [get, list, watch, create, update, patch, delete, bind, escalate]
+      - apiGroups: [rbac.authorization.k8s.io]
+        resources: [rolebindings, clusterrolebindings]
+        verbs: [get, list, watch, create, update, patch, delete]
+      - apiGroups: [nvidia.com]
+        resources: [clusterpolicies, nvidiadrivers]
+        verbs: [get, list, watch, create, update, patch, delete]
+      - apiGroups: [nfd.k8s-sigs.io]
+        resources: [nodefeatures, nodefeaturerules]
+        verbs: [get, list, watch, create, update, patch, delete]
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRoleBinding
+    metadata: {name: gpuops}
+    roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuops}
+    subjects:
+      - {kind: ServiceAccount, name: gpuops, namespace: kube-system}
