@@ -65,6 +65,7 @@ class ActionModule(ClusterAction):
         changed = {
             "pulled": lambda: steps.pull(options["kernel"]),
             label.DRAINED: steps.drain,
+            "runtime-proven": steps.prove_runtime,
             label.CLEANED: steps.mark_cleaned,
             label.HANDED_OVER: steps.hand_over,
             label.DONE: steps.finish,
@@ -96,6 +97,6 @@ class ActionModule(ClusterAction):
 
 def _differs(api: Api, phase: str, name: str) -> bool:
     if name:
-        return phase != "pulled" and read_node(api, name).phase != phase
+        return phase not in ("pulled", "runtime-proven") and read_node(api, name).phase != phase
     record = load_cluster_record(api)
     return record is None if phase == "begun" else record is not None and (phase == "reverted" or not record.finished)

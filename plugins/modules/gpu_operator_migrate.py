@@ -29,6 +29,7 @@ options:
       begun: The cluster is recorded, its GPU nodes are fenced, and the operator is installed.
       pulled: The node has the images that it will need. It still serves.
       drained: The node has its turn, is cordoned and empty, and runs no device plugin.
+      runtime-proven: The drained node has started a plain pod with its default runtime.
       cleaned: The node's host driver is noted as gone.
       handed-over: The node's fence is lifted.
       done: The node has proved its GPUs, and its cordon is as it was.

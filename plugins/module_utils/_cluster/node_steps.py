@@ -69,6 +69,14 @@ class NodeSteps:
         self._empty("migrate", label.DRAINED)
         return True
 
+    def prove_runtime(self) -> bool:
+        """The pod needs to run nothing: its sandbox is itself a container of the default runtime."""
+        self._require(label.DRAINED)
+        pull_images(
+            self.api, self.name, [self.probe.image], replace(self.probe, timeout=self.patience.resource_timeout)
+        )
+        return False
+
     def mark_cleaned(self) -> bool:
         self._require(label.DRAINED, label.CLEANED)
         self._enter(label.CLEANED)

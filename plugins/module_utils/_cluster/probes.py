@@ -87,7 +87,12 @@ def run_gpu_pod(api: Api, node: str, resource: str | None, probe: Probe, runtime
         container["securityContext"] = {"privileged": True}  # the toolkit may be set to heed no other pod
     spec = {"containers": [container], **({"runtimeClassName": runtime_class} if runtime_class else {})}
     with _running(api, node, "gpu", spec, probe) as pods:
+        give_up = None
         for pod in pods:
+            if pod.containers[0].waiting in _PULLED_BUT_NOT_STARTED:  # the kubelet would try for ever
+                give_up = give_up or time.monotonic() + PULL_PATIENCE
+                if time.monotonic() >= give_up:
+                    raise GpuPodFailed(f"The GPU test pod can't start on {node}.\n{explain(api, pod)}")
             if pod.phase == "Succeeded" or pod.containers[0].exit_code == 0:
                 return
             if pod.reason == "UnexpectedAdmissionError" or pod.reason.startswith("OutOf"):

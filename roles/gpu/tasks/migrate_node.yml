@@ -33,6 +33,7 @@
       vars:
         host_driver_purge_components: "{{ _gpu_components }}"
         host_driver_purge_boot_id: "{{ _gpu_drained.boot_id | default('') }}"
+        host_driver_purge_runtime_proof: "{{ role_path }}/../gpu/tasks/prove_runtime.yml"
         host_driver_purge_allow_host_processes: "{{ gpu_allow_host_processes }}"
 
     - name: Note that the host is clean

@@ -33,6 +33,10 @@ argument_specs:
         description: The runtime handler that becomes the default in place of NVIDIA's. If empty, the earlier one.
         type: str
         default: ""
+      host_driver_purge_runtime_proof:
+        description: A task file that runs between the runtime's reset and the purge, such as to start a container.
+        type: str
+        default: ""
       host_driver_purge_boot_id: &boot_id
         description: If not empty, refuse on a host with another boot ID.
         type: str

@@ -20,6 +20,13 @@
     default_handler: "{{ host_driver_purge_default_handler or omit }}"
   when: _host_driver_purge_preflight.reset_runtime
 
+- name: Run the caller's own proof of the runtime
+  ansible.builtin.include_tasks: "{{ host_driver_purge_runtime_proof }}"
+  when:
+    - host_driver_purge_runtime_proof | length > 0
+    - _host_driver_purge_preflight.reset_runtime
+    - _host_driver_purge_preflight.packages | length > 0
+
 - name: Stop the daemons, block nouveau and nova, purge, and rebuild the initramfs
   gpuops.nvidia.nvidia_driver_purge: *purge
   register: host_driver_purge_result

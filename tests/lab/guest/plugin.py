@@ -70,6 +70,8 @@ def _cdi_edits():
         _field(2, _field(1, at) + _field(2, source)) for at, source in driver_mounts(root, library).items()
     )
     hook = os.environ.get("NVIDIA_CDI_HOOK_PATH", "/usr/bin/nvidia-cdi-hook")
+    if os.path.islink(f"/host{hook}"):  # the runtime follows it on the host, not in this pod
+        hook = os.path.join(os.path.dirname(hook), os.readlink(f"/host{hook}"))
     if not os.path.exists(f"/host{hook}"):  # as a device, the missing hook stops the container and is named
         edits += _field(3, _field(1, hook) + _field(2, hook) + _field(3, "r"))
     return edits
