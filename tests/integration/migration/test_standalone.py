@@ -98,7 +98,9 @@ def test_one_node_goes_back_after_the_finish(cluster, start):
 
 def test_an_open_migration_refuses_other_settings(cluster):
     newer = cluster.variables["gpu_operator_chart"].replace("v26.3.3", "v26.7.0")
-    errors = refusals(cluster, "migrate", gpu_operator_chart=newer, gpu_driver_owner="host")
+    errors = refusals(
+        cluster, "migrate", gpu_operator_chart=newer, gpu_operator_chart_version="26.7.0", gpu_driver_owner="host"
+    )
     assert errors >= {"chart-version-differs", "driver-owner-changed", "drivers-would-restart"}
 
 
