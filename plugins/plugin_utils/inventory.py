@@ -13,7 +13,7 @@ from ..module_utils._cluster import paths
 from ..module_utils._cluster.api import Api, Object
 from ..module_utils._cluster.errors import ApiError, ClusterError
 from ..module_utils._cluster.node import Node, gpu_resources
-from ..module_utils._cluster.selectors import selects
+from ..module_utils._cluster.selectors import drivers_selecting
 
 _PRODUCT = "nvidia.com/gpu.product"
 _DNS_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
@@ -67,10 +67,7 @@ def host_variables(raw: Object, drivers: Sequence[Object]) -> Variables:
 
 
 def selecting_drivers(drivers: Sequence[Object], labels: Mapping[str, str]) -> list[str]:
-    """An NVIDIADriver without a selector takes every GPU node; one marked `default` only those that no other takes."""
-    specs = {driver["metadata"]["name"]: driver.get("spec") or {} for driver in drivers}
-    matching = sorted(name for name in specs if selects({"matchLabels": specs[name].get("nodeSelector")}, labels))
-    return [name for name in matching if not specs[name].get("default")] or matching
+    return sorted(driver["metadata"]["name"] for driver in drivers_selecting(labels, drivers))
 
 
 def group_names(node: Variables) -> Iterator[str]:

@@ -30,6 +30,9 @@ class Result:
     def statuses(self, report):
         return {row["node"]: row["status"] for row in self.reports[report]["nodes"]}
 
+    def findings(self, report):
+        return {finding["id"] for finding in self.reports[report]["findings"]}
+
     def errors(self, report):
         return {finding["id"] for finding in self.reports[report]["findings"] if finding["severity"] == "error"}
 

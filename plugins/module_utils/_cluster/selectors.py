@@ -31,6 +31,14 @@ def selects(selector: Object | None, labels: Mapping[str, str]) -> bool:
     )
 
 
+def drivers_selecting(labels: Mapping[str, str], drivers: Iterable[Object]) -> list[Object]:
+    """An NVIDIADriver without a selector takes every node; one marked as the default takes those that are left."""
+    specs = [(driver, driver.get("spec") or {}) for driver in drivers]
+    defaults = [driver for driver, spec in specs if spec.get("default")]
+    others = [(driver, spec.get("nodeSelector")) for driver, spec in specs if not spec.get("default")]
+    return [driver for driver, selector in others if selects({"matchLabels": selector}, labels)] or defaults
+
+
 def required_terms(pod_spec: Object) -> list[Object]:
     node_affinity = (pod_spec.get("affinity") or {}).get("nodeAffinity") or {}
     return (node_affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get("nodeSelectorTerms") or []

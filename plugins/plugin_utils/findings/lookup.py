@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...module_utils._cluster.api import Object
@@ -41,15 +41,6 @@ def taint_text(taint: Object) -> str:
 
 def gpu_text(gpu: Object) -> str:
     return f"{gpu.get('address') or 'integrated'} {gpu.get('name') or gpu.get('device_id') or ''}".strip()
-
-
-def drivers_selecting(node: Node, drivers: Sequence[Object]) -> list[Object]:
-    """An NVIDIADriver without a selector takes every node; one marked as the default takes those that are left."""
-    defaults = [driver for driver in drivers if dig(driver, "spec.default")]
-    others = (driver for driver in drivers if not dig(driver, "spec.default"))
-    return [
-        driver for driver in others if dig(driver, "spec.nodeSelector", {}).items() <= node.labels.items()
-    ] or defaults
 
 
 def own_gpus(host: Host) -> list[Object]:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from ...module_utils._cluster import paths
 from ...module_utils._cluster.api import Api, Object
 from ...module_utils._cluster.node import Node
+from ...module_utils._cluster.selectors import drivers_selecting
 from ...module_utils._cluster.values import lookup
 from ...module_utils._cluster.workloads import DaemonSet, Pod
-from ..findings.lookup import drivers_selecting
 
 POLICY = ""  # in place of a group's name: the ClusterPolicy's own driver
 LAYERS = ("driver", "toolkit", "plugin", "validator")
@@ -35,7 +35,7 @@ def read_sources(api: Api) -> Sources:
 
 def selecting(sources: Sources, node: Node) -> list[str]:
     named = [{"name": name, "spec": spec} for name, spec in sorted(sources.items())]
-    return [source["name"] for source in drivers_selecting(node, named)]
+    return [source["name"] for source in drivers_selecting(node.labels, named)]
 
 
 def source_of(sources: Sources, node: Node) -> str | None:

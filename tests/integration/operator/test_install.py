@@ -36,6 +36,7 @@ def test_check_mode_shows_the_values_without_secrets_and_changes_nothing(cluster
     result = cluster.play("install", "--check", "--diff", "-vvv", **SETTINGS)
     assert result.changed == 1
     assert f"+  version: {DRIVER}" in result.output
+    assert "value-unknown" in result.findings("install")
     assert "starts Fabric Manager by itself" in " ".join(result.output.split())
     assert PASSWORD not in result.output + str(result.reports)
     assert "gpu-operator" not in {space["metadata"]["name"] for space in cluster.api.items("/api/v1/namespaces")}
@@ -56,7 +57,7 @@ def test_a_chart_upgrade_takes_the_nodes_in_turn_and_keeps_the_driver(installed)
     values, pods = installed.values(), installed.driver_pods()
     newer = {"gpu_operator_chart": str(installed.charts["v26.7.0"]), "gpu_operator_chart_version": "26.7.0"}
     planned = installed.play("install", **newer)
-    assert "drivers-restart" in {finding["id"] for finding in planned.reports["install"]["findings"]}
+    assert "drivers-restart" in planned.findings("install")
     assert installed.driver_pods() == pods
     with Observer(installed) as observer:
         installed.play("install", gpu_confirm=True, **newer)

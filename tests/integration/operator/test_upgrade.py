@@ -110,6 +110,7 @@ def test_a_bad_tag_from_kubectl_costs_one_node_which_is_restored(cluster):
 def test_a_bad_tag_is_refused_before_any_change(cluster):
     with Observer(cluster) as observer:
         result = upgrade(cluster, MISSING, succeeds=False)
+    assert result.errors("upgrade_driver") == {"rollout-failed"}
     assert f"can't pull the image registry.lab.test/nvidia/driver:{MISSING}-ubuntu24.04" in result.output
     assert (observer.ever_out, cluster.held(), cluster.values()["driver"]["version"]) == (set(), [], cluster.old)
 
@@ -168,7 +169,8 @@ def test_on_request_a_failure_takes_every_node_back(cluster):
 @pytest.mark.slow
 def test_a_canary_leaves_the_rest_held_and_another_skip_label_stays(cluster):
     cluster.api.label("gpu-3", {SKIP: "true"})
-    upgrade(cluster, cluster.new, "--limit=gpu-1")
+    canary = upgrade(cluster, cluster.new, "--limit=gpu-1")
+    assert "nodes-held" in canary.findings("upgrade_driver")
     assert (cluster.versions(), cluster.held()) == ([cluster.new, cluster.old, cluster.old], ["gpu-2", "gpu-3"])
     upgrade(cluster, cluster.new)
     assert (cluster.versions(), cluster.held()) == ([cluster.new, cluster.new, cluster.old], ["gpu-3"])

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from ansible import constants
 
+from ansible_collections.gpuops.nvidia.plugins.action import gpu_run
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.chart import Chart
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.cluster_steps import needing_operator
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.enrolment import Known, plan_enrolments
@@ -106,3 +107,19 @@ os._exit(0)
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "ANSIBLE_HOME": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
     assert done.stdout == "orphaned\n"
+
+
+@pytest.mark.parametrize(
+    ("operation", "phase", "on_record", "said"),
+    [
+        ("migrate", "pending", True, ["nodes-waiting"]),
+        ("migrate", "done", True, []),
+        ("rollback", "done", True, ["nodes-waiting"]),
+        ("rollback", "pending", True, ["operator-kept"]),
+        ("rollback", None, False, []),
+    ],
+)
+def test_the_end_of_a_run_says_why_the_cluster_is_not_through(monkeypatch, operation, phase, on_record, said):
+    monkeypatch.setattr(gpu_run, "load_cluster_record", lambda api: on_record and ClusterRecord("op", "ns"))
+    nodes = {b.NODE: b.node(labels={"gpuops.nvidia/phase": phase})}
+    assert [finding.id for finding in gpu_run._waiting(None, nodes, operation)] == said

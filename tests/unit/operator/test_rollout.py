@@ -13,14 +13,16 @@ from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record impo
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.hosts import Host
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout import holds
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.change import Change
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.checks import check_chart_step
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.drivers import Operands, version_in
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.node_turn import CurrentStack
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.steps import OPERATION, TURNS, Scope
 from support import builders as build
-from support.rollout_cases import NEW, OLD, change, found, served, steps
+from support.rollout_cases import NAME, NEW, OLD, change, found, served, steps
 
 STATES = [None, holds.DONE, holds.REQUIRED, holds.RESTARTING, holds.FAILED, "drain-required"]
+HELD = json.dumps({"format": 1, "driver": OLD})
 NAMES = ["gpu-1", "gpu-2", "gpu-10"]
 
 
@@ -160,3 +162,16 @@ def test_a_node_that_is_out_must_be_finished_or_set_aside():
     assert found(ours, to_version(ours), Scope({"gpu-1": Host("gpu-1", "gpu-1")})) == {"node-in-flight"}
     assert found(theirs, to_version(theirs)) == {"node-in-other-turn"}
     assert found(theirs, to_version(theirs), Scope(set_aside={"gpu-2"})) == set()
+
+
+@pytest.mark.parametrize(("annotations", "warned"), [({}, {"node-skips-upgrades"}), ({holds.HOLD: HELD}, set())])
+def test_only_someone_elses_skip_label_is_a_warning(annotations, warned):
+    cluster = served(build.operator_node(labels={holds.SKIP: "true"}, annotations=annotations))
+    assert found(cluster, to_version(cluster), severity="warning") == warned
+
+
+def test_a_patch_of_the_policy_is_a_warning_and_a_change_through_helm_is_none():
+    cluster = served()
+    patch = Change(NAME, patches={"": NEW}, only=("",))
+    assert found(cluster, patch, severity="warning") == {"policy-not-helms"}
+    assert found(cluster, to_version(cluster), severity="warning") == set()

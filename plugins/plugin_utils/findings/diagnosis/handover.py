@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 from ....module_utils._cluster import labels as label
 from ....module_utils._cluster.node import Node
+from ....module_utils._cluster.selectors import drivers_selecting
 from ..catalogue import declare
 from ..finding import ERROR, INFO, OPERATOR, WARNING, Finding
-from ..lookup import dig, drivers_selecting
+from ..lookup import dig
 from ..refusals.assumptions import NO_NFD
 from .operator import is_upgrading
 from .plugin import taint_lines
@@ -112,5 +113,5 @@ def _obstacles(machine: Machine, node: Node) -> Iterator[str]:
         if name not in node.labels:
             yield f"The node has no label {name}"
     by_object = dig(scene.policy_spec, "driver.useNvidiaDriverCRD")
-    if scene.cluster and by_object and not drivers_selecting(node, scene.cluster.drivers):
+    if scene.cluster and by_object and not drivers_selecting(node.labels, scene.cluster.drivers):
         yield "No NVIDIADriver selects the node"

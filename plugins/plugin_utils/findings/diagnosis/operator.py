@@ -11,10 +11,11 @@ from collections.abc import Iterator, Sequence
 from ....module_utils._cluster import labels as label
 from ....module_utils._cluster.api import Object
 from ....module_utils._cluster.node import Node
+from ....module_utils._cluster.selectors import drivers_selecting
 from ....module_utils._cluster.survey import Cluster
 from ..catalogue import declare
 from ..finding import INFO, OPERATOR, WARNING, Finding
-from ..lookup import dig, drivers_selecting, some
+from ..lookup import dig, some
 from ..refusals.assumptions import SECOND_NFD, check_operator_version
 from .pods import cannot_pull, crashes, state_lines
 from .scene import Scene, duration
@@ -97,7 +98,7 @@ def _errors(raw: Object, reason: str = "") -> list[str]:
 def _check_overlap(cluster: Cluster) -> Iterator[Finding]:
     shared = defaultdict(list)
     for node in cluster.gpu_nodes.values():
-        names = [driver["metadata"]["name"] for driver in drivers_selecting(node, cluster.drivers)]
+        names = [driver["metadata"]["name"] for driver in drivers_selecting(node.labels, cluster.drivers)]
         if len(names) > 1:
             shared[" and ".join(sorted(names))].append(node.name)
     evidence = [f"{names} select {some(nodes)}" for names, nodes in shared.items()]
@@ -114,7 +115,8 @@ def _check_upgrades(scene: Scene, cluster: Cluster) -> Iterator[Finding]:
         if _state(node) == _FAILED:
             yield UPGRADE_FAILED(node.name, "", [f"{label.UPGRADE_STATE}={_FAILED}"])
         owner = next(
-            (driver for driver in drivers_selecting(node, cluster.drivers) if dig(driver, "spec.upgradePolicy")), None
+            (driver for driver in drivers_selecting(node.labels, cluster.drivers) if dig(driver, "spec.upgradePolicy")),
+            None,
         )
         name = dig(owner, "metadata.name", "")
         policies.setdefault(name, dig(owner, "spec.upgradePolicy"))

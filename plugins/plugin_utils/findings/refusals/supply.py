@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from ....module_utils._cluster.api import Object
 from ....module_utils._cluster.images import has_licence
 from ....module_utils._cluster.node import Node
+from ....module_utils._cluster.selectors import drivers_selecting
 from ....module_utils._cluster.survey import Cluster
 from ...hosts import Host
 from ...migration.model import CLEAN_AGAIN, MIGRATE, MigrationPlan, NodePlan
@@ -16,7 +17,7 @@ from .. import next_boot, tables
 from ..catalogue import declare
 from ..driver_target import check_driver_target
 from ..finding import DRIVER, Finding
-from ..lookup import dig, drivers_selecting, name_of
+from ..lookup import dig, name_of
 
 _KEEP = "set gpu_driver_owner=host to keep the driver on the host"
 
@@ -59,7 +60,7 @@ def driver_settings(values: Object, node: Node, cluster: Cluster) -> Object:
     """In the shape of an NVIDIADriver's spec: that of the one that selects the node, or else the chart's values."""
     by_object = dig(values, "driver.useNvidiaDriverCRD")  # a ClusterPolicy's spec says it like this
     if by_object or dig(values, "driver.nvidiaDriverCRD.enabled"):
-        for driver in drivers_selecting(node, cluster.drivers):
+        for driver in drivers_selecting(node.labels, cluster.drivers):
             if by_object or driver["metadata"]["name"] != "default":  # the chart makes that one from the values
                 return driver["spec"]
     return {**dig(values, "driver", {}), "gds": values.get("gds"), "gdrcopy": values.get("gdrcopy")}
