@@ -237,13 +237,6 @@ CASES = {
         plan(cluster=two_nodes(labels={label.OS_VERSION: "22.04"})),
         plan(cluster=two_nodes(labels={label.OS_VERSION: "22.04"}), driver__nvidiaDriverCRD__enabled=True),
     ),
-    "operator-would-uncordon": (
-        plan(driver__upgradePolicy__autoUpgrade=False),
-        plan(
-            driver__upgradePolicy__autoUpgrade=False,
-            driver__manager__env=env(ENABLE_GPU_POD_EVICTION=False, ENABLE_AUTO_DRAIN="false"),
-        ),
-    ),
     "operator-known-bad": (plan(chart="25.10.0"), plan(chart="v25.10.1")),
     "mixed-runtimes": (
         plan(b.host(), b.host("gpu-2", runtime__name="cri-o"), cluster=two_nodes()),

@@ -7,6 +7,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from . import fence, paths, standalone
@@ -22,11 +23,12 @@ from .node import Node
 from .node_update import update_node
 from .operator_release import ReleasePlan, apply_release, plan_release, prepare_namespace, wait_for_operands
 from .operator_values import OperatorSettings
+from .proof import resource_complaint
 from .record import ClusterRecord, SavedPlugin, delete_cluster_record, store_cluster_record
 from .releases import Release
 from .survey import Cluster, read_whole_cluster
 from .values import lookup, merge, tree
-from .waiting import states, wait_until_none
+from .waiting import states, wait_for_node, wait_for_plugin_rollout, wait_until_none
 from .workloads import DaemonSet
 
 STRATEGY = "daemonsets.updateStrategy"
@@ -141,6 +143,8 @@ class ClusterSteps:
         for node in map(Node.parse, self.api.items(paths.NODES)):
             self._restore_labels(node, record)
         delete_cluster_record(self.api)
+        if record.adopted_values is not None:
+            self._wait_for_restored_plugin(record.operator_namespace)
         return True
 
     def _nodes_not_in(self, phase: str) -> list[str]:
@@ -204,6 +208,15 @@ class ClusterSteps:
             for driver in filter(is_ours, self.cluster.drivers):
                 remove_group(self.api, driver["metadata"]["name"])
         self._wait_until_daemonsets_go(release.namespace, _switched_off(values))
+
+    def _wait_for_restored_plugin(self, namespace: str) -> None:
+        """Its earlier template is back, so Kubernetes restarts it on the nodes that were rolled back."""
+        time.sleep(_SETTLE_SECONDS)
+        ready = sum(pod.serving for pod in self.cluster.pods if pod.operand and pod.component == "plugin")
+        wait_for_plugin_rollout(self.api, namespace, ready, self.timeout)
+        for name, node in self.cluster.nodes.items():
+            if node.baseline:
+                wait_for_node(self.api, name, self.timeout, partial(resource_complaint, expected=node.baseline))
 
     def _wait_until_daemonsets_go(self, namespace: str, components: set[str]) -> None:
         """Before the fence lifts, or their pods would start on the nodes that have just been restored."""

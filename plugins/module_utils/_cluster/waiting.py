@@ -83,6 +83,24 @@ def wait_until_observed(api: Api, namespace: str, name: str, timeout: float = 60
     raise DeadlineError(f"The DaemonSet controller hasn't seen the change to {namespace}/{name} in {timeout:.0f} s.")
 
 
+def wait_for_plugin_rollout(api: Api, namespace: str, ready: int, timeout: float) -> None:
+    """Until a rolling update has replaced every pod of the operator's plugin, and `ready` of them are ready again."""
+
+    def rolls(daemonset: DaemonSet) -> bool:
+        status = daemonset.raw.get("status", {})
+        desired = status.get("desiredNumberScheduled", 0)
+        by_itself = daemonset.raw["spec"]["updateStrategy"]["type"] == "RollingUpdate"
+        behind = by_itself and status.get("updatedNumberScheduled", 0) < desired
+        return not daemonset.observed or behind or status.get("numberReady", 0) < min(ready, desired)
+
+    rolling: list[str] = []
+    for items in states(api, paths.of("daemonsets", namespace), timeout):
+        rolling = [d.title for d in map(DaemonSet, items) if d.operand and d.component == "plugin" and rolls(d)]
+        if not rolling:
+            return
+    raise DeadlineError(f"{', '.join(rolling)} still replaces its pods after {timeout:.0f} s. Run `diagnose`.")
+
+
 def wait_until_none(api: Api, path: str, timeout: float, **query: Any) -> None:
     items: list[Object] = []
     for items in states(api, path, timeout, **query):

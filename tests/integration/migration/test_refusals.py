@@ -80,7 +80,7 @@ def test_unfit_hosts_and_values_are_refused_and_nothing_changes(start_lab, tmp_p
     cluster.api.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", {"metadata": {"name": "nvidia"}, "handler": "gpu"})
     values = {
         "cdi": {"nriPluginEnabled": True},
-        "driver": {"kernelModuleType": "open", "upgradePolicy": {"autoUpgrade": False}},
+        "driver": {"kernelModuleType": "open"},
         "nfd": {"enabled": False},
         "toolkit": {"enabled": False},
     }
@@ -91,7 +91,7 @@ def test_unfit_hosts_and_values_are_refused_and_nothing_changes(start_lab, tmp_p
         *("collateral-removal", "disk-space", "dpkg-broken", "runtime-config-unreadable"),
         *("gpu-module-type", "gpu-too-old", "jetson-unsupported", "secure-boot-unsigned"),
         *("gdrcopy-would-be-lost", "gds-would-be-lost", "rdma-would-be-lost", "unhealthy-baseline"),
-        *("mixed-os", "nfd-labels-missing", "nri-mode", "operand-switched-off", "operator-would-uncordon"),
+        *("mixed-os", "nfd-labels-missing", "nri-mode", "operand-switched-off"),
         *("only-control-plane", "runtime-class-conflict", "waiver-invalid"),
     }
 

@@ -17,7 +17,7 @@ from ...migration.model import MigrationPlan, NodePlan
 from .. import tables
 from ..catalogue import declare
 from ..finding import OPERATOR, PLUGIN, WARNING, Finding
-from ..lookup import dig, env_of, name_of, some, taint_text
+from ..lookup import dig, name_of, some, taint_text
 
 RIGHTS = declare(
     "missing-rights",
@@ -67,13 +67,6 @@ MIXED_OS = declare(
     "mixed-os",
     "The GPU nodes run different operating systems, and a ClusterPolicy gives them all the first node's driver image.",
     "Set driver.nvidiaDriverCRD.enabled=true in gpu_operator_values before the first node is migrated.",
-    layer=OPERATOR,
-)
-UNCORDONS = declare(
-    "operator-would-uncordon",
-    "Without autoUpgrade, the driver's manager uncordons a node before the driver is built.",
-    "Leave driver.upgradePolicy.autoUpgrade on, or set both ENABLE_GPU_POD_EVICTION and ENABLE_AUTO_DRAIN to false in "
-    "driver.manager.env.",
     layer=OPERATOR,
 )
 FAULTY_OPERATOR = declare(
@@ -165,10 +158,6 @@ def _check_gitops(cluster: Cluster) -> Iterator[Finding]:
 
 def _check_driver_values(plan: MigrationPlan, cluster: Cluster) -> Iterator[Finding]:
     values = plan.effective_values
-    manager = env_of(values, "driver.manager.env")
-    passive = manager.get("ENABLE_GPU_POD_EVICTION") == manager.get("ENABLE_AUTO_DRAIN") == "false"
-    if dig(values, "driver.upgradePolicy.autoUpgrade") is False and not passive:
-        yield UNCORDONS(None, "", ["driver.upgradePolicy.autoUpgrade is off"])
     if dig(values, "driver.nvidiaDriverCRD.enabled"):
         return
     facts = {step.host.node: dig(step.host.facts, "os", {}) for step in plan.nodes}
