@@ -1,5 +1,7 @@
 .DEFAULT_GOAL := help
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
+endif
 .PHONY: $(shell sed -nE 's/^([a-z-]+):.*/\1/p' $(MAKEFILE_LIST))
 
 VENV := $(CURDIR)/.venv
@@ -56,16 +58,20 @@ lint: .venv/ready ## Run ruff, mypy and ansible-lint
 	MYPYPATH="$(COLLECTIONS)" mypy -p ansible_collections.gpuops.nvidia.plugins
 	ansible-lint
 
-test: lint test-python test-roles ## Everything that CI runs: lint, pytest and Molecule (as root)
+# The lab spends much of its time waiting, so the tests that need none run beside it.
+test: lint ## Everything that CI runs: lint, pytest and Molecule (as root)
+	$(MAKE) --no-print-directory --jobs=2 --keep-going SIDE_BY_SIDE=1 test-in-lab test-without-lab
 
 test-unit: .venv/ready ## Run the tests that need neither root nor a cluster
 	pytest tests/unit
 
-test-python: .venv/ready
-	pytest -m "not slow"
-
-test-roles: .venv/ready
+test-in-lab: .venv/ready
+	pytest -m "lab and not slow"
 	molecule test --all
+
+# Its output comes in one piece, at its end.
+test-without-lab: .venv/ready
+	output=$$(nice pytest -m "not lab and not slow" 2>&1); code=$$?; printf '%s\n' "$$output"; exit $$code
 
 test-faults: .venv/ready ## Run the whole fault matrix
 	pytest -m faults

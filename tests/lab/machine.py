@@ -78,7 +78,8 @@ def install_tools():
     if not shutil.which("apt-get"):
         raise LabError(f"The lab needs Debian or Ubuntu, or these packages installed: {', '.join(missing)}.")
     say(f"installing {', '.join(missing)}")
-    apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-o", "DPkg::Lock::Timeout=120"]
+    in_turn = ["flock", "/run/lock/gpuops-lab-tools"]  # two test runs may start at once, and `update` waits for no lock
+    apt = [*in_turn, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-o", "DPkg::Lock::Timeout=120"]
     run(*apt, "update", check=False)  # an unrelated repository may be out of reach
     run(*apt, "install", "--yes", "--no-install-recommends", *missing)
 

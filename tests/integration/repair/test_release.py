@@ -10,13 +10,15 @@ from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.helm import
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.releases import read_release
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.device_plugin.release import Settings, deploy, plan_plugin
 from support import builders as b
+from support.simulated_cluster import stand_in_charts
 
 
 @pytest.mark.parametrize("binary", ["helm", "helm3"])
 def test_a_release_keeps_its_values_and_gains_tolerations(api_server, tmp_path, binary):
     api = api_server.api()
     helm = Helm(api, str(lab.binary(binary)))
-    plain = Settings(chart=str(lab.helm_charts.plugin_chart()), namespace=binary)
+    stand_in_charts(tmp_path / "charts")
+    plain = Settings(chart=str(tmp_path / "charts/nvidia-device-plugin"), namespace=binary)
 
     def converge(settings, taint):
         nodes = [b.node(taints=({"key": taint, "effect": "NoSchedule"},))]
