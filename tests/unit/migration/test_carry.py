@@ -72,6 +72,17 @@ def test_settings_that_break_cdi_stay_behind_and_tolerations_come_along():
     assert team in values["node-feature-discovery"]["worker"]["tolerations"]
 
 
+@pytest.mark.parametrize(("root", "carried"), [("/run/nvidia/mps", None), ("/var/mps", "/var/mps")])
+def test_mps_keeps_its_config_and_its_folder(root, carried):
+    configs = {"default": SLICED.replace("timeSlicing", "mps")}
+    daemonset = plugin(config=True, DEFAULT_CONFIG="default", MPS_ROOT=root)
+
+    values = carry(daemonset, stored={"configs": configs}).carried.values
+
+    assert lookup(values, "devicePlugin.config.data") == configs
+    assert lookup(values, "devicePlugin.mps.root") == carried
+
+
 def test_what_cannot_be_carried_is_refused_by_name():
     assert [f.id for f in carry(plugin(config=True)).findings] == ["plugin-config-missing"]
     assert [f.id for f in carry(plugin(), plugin("other", MIG_STRATEGY="mixed")).findings] == ["plugins-differ"]
