@@ -107,8 +107,10 @@ awx_job_templates:
     description: Move the operator's nodes to a new driver version
     survey:
       - *confirm
-      - <<: *driver_version
+      - variable: gpu_driver_version
+        question_name: The operator's driver version
         question_description: Such as 580.126.20.
+        type: text
         required: true
       - *max_unavailable
   - playbook: fail_workflow

@@ -4,13 +4,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from typing import Any
 
 from ..module_utils._cluster import labels as label
 from ..module_utils._cluster import paths
 from ..module_utils._cluster.api import Api
+from ..module_utils._cluster.errors import ApiError
 from ..module_utils._cluster.node import Node
 from ..module_utils._cluster.record import RecordError, load_cluster_record
 from ..module_utils._cluster.redaction import redact_text
@@ -38,8 +38,12 @@ class ActionModule(ClusterAction):
         if not self.check_mode:
             api = self.connect()
             self.this_run.start(api, options["wait"], self.say)
-            with contextlib.suppress(RecordError):  # the plan reports it
+            try:
                 forget_stale_turns(api)
+            except (RecordError, ApiError) as error:
+                # The plan reports an unreadable record or a missing right, together with every other problem.
+                if isinstance(error, ApiError) and error.status != 403:
+                    raise
         return {}
 
     def _admit(self, options: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ the host's connection don't matter, and they still work for a host that is unrea
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 from typing import Any
@@ -18,9 +19,10 @@ from ansible.plugins.action import ActionBase
 
 from ..module_utils._cluster.access import Access
 from ..module_utils._cluster.api import Api
-from ..module_utils._cluster.errors import ClusterError
+from ..module_utils._cluster.errors import ApiError, ClusterError
 from ..module_utils._cluster.helm import Helm
 from ..module_utils._cluster.redaction import HIDDEN
+from ..module_utils._cluster.rights import missing_rights
 from .run import Run, end_with_the_run
 
 _PLUGINS = __name__.rpartition(".plugin_utils.")[0]
@@ -53,8 +55,18 @@ class ClusterAction(ActionBase):
         try:
             return {"changed": False, **self.execute(checked.validated_parameters)}
         except ClusterError as error:
-            token = self.access.api_key
-            return {"failed": True, "msg": str(error).replace(token, HIDDEN) if token else str(error)}
+            message, token = self._explain(error), self.access.api_key
+            return {"failed": True, "msg": message.replace(token, HIDDEN) if token else message}
+
+    def _explain(self, error: ClusterError) -> str:
+        """One denied request names one right. Nobody should have to find the others a run at a time."""
+        if isinstance(error, ApiError) and error.status == 403:
+            with contextlib.suppress(ClusterError):
+                if missing := missing_rights(self.connect()):
+                    return "\n".join(
+                        (str(error), "Of the rights that the playbooks need, the account lacks:", *missing)
+                    )
+        return str(error)
 
     def connect(self, patience: float = 10) -> Api:
         return Api(self.access, patience)

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 import lab
+from support.playbooks import play
 from support.state import refusals
 
 pytestmark = pytest.mark.lab
@@ -98,12 +99,15 @@ def test_unfit_hosts_and_values_are_refused_and_nothing_changes(start_lab, tmp_p
     cluster.kubectl("create", "serviceaccount", "viewer")
     cluster.kubectl("create", "clusterrole", "viewer", "--verb=get,list,watch", "--resource=nodes,pods")
     cluster.kubectl("create", "clusterrolebinding", "viewer", "--clusterrole=viewer", "--serviceaccount=default:viewer")
-    lease = ("--verb=get,create,update,patch,delete", "--resource=leases")
-    cluster.kubectl("create", "clusterrole", "lease", *lease)
-    cluster.kubectl("create", "clusterrolebinding", "lease", "--clusterrole=lease", "--serviceaccount=default:viewer")
     kubeconfig = yaml.safe_load(cluster.kubeconfig.read_text())
     kubeconfig["users"][0]["user"] = {"token": cluster.kubectl("create", "token", "viewer").stdout.strip()}
     (tmp_path / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
+    without_lease = play("migrate", succeeds=False, gpu_confirm=True, gpu_kubeconfig=str(tmp_path / "kubeconfig"))
+    assert "pods/eviction: create" in without_lease.output
+
+    lease = ("--verb=get,create,update,patch,delete", "--resource=leases")
+    cluster.kubectl("create", "clusterrole", "lease", *lease)
+    cluster.kubectl("create", "clusterrolebinding", "lease", "--clusterrole=lease", "--serviceaccount=default:viewer")
     errors = refusals(cluster, "migrate", gpu_kubeconfig=str(tmp_path / "kubeconfig"))
     assert errors >= {"cluster-forbidden", "missing-rights"}
     assert "chart-unusable" in refusals(cluster, "migrate", gpu_operator_chart=str(tmp_path / "no-chart"))
