@@ -65,7 +65,7 @@ def _driver_after(plan: NodePlan) -> str | None:
 def _step(plan: NodePlan) -> dict[str, Any]:
     if not isinstance(plan, cures.Cure):
         return {}
-    return {"goal": asdict(plan.goal), "version": plan.version, "resumed": plan.resumed}
+    return {"goal": asdict(plan.goal), "version": plan.version, "resumed": plan.resumed, "mig_layout": plan.mig_layout}
 
 
 def _diff(plan: NodePlan) -> dict[str, str]:

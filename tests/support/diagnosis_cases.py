@@ -160,6 +160,7 @@ CASES = {
         on_host(**{**SXM, "versions__fabric_manager": "570.172.07"}, fabric_manager__state="failed"),
         on_host(versions__fabric_manager="570.172.07"),
     ),
+    "fabric-manager-missing": (on_host(nvswitch=4), on_host()),
     "fabric-manager-stopped": (on_host(**SXM, fabric_manager__state="inactive"), on_host(**SXM)),
     "driver-owners-compete": (
         on_host(**UPGRADED, install_method="mixed", install_methods=["apt", "operator"]),

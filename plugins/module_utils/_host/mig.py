@@ -1,6 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Splitting GPUs as they were. MIG instances don't outlive a reboot, and a rollback reboots."""
+"""Splitting GPUs as they were. MIG instances don't outlive a reboot, and rollback and repair reboot."""
 
 from __future__ import annotations
 

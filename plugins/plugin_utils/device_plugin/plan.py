@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ...module_utils._cluster.eviction import pods_to_evict
-from ...module_utils._cluster.node import Node, gpu_resources
+from ...module_utils._cluster.node import Node, describe_resources, gpu_resources
 from ...module_utils._cluster.survey import Cluster
 from ..findings import Finding
 from ..findings import run_kinds as kinds
@@ -81,6 +81,9 @@ def check_plugin(wanted: Wanted, nodes: Sequence[Node], cluster: Cluster) -> Ite
             yield kinds.OPERATOR_PLUGIN(node.name, "", [pod.title for pod in plugins])
         elif others := [pod.title for pod in plugins if not pod.operand and not wanted.daemonset.owns(pod)]:
             yield kinds.OTHER_PLUGIN(node.name, "", others)
+        elif not plugins and gpu_resources(node.allocatable):
+            offer = f"The node offers {describe_resources(node.allocatable)}, and runs no plugin of NVIDIA's"
+            yield kinds.OTHER_PLUGIN(node.name, "", [offer])
 
 
 def _default_works(host: Host) -> bool:

@@ -82,9 +82,11 @@ def plan_manifest(settings: Settings, current: DaemonSet | None, nodes: Sequence
     raw = current.raw if current else _new_daemonset()
     before = DaemonSet(raw).pod_spec
     plugin = next((c for c in before["containers"] if c["name"] == _CONTAINER), before["containers"][0])
-    repository, _colon, tag = plugin["image"].partition("@")[0].rpartition(":")
+    repository, tag = _repository_and_tag(plugin["image"])
     if settings.version or settings.image_repository:
         tag = f"v{settings.version.removeprefix('v')}" if settings.version else tag
+        if not tag:
+            raise ClusterError(f"The plugin's image {plugin['image']} has no tag to keep. Set device_plugin_version.")
         image = f"{settings.image_repository or repository}:{tag}"
     else:
         image = plugin["image"]
@@ -96,6 +98,12 @@ def plan_manifest(settings: Settings, current: DaemonSet | None, nodes: Sequence
     earlier = {"image": plugin["image"], "tolerations": before.get("tolerations", [])} if current else {}
     later = {"image": image, "tolerations": changes["tolerations"]}
     return Wanted(after, tag.removeprefix("v"), earlier != later, {"before": shown(earlier), "after": shown(later)})
+
+
+def _repository_and_tag(image: str) -> tuple[str, str]:
+    name = image.partition("@")[0]
+    repository, colon, tag = name.rpartition(":")
+    return (repository, tag) if colon and "/" not in tag else (name, "")
 
 
 def deploy(api: Api, helm: Helm, settings: Settings, wanted: Wanted) -> None:

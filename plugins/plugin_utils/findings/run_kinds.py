@@ -112,6 +112,20 @@ NO_CURE = declare(
     "Run `diagnose`, and follow its fix.",
     WARNING,
 )
+MIG_LOST = declare(
+    "mig-layout-would-be-lost",
+    "The node offers MIG slices, which don't outlive a reboot, and the broken driver can't say how they are laid out.",
+    "If a service makes them at boot, waive this. Otherwise waive it, make them by hand when the run stops at this "
+    "node, and run `repair` again.",
+    waivable=True,
+)
+PLUGIN_UNKNOWN = declare(
+    "plugin-unknown",
+    "The node's GPUs come from a device plugin that isn't NVIDIA's, so no count and no test pod can prove the cure.",
+    "Waive this to have only the host proven before the node serves again.",
+    layer=PLUGIN,
+    waivable=True,
+)
 SNAPSHOT_TAKEN = declare(
     "snapshot-belongs-to-migration",
     "A change of version needs a snapshot, and the node's belongs to a migration.",

@@ -29,6 +29,7 @@ from ...module_utils._cluster.values import lookup
 from ...module_utils._cluster.waiting import node_states
 from ..findings import Finding, apply_waivers, check_drains, check_migration
 from ..findings import run_kinds as kinds
+from ..findings.lookup import own_gpus
 from ..findings.refusals.assumptions import RIGHTS
 from ..hosts import Host, match_nodes
 from ..rollout.drivers import Operands
@@ -217,7 +218,7 @@ def _takes_part(plan: NodePlan) -> bool:
 def _known(plan: NodePlan, mig_profiles: dict[str, str]) -> Known:
     driverless = plan.reason == order.NO_HOST_DRIVER
     profile = mig_profiles.get(str(plan.host.node))
-    layout = [list(gpu.get("mig_devices") or ()) for gpu in plan.host.facts.get("gpus", ())] if profile else []
+    layout = [list(gpu.get("mig_devices") or ()) for gpu in own_gpus(plan.host)] if profile else []
     return Known(driverless, plan.resources, plan.host.driver_version, profile, layout)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from ...module_utils._cluster import labels as label
 from ...module_utils._cluster.eviction import pods_to_evict
-from ...module_utils._cluster.node import Node, gpu_resources
+from ...module_utils._cluster.node import Node, describe_resources, gpu_resources
 from ...module_utils._cluster.survey import Cluster
 from ...module_utils._cluster.turns import Turn
 from ..findings import ERROR, Finding, access, check_driver_target, driver_target, next_boot
@@ -19,7 +19,7 @@ from ..findings.diagnosis import driver, mismatch, plugin
 from ..findings.finding import DRIVER, RUNTIME
 from ..findings.lookup import dig, gpus_short, name_of, own_gpus
 from ..findings.problems import DPKG_BROKEN, from_problem
-from ..findings.refusals.losses import PROCESSES
+from ..findings.refusals.losses import BASELINE, PROCESSES
 from ..hosts import Host
 from ..migration.model import SKIP, Choices, NodePlan
 from .service import Goal
@@ -43,6 +43,7 @@ class Cure(NodePlan):
     goal: Goal = field(default_factory=Goal)
     version: str = ""
     resumed: bool = False  # the same work was begun before, so the host may be half changed
+    mig_layout: list[list[str]] = field(default_factory=list)  # to make again after the reboot
     uncured: tuple[Finding, ...] = ()
 
 
@@ -53,10 +54,10 @@ def decide(host: Host, node: Node, cluster: Cluster, diagnosis: Sequence[Finding
         return Cure(host, SKIP, "another playbook has it out of service")
     errors = [finding for finding in diagnosis if finding.severity == ERROR]
     cure = _go_back(host, node) if going_back else _least(host, errors)
-    goal = _goal(host, node, cluster, errors)
+    goal, layout = _goal(host, node, cluster, errors), _mig_layout(host, node)
     if turn and turn.touched:
         cure = _resume(host, turn, cure, going_back)
-        goal = Goal(**turn.work["goal"])
+        goal, layout = Goal(**turn.work["goal"]), turn.work.get("mig_layout", [])
     elif turn and cure.action in (SKIP, RESTART_PLUGIN):
         cure = Cure(host, RELEASE, "an earlier run stopped in its drain", needs_cleaning=False)
     if cure.action == SKIP:
@@ -64,7 +65,7 @@ def decide(host: Host, node: Node, cluster: Cluster, diagnosis: Sequence[Finding
     if goal and host.expected_resources:
         goal = Goal(host.expected_resources)
     evictions = tuple(pods_to_evict(cluster.pods_on(node.name))) if cure.needs_cleaning else ()
-    return replace(cure, goal=goal, resources=goal.resources, evictions=evictions)
+    return replace(cure, goal=goal, resources=goal.resources, evictions=evictions, mig_layout=layout)
 
 
 def check(cure: Cure, cluster: Cluster, choices: Choices) -> Iterator[Finding]:
@@ -79,6 +80,7 @@ def check(cure: Cure, cluster: Cluster, choices: Choices) -> Iterator[Finding]:
         yield PROCESSES(name, "", (f"{process['name']} (PID {process['pid']})" for process in processes))
     if cure.resumed:
         return  # what the rehearsal finds wrong is our own unfinished work
+    yield from _check_proof(cure, cluster)
     if cure.action == GO_BACK and not host.rehearsal.get("exists"):
         yield kinds.SNAPSHOT_MISSING(name, fix="Run `repair` without gpu_repair_rollback.")
     if cure.action == REBOOT and host.facts.get("dpkg_interrupted"):
@@ -95,8 +97,27 @@ def check(cure: Cure, cluster: Cluster, choices: Choices) -> Iterator[Finding]:
             yield kinds.SNAPSHOT_TAKEN(name, "", [f"It is in the phase {cluster.nodes[name].phase}"])
 
 
+def _check_proof(cure: Cure, cluster: Cluster) -> Iterator[Finding]:
+    """A node that can't meet its goal would stay cordoned, and one without a goal would serve unproven."""
+    host, node = cure.host, cluster.nodes[name_of(cure.host)]
+    turn, offered = cluster.turns.get(node.name), [f"Its capacity is {describe_resources(node.capacity)}"]
+    if turn and turn.touched:
+        return
+    if gpu_resources(node.capacity) and not _has_plugin(node, cluster):
+        yield kinds.PLUGIN_UNKNOWN(node.name, "", offered)
+    if cure.goal.gpus and gpu_resources(node.allocatable) and plugin.offers_too_few(host, node):
+        yield BASELINE(node.name, "", [*offered, f"It has {len(own_gpus(host))} GPUs on the PCI bus"])
+    sliced = "-MIG-" in node.labels.get("nvidia.com/gpu.product", "") or any(
+        name.startswith("nvidia.com/mig-") for name in (*node.capacity, *(cure.goal.resources or ()))
+    )
+    if sliced and not cure.mig_layout and not _has_mig_manager(node):
+        yield kinds.MIG_LOST(node.name, "", offered)
+
+
 def _least(host: Host, errors: Sequence[Finding]) -> Cure:
     faults = {finding.id for finding in errors if finding.layer == DRIVER}
+    if mismatch.has_stray_library(host):
+        return Cure(host, SKIP, "no cure for a stray library", uncured=tuple(errors))
     version, library = host.rehearsal.get("version", ""), dig(host.facts, "versions.library")
     moves = version and (version != library or host.rehearsal.get("install") or driver.FABRIC_MISMATCH.id in faults)
     if host.has_host_driver and moves and faults <= _BY_VERSION:
@@ -139,9 +160,8 @@ def _resume(host: Host, turn: Turn, afresh: Cure, going_back: bool) -> Cure:
 
 def _goal(host: Host, node: Node, cluster: Cluster, errors: Sequence[Finding]) -> Goal:
     """A broken node gives no baseline. Its capacity outlives the plugin by some minutes, and the record for good."""
-    has_plugin = any(pod.component == "plugin" for pod in cluster.pods_on(node.name))
     no_runtime = any(finding.layer == RUNTIME for finding in errors) and not gpu_resources(node.allocatable)
-    if not has_plugin or no_runtime:
+    if not _has_plugin(node, cluster) or no_runtime:
         return Goal()
     if node.baseline and not errors:
         return Goal(node.baseline)
@@ -150,6 +170,20 @@ def _goal(host: Host, node: Node, cluster: Cluster, errors: Sequence[Finding]) -
     if node.record and node.record.resources:
         return Goal(node.record.resources)
     return Goal(gpus=max(len(own_gpus(host)), 1))
+
+
+def _has_plugin(node: Node, cluster: Cluster) -> bool:
+    return any(pod.component == "plugin" for pod in cluster.pods_on(node.name))
+
+
+def _mig_layout(host: Host, node: Node) -> list[list[str]]:
+    layout = [list(gpu.get("mig_devices") or ()) for gpu in own_gpus(host)]
+    return layout if any(layout) and not _has_mig_manager(node) else []
+
+
+def _has_mig_manager(node: Node) -> bool:
+    """It splits the GPUs again by itself, unless the fence keeps it off the node."""
+    return label.MIG_STATE in node.labels and not node.fenced
 
 
 def _in_migration(node: Node) -> bool:

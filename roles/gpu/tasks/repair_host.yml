@@ -19,7 +19,7 @@
 - name: Cordon and drain the node
   gpuops.nvidia.gpu_node_service:
     state: drained
-    work: {action: "{{ _gpu_step.action }}", version: "{{ _gpu_step.version }}"}
+    work: {action: "{{ _gpu_step.action }}", version: "{{ _gpu_step.version }}", mig_layout: "{{ _gpu_step.mig_layout }}"}
   register: _gpu_drained
   when: _gpu_turn.admitted
 
@@ -40,7 +40,7 @@
         - name: Drain again, and note that the node is going back
           gpuops.nvidia.gpu_node_service:
             state: drained
-            work: {action: go-back, version: ""}
+            work: {action: go-back, version: "", mig_layout: "{{ _gpu_step.mig_layout }}"}
 
         - name: Return to the snapshot
           ansible.builtin.include_tasks: repair_go_back.yml

@@ -97,3 +97,14 @@ def test_a_plugin_that_the_kubelet_forgot_is_restarted_without_a_drain(cluster, 
     assert result.statuses("repair") == {node.name: "repaired"}
     assert_serves(node, OLD)
     assert (node.boot_id(), workloads()) == before
+
+
+def test_a_guest_whose_fabric_manager_has_nothing_to_do_is_cured(node):
+    node.run(f"""
+        set -e
+        systemctl disable --now nvidia-fabricmanager; {LOSE_THE_MODULE}
+        echo 'request to query NVSwitch device information failed [NV_WARN_NOTHING_TO_DO]' >/var/log/fabricmanager.log
+    """)
+    play("repair", gpu_confirm=True)
+    node.run("rm /var/log/fabricmanager.log; systemctl enable --now nvidia-fabricmanager")
+    assert_serves(node, OLD)

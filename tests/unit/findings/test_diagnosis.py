@@ -347,3 +347,20 @@ def test_folding_ends_and_loses_nothing(names):
 def test_no_symptom_is_its_own_cause():
     order = list(TopologicalSorter(folding.CAUSE_IDS).static_order())
     assert order.index("driver-version-mismatch") < order.index("plugin-crash-looping")
+
+
+def test_a_stray_library_is_not_sent_to_a_reboot():
+    (finding,) = c.on_host(smi__status="mismatch", smi__library_version="535.104")
+    assert ("A reboot won't cure it" in finding.summary, "ldconfig -p" in finding.fix) == (True, True)
+
+
+@pytest.mark.parametrize("facts", [{}, c.SXM])
+def test_a_workloads_log_does_not_overrule_the_hosts_fabric(facts):
+    cluster = b.cluster(pods=[b.workload("train", containers=[c.CRASH])])
+    assert look(b.host(**facts), cluster=cluster, logs={"train": "logging system not yet initialized"}) == []
+
+
+@pytest.mark.parametrize(("phase", "found"), [("Failed", []), ("Running", ["operator-failing"])])
+def test_an_evicted_operator_pod_is_history(phase, found):
+    pod = b.pod("gpu-operator-old", labels={"app": "gpu-operator"}, phase=phase, containers=[c.CRASH])
+    assert [finding.id for finding in look(cluster=b.operator_cluster(pods=[pod]))] == found

@@ -20,6 +20,8 @@ ASKED = {"version": TARGET, "install": [f"nvidia-driver-580={TARGET}-0ubuntu1"]}
 SAVED = {"snapshot": {"driver_version": "550.90.07"}, "rehearsal": {"exists": True, "packages": ["nvidia-driver-550"]}}
 OLD_FABRIC = {**SXM, "versions__fabric_manager": "570.86.15"}
 FORGOTTEN = b.node(allocatable={})
+SLICES = {b.GPU: 1, "nvidia.com/mig-3g.40gb": 1}
+SLICED = b.cluster(b.node(offers=SLICES))
 PROBLEM = {"id": "packages-held", "summary": "On hold.", "evidence": [], "fix": "Release them."}
 
 
@@ -72,6 +74,9 @@ def test_the_least_cure_is_chosen(facts, action):
     [
         OLD_FABRIC,
         {**UPGRADED, **SXM},  # Fabric Manager stayed behind, and would not start after the reboot
+        {**UPGRADED, "nvswitch": 4},  # it has no Fabric Manager at all
+        {"smi__status": "mismatch", "smi__library_version": "535.104"},  # a stray copy of the library
+        {"smi__status": "mismatch", "smi__library_version": "535.104", "rehearsal": ASKED},
         {**UNLOADED, "kernel_log": logged("signature-rejected")},
         {"smi__status": "gpu-lost", "rehearsal": ASKED},
     ],
@@ -88,6 +93,30 @@ def test_a_forgotten_plugin_is_restarted_without_a_drain():
 
 def test_a_restart_does_not_bring_back_gpus_that_failed():
     assert cure(b.host(kernel_log=logged("xid")), b.cluster(FORGOTTEN)).action == "skip"
+
+
+@pytest.mark.parametrize(("code", "action"), [("31", "restart-plugin"), ("48", "skip")])
+def test_a_programs_own_xid_does_not_block_the_restart(code, action):
+    xid = {**logged("xid")[0], "details": {"code": code}}
+    assert cure(b.host(kernel_log=[xid]), b.cluster(FORGOTTEN)).action == action
+
+
+def test_a_mig_layout_is_kept_through_the_reboot_and_a_stopped_run():
+    host = b.host(gpus=[b.gpu(0, mig_mode="enabled", mig_devices=["3g.40gb"]), b.gpu(1)], rehearsal=ASKED)
+    assert (cure(host, SLICED).mig_layout, objections(host, SLICED)) == ([["3g.40gb"], []], set())
+
+    stopped = stopped_in("reboot")
+    stopped.turns[b.NODE].work["mig_layout"] = [["3g.40gb"], []]
+    assert cure(b.host(), stopped).mig_layout == [["3g.40gb"], []]
+
+    managed = b.cluster(b.node(labels={label.MIG_STATE: "success"}, offers=SLICES))
+    assert (cure(host, managed).mig_layout, objections(b.host(**UPGRADED, gpus=[b.gpu(0)]), managed)) == ([], set())
+
+
+def test_a_gpu_that_is_left_out_on_purpose_is_no_fault():
+    host, cluster = b.host(expected_resources={b.GPU: 3}, rehearsal=ASKED), b.cluster(b.node(offers={b.GPU: 3}))
+    assert (look(host, cluster=cluster), cure(host, cluster).goal) == ([], Goal({b.GPU: 3}))
+    assert objections(host, cluster) == set()
 
 
 def test_a_node_of_the_operator_gets_no_version():
@@ -126,6 +155,9 @@ def test_the_pci_count_is_met_only_by_enough_healthy_gpus(gpus, capacity, alloca
         ({**UPGRADED, "gpu_processes": [{"name": "python", "pid": 7}]}, None, "host-gpu-processes"),
         ({**UPGRADED, "dpkg_interrupted": True}, None, "dpkg-broken"),
         (UPGRADED, b.cluster(pods=[b.pod("bare")]), "bare-pods"),
+        ({**UPGRADED, "gpus": [b.gpu(0), b.gpu(1)]}, SLICED, "mig-layout-would-be-lost"),
+        ({"rehearsal": ASKED}, b.cluster(plugin_pods=[], daemonsets=()), "plugin-unknown"),
+        ({"rehearsal": ASKED}, b.cluster(b.node(offers={b.GPU: 3})), "unhealthy-baseline"),
         ({**UPGRADED, "boot_id": "another"}, None, "host-is-not-its-node"),
         ({"rehearsal": {**ASKED, "problems": [PROBLEM]}}, None, "packages-held"),
         ({"rehearsal": {**ASKED, "version": "470.57.02"}}, None, "gpu-too-new"),

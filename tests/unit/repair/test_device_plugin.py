@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import ClusterRecord
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.selectors import blocking_taints
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
@@ -66,6 +67,7 @@ def test_the_lowest_layer_in_the_way_is_named(host, cluster, repository, refusal
         ({"pods": [b.operand_pod("plugin", "gpu-2")]}, ["operator-plugin-present"]),
         ({"pods": [b.plugin_pod("gpu-2", owner_name="another")]}, ["other-plugin-present"]),
         ({"pods": [b.operand_pod("plugin", "gpu-3")]}, []),
+        ({"plugin_pods": []}, ["other-plugin-present"] * 2),  # GPUs from a plugin that we don't know
         ({"record": ClusterRecord("gpu-operator", "gpu-operator")}, ["migration-unfinished"]),
     ],
 )
@@ -112,6 +114,16 @@ def test_a_daemonset_that_exists_keeps_its_version_and_its_nodes():
     assert wanted.daemonset.images == ["mirror.test:5000/nvidia/k8s-device-plugin:v0.20.0"]
     assert [toleration["key"] for toleration in wanted.daemonset.pod_spec["tolerations"]] == [b.GPU, "team"]
     assert "nodeSelector" not in wanted.daemonset.pod_spec
+
+
+@pytest.mark.parametrize("repository", ["nvcr.io/nvidia/k8s-device-plugin", "mirror.test:5000/k8s-device-plugin"])
+@pytest.mark.parametrize("digest", ["", "@sha256:abc"])
+def test_an_image_without_a_tag(repository, digest):
+    current = b.daemonset(image=repository + digest)
+    wanted = release.plan_manifest(Settings(version="0.17.1"), current, [b.node()])
+    assert wanted.daemonset.images == [f"{repository}:v0.17.1"]
+    with pytest.raises(ClusterError, match="has no tag"):
+        release.plan_manifest(Settings(image_repository="mirror.test/plugin"), current, [b.node()])
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from typing import Collection
 
 from ..driver import modules_loaded, read_loaded
 from ..families import DRIVER
+from ..logs import read_fabric_manager
 from ..system import HostError, System
 from ..versions import same_version
 from . import apt, boot, driver_files, removal
@@ -44,6 +45,13 @@ def _fault(system: System, version: str | None, services: Collection[str]) -> st
     loaded = read_loaded(system).version
     if version and not (loaded and same_version(loaded, version)):
         return f"the loaded module is {loaded}, not {version}"
-    if boot.FABRIC_MANAGER in services and boot.FABRIC_MANAGER not in boot.active_daemons(system):
+    if boot.FABRIC_MANAGER in services and not _fabric_is_managed(system):
         return f"Fabric Manager isn't running; see `journalctl -u {boot.FABRIC_MANAGER}`"
     return None
+
+
+def _fabric_is_managed(system: System) -> bool:
+    """In a guest whose hypervisor manages the switches, Fabric Manager finds nothing to do and ends."""
+    if boot.FABRIC_MANAGER in boot.active_daemons(system):
+        return True
+    return any(event.id == "no-switch" for event in read_fabric_manager(system).log)

@@ -82,8 +82,13 @@ FABRIC_MISMATCH = declare(
 FABRIC_STOPPED = declare(
     "fabric-manager-stopped",
     "The host has NVSwitches and no working Fabric Manager, so CUDA says: system not yet initialized.",
-    "Install nvidia-fabricmanager in the driver's version and run systemctl enable --now nvidia-fabricmanager. "
-    "An NVLink 5 host also needs modprobe ib_umad.",
+    "Run systemctl enable --now nvidia-fabricmanager. An NVLink 5 host also needs modprobe ib_umad.",
+    layer=DRIVER,
+)
+FABRIC_MISSING = declare(
+    "fabric-manager-missing",
+    "The host has NVSwitches, and Fabric Manager isn't installed. CUDA can't start without it.",
+    "Install nvidia-fabricmanager in the driver's version and run systemctl enable --now nvidia-fabricmanager.",
     layer=DRIVER,
 )
 COMPETING = declare(
@@ -227,4 +232,5 @@ def _check_fabric(machine: Machine) -> Iterator[Finding]:
         # Some guests see switches that the hypervisor manages.
         idle = any(event["id"] == "no-switch" for event in service.get("log", ()))
         if state not in (None, "active") and not idle:
-            yield FABRIC_STOPPED(machine.name, "", [f"nvidia-fabricmanager is {state}", *log])
+            kind = FABRIC_STOPPED if service.get("installed") else FABRIC_MISSING
+            yield kind(machine.name, "", [f"nvidia-fabricmanager is {state}", *log])

@@ -26,6 +26,7 @@ _DRIVER_CAUSES: Kinds = (
     driver.HARDWARE,
     driver.UNUSABLE,
     driver.FABRIC_MISMATCH,
+    driver.FABRIC_MISSING,
     driver.FABRIC_STOPPED,
     pods.IN_USE,
     pods.NO_HOTPLUG,

@@ -52,6 +52,12 @@ def _brought(upgrade: Object, version: str) -> bool:
     return not any(change.get("to_version") for change in upgrade.get("packages", ()))
 
 
+def has_stray_library(host: Host) -> bool:
+    """The installed driver agrees with itself, so nvidia-smi finds some other copy first. No reboot changes that."""
+    loaded, library = dig(host.facts, "versions.loaded"), dig(host.facts, "versions.library")
+    return bool(dig(host.facts, "smi.status") == "mismatch" and loaded and library and same_version(loaded, library))
+
+
 def cure_of(host: Host) -> str:
     """The least that ends a mismatch on this host: REBOOT, REBUILD_INITRAMFS or REBUILD_MODULE."""
     if next_boot_fault(host):
@@ -79,6 +85,12 @@ def check(machine: Machine) -> Iterator[Finding]:
     loaded, on_disk = machine.fact("versions.loaded"), machine.fact("versions.on_disk", "none")
     library = machine.fact("versions.library") if machine.fact("mismatch") else machine.fact("smi.library_version")
     verdict, treatment = _VERDICTS[cure_of(host)]
+    fix = f"Run {REPAIR}, which {treatment}. A blacklist (the prepare playbook) only prevents the next one."
+    if has_stray_library(host):
+        verdict = "A reboot won't cure it: the installed library fits, and another copy is found before it."
+        fix = (
+            "Find the other copy with ldconfig -p | grep nvidia-ml, or in LD_LIBRARY_PATH. Remove it and run ldconfig."
+        )
     evidence = [
         f"Loaded module {loaded}, module on disk {on_disk}, library {library or 'unknown'}",
         *_transaction(culprit(host)),
@@ -90,7 +102,6 @@ def check(machine: Machine) -> Iterator[Finding]:
     if machine.fact("initramfs.module_version"):
         evidence.append(f"The initramfs holds module {machine.fact('initramfs.module_version')}")
     summary = f"Driver/library version mismatch: module {loaded} is loaded, and the library is {library or 'another'}."
-    fix = f"Run {REPAIR}, which {treatment}. A blacklist (the prepare playbook) only prevents the next one."
     yield MISMATCH(machine.name, f"{summary} {verdict}", evidence, fix=fix)
 
 

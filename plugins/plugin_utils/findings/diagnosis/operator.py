@@ -73,7 +73,8 @@ def check(scene: Scene) -> Iterator[Finding]:
     if len(scene.daemonsets("nfd-worker")) > 1:
         yield SECOND_NFD(None, "", (nfd.title for nfd in scene.daemonsets("nfd-worker")), severity=WARNING)
     for pod in cluster.pods:
-        if not pod.ready and pod.labels.get("app") == "gpu-operator" and (crashes(pod) or cannot_pull(pod)):
+        at_work = pod.labels.get("app") == "gpu-operator" and not (pod.finished or pod.deleted)
+        if at_work and not pod.ready and (crashes(pod) or cannot_pull(pod)):
             codes = [f"Exit code {container.exit_code}" for container in pod.containers if container.exit_code]
             yield CONTROLLER(None, "", [*state_lines(pod), *codes, f"The cluster has {len(cluster.nodes)} nodes"])
     if cluster.policy is None:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from ....module_utils._cluster.node import Node, describe_resources, gpu_resources
 from ....module_utils._cluster.selectors import blocking_taints, may_land, required_terms
 from ....module_utils._cluster.workloads import DaemonSet, Pod
+from ...hosts import Host
 from ..catalogue import declare
 from ..finding import PLUGIN, Finding
 from ..lookup import gpu_text, gpus_short, own_gpus, taint_text
@@ -64,12 +65,13 @@ FEWER = declare(
     "gpus-not-offered",
     "The node offers fewer GPUs than it has on the PCI bus.",
     "Compare nvidia-smi -L with the evidence. If it lists them all, check the plugin's config and MIG strategy, and "
-    "delete its pod; if not, reboot the node.",
+    "delete its pod; if not, reboot the node. If a GPU is left out on purpose, say so in gpu_expected_resources.",
     layer=PLUGIN,
 )
 
 _BLIND = re.compile(r"No devices found|Incompatible (strategy|platform) detected")
-_FAULT = re.compile(r"Xid|XidCriticalError|marked unhealthy")
+_FAULT = re.compile(r"XidCriticalError: Xid|(?i:mark(ed|ing)) .*unhealthy")
+_APPLICATION_XIDS = ("13", "31", "43", "45", "68", "109")  # a program's own faults, which the plugin passes over
 
 
 def check(machine: Machine) -> Iterator[Finding]:
@@ -87,11 +89,16 @@ def check(machine: Machine) -> Iterator[Finding]:
     elif gpu_resources(node.capacity) != gpu_resources(node.allocatable):
         counts = f"Capacity {describe_resources(node.capacity)}; allocatable {describe_resources(node.allocatable)}"
         yield UNHEALTHY(node.name, "", [counts, *_faults(machine), *_holders(machine)])
-    elif host and (serving or machine.offers_gpus) and gpus_short(host, node, node.allocatable):
+    elif host and (serving or machine.offers_gpus) and offers_too_few(host, node):
         gpus = own_gpus(host)
         summary = f"The node offers {describe_resources(node.allocatable)}, and has {len(gpus)} GPUs on the PCI bus."
         evidence = [f"{gpu_text(gpu)}: driver {gpu.get('driver') or 'none'}" for gpu in gpus]
         yield FEWER(node.name, summary, [*machine.kernel_log("init-failed", "xid"), *evidence])
+
+
+def offers_too_few(host: Host, node: Node) -> bool:
+    intended = host.expected_resources and gpu_resources(host.expected_resources) == gpu_resources(node.allocatable)
+    return not intended and gpus_short(host, node, node.allocatable) > 0
 
 
 def _faults(machine: Machine) -> list[str]:
@@ -99,7 +106,9 @@ def _faults(machine: Machine) -> list[str]:
     if not (machine.node and gpu_resources(machine.node.capacity)):
         return []
     logged = [line for pod in machine.running("plugin") for line in machine.testimony(pod).log if _FAULT.search(line)]
-    return [*machine.kernel_log("xid"), *(f"Plugin's log: {line}" for line in logged[-3:])]
+    xids = [event for event in machine.fact("kernel_log", ()) if event["id"] == "xid"]
+    grave = [f"Kernel log: {xid['line']}" for xid in xids if xid["details"].get("code") not in _APPLICATION_XIDS]
+    return [*grave, *(f"Plugin's log: {line}" for line in logged[-3:])]
 
 
 def _holders(machine: Machine) -> list[str]:

@@ -11,6 +11,7 @@ from ....module_utils._cluster.workloads import PULL_FAILURES, Container, Pod
 from .. import next_boot
 from ..catalogue import Kind, declare
 from ..finding import DRIVER, OPERATOR, PLUGIN, RUNTIME, WARNING, Finding
+from ..lookup import has_nvswitch
 from . import driver, mismatch, runtime
 from .scene import Machine, duration, moment
 
@@ -172,10 +173,22 @@ def _check_signatures(machine: Machine, pod: Pod) -> Iterator[Finding]:
         if kind in _OF_DRIVER_PODS and pod.component != "driver":
             continue
         line = next(filter(pattern.search, reversed(lines)), None)
-        # A log can be older than the cure, or tell of libraries in the image. The host's facts know better.
-        overruled = kind is mismatch.MISMATCH and machine.was_read
-        if line and not overruled and not (kind is runtime.NO_HANDLER and machine.awaits_toolkit):
+        if (
+            line
+            and not _facts_know_better(machine, kind)
+            and not (kind is runtime.NO_HANDLER and machine.awaits_toolkit)
+        ):
             yield kind(machine.name, "", [*state_lines(pod)[:1], f"It says: {line}"])
+
+
+def _facts_know_better(machine: Machine, kind: Kind) -> bool:
+    """A log can be older than the cure, or tell of libraries in the image."""
+    if not (machine.host and machine.was_read):
+        return False
+    if kind in (driver.FABRIC_MISMATCH, driver.FABRIC_STOPPED):
+        # The operator's Fabric Manager runs in the driver pod, where the facts don't look.
+        return machine.has_host_driver or not has_nvswitch(machine.host)
+    return kind is mismatch.MISMATCH
 
 
 def _check_cut_off(machine: Machine) -> Iterator[Finding]:
