@@ -13,6 +13,7 @@ import yaml
 
 from .api import Object
 from .errors import ClusterError
+from .values import load_values
 
 _DRIVER_VERSION = re.compile(r"\d{3}(\.\d+(\.\d+)?(-[\w.-]+)?)?|sha256:[0-9a-f]{64}", re.ASCII)
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -46,7 +47,7 @@ def checked_driver_version(given: Any, what: str) -> str:
 def parse_groups(given: Any) -> tuple[Group, ...]:
     """A survey gives the list as YAML or JSON text."""
     try:
-        entries = (yaml.safe_load(given) if isinstance(given, str) else given) or []
+        entries = (load_values(given) if isinstance(given, str) else given) or []
     except yaml.YAMLError:
         raise ClusterError("gpu_driver_groups is text that is neither YAML nor JSON.") from None
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):

@@ -137,7 +137,9 @@ def release_as_it_runs(api: Api, helm: Helm, cluster: Cluster, settings: Operato
 def amended(api: Api, cluster: Cluster, plan: ReleasePlan, values: Object, groups: Sequence[Group] = ()) -> ReleasePlan:
     """The plan with other values, and with what the groups need."""
     schemas = _schemas(api, plan) if groups else Schemas()
-    values = with_safe_manager(merge(values, group_values(groups, schemas)), plan.chart.defaults)
+    values = merge(values, group_values(groups, schemas))
+    if values != plan.running or plan.changes_chart:  # by itself, it would restart drivers for nothing
+        values = with_safe_manager(values, plan.chart.defaults)
     live = patched_version(cluster.policy, cluster.drivers)
     return replace(
         plan,

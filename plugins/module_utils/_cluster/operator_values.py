@@ -15,7 +15,7 @@ from .api import Object
 from .driver_groups import HANDS_OFF
 from .driver_settings import Group, checked_driver_version, parse_groups
 from .errors import ClusterError
-from .values import env, leaves, lookup, merge, tree
+from .values import env, leaves, load_values, lookup, merge, tree
 
 DEFAULT_CHART_VERSION = "v26.3.3"
 _NFD = "node-feature-discovery"
@@ -71,7 +71,7 @@ def read_values_file(path: str) -> Object:
     try:
         if Path(path).stat().st_size > _VALUES_FILE_BYTES:
             raise ClusterError(f"The values file {path} is over 1 MiB, which is more than Helm can store.")
-        values = yaml.safe_load(Path(path).read_bytes())
+        values = load_values(Path(path).read_bytes())
     except OSError as error:
         raise ClusterError(f"Can't read the values file {path}: {error.strerror}") from None
     except yaml.YAMLError as error:

@@ -18,7 +18,7 @@ from .node_update import read_pods_on
 from .probes import GpuBusy, GpuPodFailed, Probe, PullWatch, run_gpu_pod
 from .values import lookup
 from .waiting import pod_states, wait_for_node
-from .workloads import Pod
+from .workloads import Pod, free_resources
 
 _LAYERS = ("driver", "toolkit", "plugin", "validator")
 _ADMISSION_SECONDS = 30
@@ -99,10 +99,15 @@ def resource_complaint(node: Node, expected: Mapping[str, int] | None) -> str:
     )
 
 
+def free_gpus(api: Api, node: Node) -> dict[str, int]:
+    workloads = (pod for pod in read_pods_on(api, node.name) if label.PROBE not in pod.labels)
+    return gpu_resources(free_resources(node.allocatable, workloads))
+
+
 def prove_gpus(
     api: Api, name: str, expected: Mapping[str, int] | None, pods: Iterable[Pod], patience: Patience, probe: Probe
 ) -> Node:
-    """For a node without workloads."""
+    """For a node that has a GPU free."""
     plugin = next(pod for pod in pods if pod.component == "plugin" and not pod.deleted)
     try:
         node = wait_for_node(api, name, patience.resource_timeout, lambda node: resource_complaint(node, expected))
@@ -111,7 +116,7 @@ def prove_gpus(
     give_up = time.monotonic() + _ADMISSION_SECONDS
     while True:
         try:
-            run_workload(api, name, min(gpu_resources(node.allocatable)), probe, plugin)
+            run_workload(api, name, min(free_gpus(api, node) or gpu_resources(node.allocatable)), probe, plugin)
             return node
         except GpuBusy:
             # The plugin restarts once or twice while the toolkit and the MIG manager settle.

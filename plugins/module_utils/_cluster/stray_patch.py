@@ -1,13 +1,17 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""A driver version that someone set with kubectl, on an object that belongs to the Helm release."""
+"""What someone set with kubectl, on an object that belongs to the Helm release."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import yaml
 
 from . import paths
 from .api import Api, Object
+from .releases import Release
 from .values import lookup, tree
 from .workloads import release_of
 
@@ -37,6 +41,37 @@ def take_over_version(api: Api, version: str) -> None:
         for fields in claims:
             del fields[last]
         api.patch(path, {"metadata": {"managedFields": entries}})
+
+
+def patches_at_risk(installed: Release, live: Iterable[Object], wanted: Object) -> list[str]:
+    """The fields that a server-side deploy would set back. The version isn't one, since we take it over."""
+    if not installed.server_side or installed.status != "deployed":
+        return []
+    rendered = {_identity(raw): raw.get("spec") for raw in yaml.safe_load_all(installed.manifest) if raw}
+    at_risk = []
+    for found in live:
+        kind, name = _identity(found)
+        for field, value in _differences(rendered.get((kind, name)), found["spec"], ()):
+            in_values = ".".join(field if kind == "ClusterPolicy" else ("driver", *field))
+            if in_values != "driver.version" and lookup(wanted, in_values) != value:
+                at_risk.append(f"{kind} {name}: spec.{'.'.join(field)}")
+    return at_risk
+
+
+def _identity(raw: Object) -> tuple[str, str]:
+    return raw.get("kind", ""), lookup(raw, "metadata.name", "")
+
+
+def _differences(rendered: Any, live: Any, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """What only one side has was pruned or defaulted by the API server, or is no field of Helm's."""
+    if isinstance(rendered, dict) and isinstance(live, dict):
+        for key in rendered:
+            yield from _differences(rendered[key], live.get(key), (*above, key))
+    elif isinstance(rendered, list) and isinstance(live, list) and len(rendered) == len(live):
+        if any(any(_differences(one, other, above)) for one, other in zip(rendered, live, strict=True)):
+            yield above, live
+    elif None not in (rendered, live) and rendered != live:
+        yield above, live
 
 
 def _owner(policy: Object | None, drivers: Iterable[Object]) -> tuple[str, Object, str] | None:

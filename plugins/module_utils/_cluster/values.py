@@ -17,6 +17,17 @@ from .redaction import redact
 _NO_FABRIC_MANAGER = "The driver container starts Fabric Manager by itself when it finds an NVSwitch."
 
 
+class _ValuesLoader(yaml.SafeLoader):
+    """A date stays text, as it does for Helm."""
+
+
+_ValuesLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+
+
+def load_values(text: str | bytes) -> Any:
+    return yaml.load(text, _ValuesLoader)
+
+
 def merge(*layers: Mapping[str, Any]) -> Object:
     """Later layers win, as in Helm. Unlike there, `env` lists merge by name, so that adding a variable drops none."""
     merged: Object = {}

@@ -27,6 +27,19 @@ CHART_DOWNGRADE = declare(
     layer=OPERATOR,
     waivable=True,
 )
+PATCH_LOST = declare(
+    "patch-would-be-lost",
+    "Someone changed these fields past Helm, and Helm 4 would set them back, on every node at once.",
+    "Put them into the release first: in gpu_operator_values, with `install` or `migrate`. Waive this to lose them.",
+    layer=OPERATOR,
+    waivable=True,
+)
+PLUGIN_OFF = declare(
+    "operator-plugin-off",
+    "The operator's device plugin is switched off, and without it no node can be proven.",
+    "Use Helm by hand for an operator that leaves the GPUs to another plugin, or to DRA.",
+    layer=OPERATOR,
+)
 DRIVERS_RESTART = declare(
     "drivers-restart",
     "The change restarts drivers.",

@@ -32,6 +32,7 @@ from ..findings import run_kinds as kinds
 from ..findings.lookup import own_gpus
 from ..findings.refusals.assumptions import RIGHTS
 from ..hosts import Host, match_nodes
+from ..rollout.checks import check_patches
 from ..rollout.drivers import Operands
 from . import order
 from .carry import carry_over
@@ -168,6 +169,7 @@ def controller_boot_id() -> str:
 
 def check_release(release: ReleasePlan, cluster: Cluster, settings: OperatorSettings) -> list[Finding]:
     findings = [kinds.VALUE_UNKNOWN(None, warning) for warning in release.warnings]
+    findings += check_patches(release, cluster)
     version = lookup(release.values, "driver.version")
     if settings.driver_owner == "operator" and not (version or release.by_groups):
         findings.append(kinds.DRIVER_VERSION_MISSING(None))

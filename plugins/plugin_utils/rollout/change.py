@@ -64,6 +64,10 @@ class Change:
         return any(name.startswith(_SHARING) for name in self._changed_values)
 
     @property
+    def changes_plugin_config(self) -> bool:
+        return any(name.startswith("devicePlugin.config.data") for name in self._changed_values)
+
+    @property
     def _changed_values(self) -> list[str]:
         return self.release.changed_values() if self.release else []
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from ...module_utils._cluster.node import Node, gpu_resources
 from ...module_utils._cluster.operator_release import ReleasePlan
+from ...module_utils._cluster.stray_patch import patches_at_risk
 from ...module_utils._cluster.survey import Cluster
 from ...module_utils._cluster.values import lookup
 from ..findings import ERROR, Finding, check_driver_target, run_kinds, tables
@@ -37,7 +38,10 @@ def check_rollout(
     if change.only is None:  # a new version alone changes nothing of who serves the nodes
         findings += _check_takeover(change, cluster)
     if change.release:
-        findings += _check_release(change.release)
+        findings += [*_check_release(change.release), *check_patches(change.release, cluster)]
+    switches = change.release.effective if change.release else lookup(cluster.policy, "spec", {})
+    if not lookup(switches, "devicePlugin.enabled", True):
+        findings.append(kinds.PLUGIN_OFF(None))
     if POLICY in change.patches:
         findings.append(kinds.NOT_HELMS(None))
     movable = {step.node for step in todo if step.action != steps.SKIP}
@@ -65,6 +69,13 @@ def check_chart_step(installed: str, wanted: str) -> list[Finding]:
     if between := [f"v{year}.{month}" for year, month in MAJOR_RELEASES if before < (year, month) < after]:
         return [kinds.RELEASE_SKIPPED(None, f"The upgrade would skip {', '.join(between)}.", evidence)]
     return [kinds.CHART_DOWNGRADE(None, evidence=evidence)] if after < before else []
+
+
+def check_patches(release: ReleasePlan, cluster: Cluster) -> list[Finding]:
+    if not (release.installed and release.changed and cluster.policy):
+        return []
+    fields = patches_at_risk(release.installed, (cluster.policy, *cluster.drivers), release.effective)
+    return [kinds.PATCH_LOST(None, evidence=fields)] if fields else []
 
 
 def as_host(node: Node, scope: Scope) -> Host:

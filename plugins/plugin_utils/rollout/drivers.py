@@ -5,14 +5,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from ...module_utils._cluster import labels as label
 from ...module_utils._cluster import paths
 from ...module_utils._cluster.api import Api, Object
+from ...module_utils._cluster.images import driver_image
 from ...module_utils._cluster.node import Node
 from ...module_utils._cluster.selectors import drivers_selecting
 from ...module_utils._cluster.values import lookup
 from ...module_utils._cluster.workloads import DaemonSet, Pod
+from .holds import Hold
 
 POLICY = ""  # in place of a group's name: the ClusterPolicy's own driver
 LAYERS = ("driver", "toolkit", "plugin", "validator")
@@ -44,6 +47,12 @@ def source_of(sources: Sources, node: Node) -> str | None:
 
 def title(source: str) -> str:
     return f"the group {source}" if source else "the ClusterPolicy"
+
+
+def image_for(spec: Object, node: Node) -> str | None:
+    if label.OS_ID not in node.labels or not {"repository", "image", "version"} <= spec.keys():
+        return None
+    return driver_image(spec, node.labels, node.labels.get(f"{label.NFD}kernel-version.full", ""))
 
 
 def version_in(image: str) -> str:
@@ -79,6 +88,7 @@ class Operands:
 
     daemonsets: dict[str, DaemonSet] = field(default_factory=dict)
     revisions: dict[str, str] = field(default_factory=dict)
+    stale_plugin: str | None = None
 
     @classmethod
     def of(cls, daemonsets: Iterable[DaemonSet], revisions: Sequence[Object] = ()) -> Operands:
@@ -97,10 +107,14 @@ class Operands:
         daemonsets = list(map(DaemonSet, api.items(paths.of("daemonsets", namespace))))
         return cls.of(daemonsets, list(api.items(paths.of("controllerrevisions", namespace))))
 
+    def knowing(self, hold: Hold | None) -> Operands:
+        """For one node. The plugin reads its config once, and a new one makes no new revision."""
+        return replace(self, stale_plugin=hold.stale_plugin if hold else None)
+
     def is_outdated(self, pod: Pod) -> bool:
         """The pod of a DaemonSet that came after this reading isn't."""
         newest = self.revisions.get(pod.owner_name) if pod.operand else None
-        return newest is not None and pod.labels.get(_REVISION) != newest
+        return pod.uid == self.stale_plugin or (newest is not None and pod.labels.get(_REVISION) != newest)
 
     def outdated(self, pods: Iterable[Pod]) -> set[str]:
         return {str(pod.component) for pod in pods if self.is_outdated(pod)}

@@ -23,13 +23,15 @@ def check_groups(change: Change, cluster: Cluster, nodes: Collection[str], movab
     staying = {name: spec for name, spec in sources.items() if name not in change.groups.to_remove}
     meanwhile = {name: spec for name, spec in sources.items() if name in staying or name in running.values()}
     findings = list(_may_overlap(staying)) if change.groups.wanted else []
-    for name in sorted(nodes):
-        node = cluster.nodes[name]
-        matches = max((selecting(meanwhile, each) for each in (node, change.labelled(node))), key=len)
+    # The operator looks for overlaps on every node; only a group without a selector keeps to those with GPUs.
+    explicit = {name: spec for name, spec in meanwhile.items() if _selector(spec)}
+    for name, node in sorted(cluster.nodes.items()):
+        candidates = meanwhile if name in running else explicit
+        matches = max((selecting(candidates, each) for each in (node, change.labelled(node))), key=len)
         if len(matches) > 1:
             selectors = [f"{match}: {_text(_selector(sources[match])) or 'every GPU node'}" for match in matches]
             findings.append(kinds.GROUPS_OVERLAP(name, f"The node would match {' and '.join(matches)}.", selectors))
-        elif (source := running[name]) is not None and (
+        elif (source := running.get(name)) is not None and (
             loss := _loss(change, meanwhile, node, source, name in movable)
         ):
             findings.append(kinds.DRIVER_PULLED(name, evidence=[f"Its driver comes from {title(source)}.", loss]))

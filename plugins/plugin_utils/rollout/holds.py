@@ -31,13 +31,14 @@ class Hold:
 
     driver: str | None = None
     resources: dict[str, int] | None = None  # None: any GPU will do
+    stale_plugin: str | None = None  # the UID of a plugin pod whose config has changed since it started
 
 
 def hold_of(node: Node) -> Hold | None:
     if HOLD not in node.annotations:
         return None
     stored = parse_versioned(node.annotations[HOLD], f"Node {node.name}")
-    return Hold(stored.get("driver"), stored.get("resources"))
+    return Hold(stored.get("driver"), stored.get("resources"), stored.get("stale_plugin"))
 
 
 def state_of(node: Node) -> str | None:

@@ -15,12 +15,13 @@ from ...module_utils._cluster import labels as label
 from ...module_utils._cluster import paths
 from ...module_utils._cluster.api import Api, Object
 from ...module_utils._cluster.errors import ApiError, ClusterError, DeadlineError
-from ...module_utils._cluster.node import Node, gpu_resources
+from ...module_utils._cluster.node import Node
 from ...module_utils._cluster.node_update import read_node, read_pods_on, update_node
 from ...module_utils._cluster.probes import Probe, pull_images
 from ...module_utils._cluster.proof import (
     Patience,
     Stack,
+    free_gpus,
     operator_stack,
     prove_gpus,
     resource_complaint,
@@ -31,9 +32,9 @@ from ...module_utils._cluster.turn_taking import Pace, put_back, take_out
 from ...module_utils._cluster.turns import Turn, claim_turn, mark_touched
 from ...module_utils._cluster.values import lookup
 from ...module_utils._cluster.waiting import node_states, states, wait_for_node, wait_until_none
-from ...module_utils._cluster.workloads import Pod, free_resources
+from ...module_utils._cluster.workloads import Pod
 from . import holds, steps
-from .drivers import Operands, driver_pod, read_sources, running_version
+from .drivers import Operands, driver_pod, image_for, read_sources, running_version
 from .steps import OPERATION, Step
 
 _OWNER = "nvidia.com/gpu-operator.driver.owner"
@@ -78,8 +79,7 @@ def stack_for(api: Api, step: Step) -> Stack:
 def prove(tools: Tools, step: Step, pods: list[Pod]) -> None:
     """On a node whose GPUs are all in use, the pods that use them are the proof."""
     node = read_node(tools.api, step.node)
-    workloads = (pod for pod in read_pods_on(tools.api, step.node) if label.PROBE not in pod.labels)
-    if resource_complaint(node, step.resources) or gpu_resources(free_resources(node.allocatable, workloads)):
+    if resource_complaint(node, step.resources) or free_gpus(tools.api, node):
         prove_gpus(tools.api, step.node, step.resources, pods, tools.patience, tools.probe)
 
 
@@ -92,7 +92,9 @@ def group_patch(api: Api, step: Step) -> dict[str, str]:
 class NodeTurn:
     def __init__(self, tools: Tools, step: Step) -> None:
         self._tools, self._api, self._step, self._name = tools, tools.api, step, step.node
-        self._operands = Operands.read(self._api, tools.namespace)
+        hold = holds.hold_of(read_node(self._api, self._name))
+        self._operands = Operands.read(self._api, tools.namespace).knowing(hold)
+        self._moves = bool(step.labels) and step.source is not None
         self._spec = read_sources(self._api).get(step.source, {}) if step.source is not None else {}
         self._handed_at: float | None = None
         self._glanced_at = 0.0
@@ -104,8 +106,11 @@ class NodeTurn:
         daemonsets = [self._operands.daemonsets[pod.owner_name] for pod in outdated]
         probe = self._tools.probe
         secrets = {secret["name"] for d in daemonsets for secret in d.pod_spec.get("imagePullSecrets") or ()}
-        images = sorted({probe.image, *(image for daemonset in daemonsets for image in daemonset.images)})
-        pull_images(self._api, self._name, images, replace(probe, pull_secrets=(*secrets, *probe.pull_secrets)))
+        images = {probe.image, *(image for daemonset in daemonsets for image in daemonset.images)}
+        if self._moves and (image := image_for(self._spec, read_node(self._api, self._name))):
+            images.add(image)
+            secrets.update(self._spec.get("imagePullSecrets") or ())
+        pull_images(self._api, self._name, sorted(images), replace(probe, pull_secrets=(*secrets, *probe.pull_secrets)))
 
     def take(self) -> dict[str, float]:
         """The timeline of the turn."""
@@ -114,8 +119,13 @@ class NodeTurn:
             self._tools.still_ours()
             mark_touched(self._api, self._name)
             self._join_group()
+            self._restart_config_readers()
             pods = self._renew_pods()
-            if self._step.drains and self._automatic(read_node(self._api, self._name)):
+            if (
+                self._step.drains
+                and self._step.source is not None
+                and self._automatic(read_node(self._api, self._name))
+            ):
                 self._wait_for_done()
             prove(self._tools, self._step, pods)
             self._tools.still_ours()
@@ -131,9 +141,10 @@ class NodeTurn:
         if not node.ready:
             raise ClusterError(f"{node.name} isn't Ready. Fix it, or name it in gpu_skip_nodes.")
         # Operands restart under running pods; only the driver needs them gone.
-        undrained = not (self._step.labels or "driver" in self._operands.outdated(read_pods_on(self._api, node.name)))
+        undrained = not (self._moves or "driver" in self._operands.outdated(read_pods_on(self._api, node.name)))
         if undrained or holds.in_controllers_hands(found):
-            turn = Turn(OPERATION, node.cordoned, round(time.time(), 1), touched=True)
+            work = {steps.HOST_DRIVER: self._step.source is None}
+            turn = Turn(OPERATION, node.cordoned, round(time.time(), 1), touched=True, work=work)
             turn = claim_turn(self._api, node.name, turn, pace.limit, pace.set_aside)
             update_node(self._api, node.name, cordoned=True)
             if undrained:
@@ -156,7 +167,7 @@ class NodeTurn:
 
     def _join_group(self) -> None:
         """The old driver must be gone before the new group's starts."""
-        if self._step.labels:
+        if self._moves:
             update_node(self._api, self._name, {label.DEPLOY_DRIVER: "false"})
             query = {"fieldSelector": f"spec.nodeName={self._name}"}
             query["labelSelector"] = "app.kubernetes.io/component=nvidia-driver"
@@ -166,6 +177,14 @@ class NodeTurn:
             and read_node(self._api, self._name).labels.get(label.DEPLOY_DRIVER) == "false"
         ):
             update_node(self._api, self._name, {**group_patch(self._api, self._step), label.DEPLOY_DRIVER: "true"})
+
+    def _restart_config_readers(self) -> None:
+        """GFD and the MPS daemon read the plugin's config too, and as seldom."""
+        pods = read_pods_on(self._api, self._name) if self._operands.stale_plugin else []
+        if any(pod.uid == self._operands.stale_plugin for pod in pods):
+            for pod in pods:
+                if pod.operand and pod.component in ("gfd", "mps"):
+                    self._api.delete(paths.of("pods", pod.namespace, pod.name))
 
     def _renew_pods(self) -> list[Pod]:
         needed = stack_for(self._api, self._step)

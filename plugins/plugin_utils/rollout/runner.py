@@ -13,7 +13,6 @@ from ...module_utils._cluster import labels as label
 from ...module_utils._cluster.driver_groups import remove_group, write_groups
 from ...module_utils._cluster.errors import ClusterError
 from ...module_utils._cluster.helm import Helm
-from ...module_utils._cluster.images import driver_image
 from ...module_utils._cluster.node import Node
 from ...module_utils._cluster.node_update import update_node
 from ...module_utils._cluster.operator_release import apply_release, wait_for_operands
@@ -22,9 +21,9 @@ from ...module_utils._cluster.survey import Cluster, read_cluster
 from ...module_utils._cluster.waiting import wait_for_node
 from . import holds, steps
 from .change import Change, is_paused, patch_version, paused, resumed
-from .drivers import Operands
+from .drivers import Operands, image_for
 from .node_turn import NodeTurn, Tools, group_patch, wait_until_serving
-from .settling import settle, wait_for_new_operator
+from .settling import Expected, settle, wait_for_new_operator
 from .steps import Scope, Step, plan_steps
 
 _WAITS_AT_ONCE = 4  # the client's pool has no more connections to spare
@@ -96,10 +95,8 @@ class Rollout:
         sources, tried = self.change.sources(planned.cluster), set()
         for step in planned.doing(steps.UPGRADE, steps.MOVE):
             node, spec = planned.cluster.nodes[step.node], sources[str(step.source)]
-            if label.OS_ID not in node.labels or not {"repository", "image", "version"} <= spec.keys():
-                continue
-            image = driver_image(spec, node.labels, node.labels.get(f"{label.NFD}kernel-version.full", ""))
-            if image not in tried and step.running != step.wanted:
+            image = image_for(spec, node)
+            if image and image not in tried:
                 tried.add(image)
                 self.tools.say(f"{step.node}: pulling {image}")
                 probe = replace(self.tools.probe, pull_secrets=tuple(spec.get("imagePullSecrets") or ()))
@@ -112,7 +109,7 @@ class Rollout:
         api, change, cluster, release = self.tools.api, self.change, planned.cluster, self.change.release
         if change.changed or planned.doing(*steps.TURNS):
             self.changed = True
-            self._hold(planned)
+            self._hold(planned, change.changes_plugin_config)
         if release and change.changed:
             if release.installed and (change.may_restart_operands or is_paused(release.values)):
                 release = replace(release, values=paused(release.values))
@@ -131,17 +128,23 @@ class Rollout:
         elif self.changed or any(holds.hold_of(node) for node in cluster.nodes.values()):
             likely = [source for source in change.sources(cluster) if change.restart_causes(source, cluster)]
             timeout = self.tools.patience.resource_timeout
-            settle(api, change.namespace, timeout, planned.operands, likely, change.new_chart)
+            # A node that is in its turn has seen the change, and its drain may have left the operator nowhere to run.
+            watched = (
+                set() if planned.doing(steps.RESUME) else {s.source for s in planned.steps if s.action != steps.SKIP}
+            )
+            settle(api, change.namespace, timeout, Expected(planned.operands, likely, watched, change.new_chart))
 
-    def _hold(self, sight: Sight) -> None:
+    def _hold(self, sight: Sight, new_plugin_config: bool = False) -> None:
         """Every node that has the operator's pods, in this run or not: the change reaches them all."""
         for step in sight.steps:
             node = sight.cluster.nodes[step.node]
-            if any(pod.operand for pod in sight.cluster.pods_on(step.node)) and not holds.held_by_others(node):
-                earlier = holds.hold_of(node)
-                holds.hold(
-                    self.tools.api, node, holds.Hold(earlier.driver if earlier else step.running, step.resources)
-                )
+            operands = [pod for pod in sight.cluster.pods_on(step.node) if pod.operand]
+            if operands and not holds.held_by_others(node):
+                hold = replace(holds.hold_of(node) or holds.Hold(step.running), resources=step.resources)
+                if new_plugin_config:
+                    plugins = (pod.uid for pod in operands if pod.component == "plugin" and not pod.deleted)
+                    hold = replace(hold, stale_plugin=next(plugins, None))
+                holds.hold(self.tools.api, node, hold)
 
     def _work_through(self, planned: Sight) -> None:
         joining = {step.node for step in planned.steps if step.action == steps.JOIN or step.reason == steps.NO_GROUP}

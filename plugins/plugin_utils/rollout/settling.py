@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 from ...module_utils._cluster import paths
 from ...module_utils._cluster.api import Api, Object
@@ -14,12 +15,13 @@ from ...module_utils._cluster.evidence import explain
 from ...module_utils._cluster.values import lookup
 from ...module_utils._cluster.waiting import states
 from ...module_utils._cluster.workloads import DaemonSet, Pod
-from .drivers import Operands, Sources, owner_of, read_sources, template_version, title
+from .drivers import POLICY, Operands, Sources, owner_of, read_sources, template_version, title
 
 _QUIET_SECONDS = 1.5
 _QUIET_AFTER_START = 5  # a new operator renders every DaemonSet again, one after the other
 _LIKELY_SECONDS = 10  # for a change that we expect, and can't be sure of
 _OPERATOR = "app=gpu-operator"
+_STALLED = ("ReconcileFailed", "ConflictingNodeSelector")  # other errors only say that a pod isn't ready yet
 
 
 def wait_for_new_operator(api: Api, namespace: str, timeout: float) -> None:
@@ -52,10 +54,15 @@ def _leads(api: Api, namespace: str, pods: Collection[Pod]) -> bool:
     return not leaders or any(pod.name in leaders for pod in pods)
 
 
-def settle(
-    api: Api, namespace: str, timeout: float, before: Operands, likely: Collection[str] = (), new_operator: bool = False
-) -> None:
-    """`likely` names the sources whose DaemonSets should come to differ from `before`."""
+@dataclass(frozen=True)
+class Expected:
+    before: Operands
+    likely: Collection[str] = ()  # the sources whose DaemonSets should come to differ from those
+    watched: Collection[str | None] = ()  # the sources that the operator must be at work on
+    new_operator: bool = False
+
+
+def settle(api: Api, namespace: str, timeout: float, expected: Expected) -> None:
     sources = read_sources(api)
     strategy = lookup(next(api.items(paths.CLUSTER_POLICIES), None), "spec.daemonsets.updateStrategy")
     started = quiet_since = time.monotonic()
@@ -67,13 +74,16 @@ def settle(
         if (generations := _generations(daemonsets)) != seen:
             seen, quiet_since = generations, now
         complaints = [text for daemonset in daemonsets.values() for text in _lagging(daemonset, sources, strategy)]
-        unchanged = seen.items() & _generations(before.daemonsets).items()
+        unchanged = seen.items() & _generations(expected.before.daemonsets).items()
         awaited = any(
-            daemonsets[n].component == "driver" and owner_of(daemonsets[n]) in likely for n, _unused in unchanged
+            daemonsets[n].component == "driver" and owner_of(daemonsets[n]) in expected.likely
+            for n, _unused in unchanged
         )
-        quiet = now - quiet_since >= (_QUIET_AFTER_START if new_operator else _QUIET_SECONDS)
+        quiet = now - quiet_since >= (_QUIET_AFTER_START if expected.new_operator else _QUIET_SECONDS)
         if not complaints and quiet and not (awaited and now - started < _LIKELY_SECONDS):
-            return
+            complaints = list(_stalled(api, namespace, expected.watched))
+            if not complaints:
+                return
     lines = [f"The operator hasn't carried out the change in {timeout:.0f} s.", *complaints, *_errors(api)]
     raise DeadlineError("\n".join(lines))
 
@@ -95,8 +105,27 @@ def _lagging(daemonset: DaemonSet, sources: Sources, strategy: str | None) -> It
         yield f"{daemonset.title} is as it was."
 
 
+def _stalled(api: Api, namespace: str, watched: Collection[str | None]) -> Iterator[str]:
+    """Quiet DaemonSets prove nothing while the operator can't render them."""
+    if not watched:
+        return
+    for deployment in filter(_is_operator, api.items(paths.of("deployments", namespace))):
+        if not lookup(deployment, "status.availableReplicas"):
+            yield f"The operator isn't running: the Deployment {deployment['metadata']['name']} has no ready pod."
+    for source, _name, condition in _error_conditions(api):
+        if source in watched and condition.get("reason") in _STALLED:
+            yield f"The operator can't work on {title(source)}."
+
+
 def _errors(api: Api) -> Iterator[str]:
-    for found in (*api.items(paths.CLUSTER_POLICIES), *api.items(paths.NVIDIA_DRIVERS)):
-        for condition in lookup(found, "status.conditions", ()):
-            if (condition["type"], condition["status"]) == ("Error", "True"):
-                yield f"{found['metadata']['name']}: {condition.get('reason')} {condition.get('message', '')}".strip()
+    for _source, name, condition in _error_conditions(api):
+        yield f"{name}: {condition.get('reason')} {condition.get('message', '')}".strip()
+
+
+def _error_conditions(api: Api) -> Iterator[tuple[str, str, Object]]:
+    for path in (paths.CLUSTER_POLICIES, paths.NVIDIA_DRIVERS):
+        for found in api.items(path):
+            name = found["metadata"]["name"]
+            for condition in lookup(found, "status.conditions", ()):
+                if (condition["type"], condition["status"]) == ("Error", "True"):
+                    yield POLICY if path == paths.CLUSTER_POLICIES else name, name, condition

@@ -18,6 +18,7 @@ from .change import Change
 from .drivers import Operands, Sources, driver_pod, running_version, source_of
 
 OPERATION = "upgrade_driver"  # in the turns, for all three playbooks, so that each can finish another's node
+HOST_DRIVER = "host_driver"  # in a turn's work
 
 RESUME = "resume"  # it is out of service already
 MOVE = "move"  # to another group
@@ -118,7 +119,10 @@ class _Planner:
 
     def step(self, node: Node) -> Step:
         pods = self.cluster.pods_on(node.name)
-        on_host = has_host_driver(node) and not in_flight(node, self.cluster)
+        # In the middle of a turn the label may be ours, from a move; the turn knows whose the driver was.
+        turn = self.cluster.turns.get(node.name)
+        as_labelled = not in_flight(node, self.cluster) or bool(turn and turn.work.get(HOST_DRIVER))
+        on_host = has_host_driver(node) and as_labelled
         source = None if on_host or node.fenced else source_of(self.sources, self.change.labelled(node))
         running = running_version(pods) or node.labels.get(label.DRIVER_VERSION)
         wanted = None if source is None else str(self.sources[source].get("version") or "") or None
@@ -131,7 +135,7 @@ class _Planner:
 
     def _work(self, node: Node, source: str | None, has_version: bool) -> tuple[str, str]:
         pods = self.cluster.pods_on(node.name)
-        outdated = self.operands.outdated(pods)
+        outdated = self.operands.knowing(holds.hold_of(node)).outdated(pods)
         if in_flight(node, self.cluster):
             return RESUME, f"it is out of service, in the state {holds.state_of(node) or 'unknown'}"
         if source is not None and driver_pod(pods):

@@ -2,6 +2,7 @@
 
 import pytest
 
+import lab
 from support.observer import Observer
 from support.simulated_cluster import SimulatedCluster
 
@@ -77,9 +78,37 @@ def test_a_node_moves_through_a_drain_and_its_empty_group_goes(cluster):
 
 
 @pytest.mark.slow
+def test_a_move_tries_the_new_groups_image_even_at_the_same_version(cluster):
+    groups = [group(name) for name in drivers(cluster)] + [group("a100", "gpu-2", version=cluster.versions()[1])]
+    result = cluster.play("driver_groups", gpu_confirm=True, gpu_driver_groups=groups)
+    assert result.statuses("driver_groups")["gpu-2"] == "moved"
+    assert result.output.index("gpu-2: pulling") < result.output.index("gpu-2: cordoning")
+
+
+@pytest.mark.slow
 def test_a_node_that_came_later_joins_a_group(cluster):
     cluster.add_node()
     groups = [group(name, "gpu-4") if name == "l40s" else group(name) for name in drivers(cluster)]
     result = cluster.play("driver_groups", gpu_confirm=True, gpu_driver_groups=groups)
     assert result.statuses("driver_groups")["gpu-4"] == "serving"
     assert cluster.versions()[3] == drivers(cluster)["l40s"]["version"]
+
+
+@pytest.mark.slow
+def test_a_change_that_the_operator_has_not_seen_is_no_success(cluster):
+    def scale(replicas):
+        cluster.client("kubectl", "scale", "deployment/gpu-operator", "-n", "gpu-operator", f"--replicas={replicas}")
+
+    pods = cluster.driver_pods()
+    groups = [{"name": name, "nodeSelector": spec["nodeSelector"]} for name, spec in drivers(cluster).items()]
+    groups = [{**group, "env": [{"name": "A", "value": "1"}]} for group in groups]
+    settings = {"gpu_confirm": True, "gpu_driver_groups": groups, "gpu_operator_resource_timeout": 15}
+    scale(0)
+    lab.wait_for(
+        lambda: "0/0" in cluster.client("kubectl", "get", "deployment/gpu-operator", "-n", "gpu-operator"), "0"
+    )
+    for _run in range(2):
+        assert "The operator isn't running" in cluster.play("driver_groups", succeeds=False, **settings).output
+    scale(1)
+    cluster.play("driver_groups", **settings)
+    assert not set(pods.values()) & set(cluster.driver_pods().values())

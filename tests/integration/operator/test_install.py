@@ -1,5 +1,7 @@
 """install on a real control plane with real Helm. The nodes are simulated, the controller is a stand-in."""
 
+import json
+
 import pytest
 
 import lab
@@ -71,10 +73,12 @@ def test_a_chart_upgrade_takes_the_nodes_in_turn_and_keeps_the_driver(installed)
     )
 
 
-def change(cluster, values, *arguments):
+def change(cluster, values, *arguments, **options):
     release = "v26.7.0" if "v26.7.0" in cluster.client("helm", "list", "--all-namespaces") else "v26.3.3"
     chart = str(cluster.charts[release])
-    return cluster.play("install", *arguments, gpu_confirm=True, gpu_operator_chart=chart, gpu_operator_values=values)
+    return cluster.play(
+        "install", *arguments, gpu_confirm=True, gpu_operator_chart=chart, gpu_operator_values=values, **options
+    )
 
 
 @pytest.mark.slow
@@ -90,6 +94,33 @@ def test_a_change_to_the_plugin_restarts_it_in_turn_and_no_driver(installed):
     assert installed.driver_pods() == drivers
     assert not plugins & uids(installed, "nvidia-device-plugin-daemonset")
     assert "daemonsets" not in installed.values()
+
+
+@pytest.mark.slow
+def test_a_new_config_alone_restarts_the_plugin_in_turn(installed):
+    def sharing(replicas):
+        sliced = {"resources": [{"name": "nvidia.com/gpu", "replicas": replicas}]}
+        text = json.dumps({"version": "v1", "sharing": {"timeSlicing": sliced}})
+        return {"devicePlugin": {"config": {"create": True, "name": "sharing", "default": "a", "data": {"a": text}}}}
+
+    change(installed, sharing(4))
+    plugins = uids(installed, "nvidia-device-plugin-daemonset")
+    change(installed, sharing(8), "--limit=gpu-1")
+    assert len(plugins & uids(installed, "nvidia-device-plugin-daemonset")) == 1
+    assert change(installed, sharing(8)).statuses("install") == {"gpu-2": "restarted", "gpu-1": "unchanged"}
+    assert not plugins & uids(installed, "nvidia-device-plugin-daemonset")
+    installed.assert_at_rest(DRIVER, DRIVER)
+
+
+@pytest.mark.slow
+def test_a_patch_that_helm_would_set_back_is_refused_until_the_values_have_it(installed):
+    patch = '{"spec": {"mig": {"strategy": "mixed"}}}'
+    installed.client("kubectl", "patch", "clusterpolicy", "cluster-policy", "--type=merge", "--patch", patch)
+    values = installed.values()
+    refused = change(installed, {"driver": {"version": "580.126.20"}}, succeeds=False)
+    assert (refused.errors("install"), installed.values()) == ({"patch-would-be-lost"}, values)
+    change(installed, {"mig": {"strategy": "mixed"}})
+    installed.assert_at_rest(DRIVER, DRIVER)
 
 
 @pytest.mark.slow

@@ -49,3 +49,7 @@ def test_a_bad_file_is_named_with_its_fault(values_of, content, cause):
 @pytest.mark.parametrize("typed", ["26.3.3", "v26.3.3", " v26.3.3\r\n"])
 def test_the_chart_version_needs_no_v(typed):
     assert OperatorSettings.from_options({**DEFAULTS, "chart_version": typed}).chart_version == "v26.3.3"
+
+
+def test_a_date_stays_text(values_of):
+    assert values_of(b"annotations: {reviewed: 2026-12-01}") == {"annotations": {"reviewed": "2026-12-01"}}

@@ -10,6 +10,7 @@ from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import fenc
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.driver_settings import Group, parse_groups
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.enrolment import Known, plan_enrolments
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.node import Node
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.hosts import Host
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.groups import plan_grouping
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.change import group_labels
@@ -128,3 +129,12 @@ def test_a_migration_refuses_a_node_without_a_group_and_warns_of_an_early_match(
         ("node-in-no-group", "error", "gpu-2"),
         ("group-selects-waiting-nodes", "warning", None),
     ]
+
+
+@pytest.mark.parametrize(
+    ("labels", "errors"), [({"type": "a", "zone": "z"}, {"groups-overlap"}), ({"zone": "z"}, set())]
+)
+def test_an_overlap_counts_on_a_node_without_gpus(labels, errors):
+    cluster = grouped(a=["gpu-1"])
+    cluster = replace(cluster, nodes={**cluster.nodes, "cpu": Node("cpu", labels)})
+    assert found(cluster, change(cluster, groups={"a": spec("a"), "b": spec("", nodeSelector={"zone": "z"})})) == errors

@@ -8,8 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import proof
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.images import driver_image
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_release import amended
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import ClusterRecord, RecordError
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.stray_patch import patches_at_risk
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.hosts import Host
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout import holds
@@ -17,9 +20,9 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.change impor
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.checks import check_chart_step
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.drivers import Operands, version_in
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.node_turn import CurrentStack
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.steps import OPERATION, TURNS, Scope
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.steps import HOST_DRIVER, OPERATION, TURNS, Scope
 from support import builders as build
-from support.rollout_cases import NAME, NEW, OLD, change, found, served, steps
+from support.rollout_cases import INSTALLED, NAME, NEW, OLD, change, found, release, served, steps
 
 STATES = [None, holds.DONE, holds.REQUIRED, holds.RESTARTING, holds.FAILED, "drain-required"]
 HELD = json.dumps({"format": 1, "driver": OLD})
@@ -175,3 +178,53 @@ def test_a_patch_of_the_policy_is_a_warning_and_a_change_through_helm_is_none():
     patch = Change(NAME, patches={"": NEW}, only=("",))
     assert found(cluster, patch, severity="warning") == {"policy-not-helms"}
     assert found(cluster, to_version(cluster), severity="warning") == set()
+
+
+@pytest.mark.parametrize(("work", "source"), [({HOST_DRIVER: True}, None), ({}, "")])
+def test_a_resumed_node_keeps_its_host_driver_unless_the_label_is_from_a_move(work, source):
+    node = build.operator_node(labels={label.DEPLOY_DRIVER: "false"})
+    turns = {node.name: Turn(OPERATION, False, 0, True, work)}
+    cluster = served(node, operands=build.operand_pods(driver=None), turns=turns)
+    assert [(step.action, step.source) for step in steps(cluster, Change(NAME))] == [("resume", source)]
+
+
+def test_an_operator_without_its_plugin_is_refused():
+    cluster = served(policy=build.policy(devicePlugin__enabled=False))
+    assert found(cluster, Change(NAME, patches={"": NEW}, only=("",))) == {"operator-plugin-off"}
+
+
+def test_the_version_that_runs_is_no_reason_to_change_the_driver_manager():
+    values = {"driver": {"version": OLD, "upgradePolicy": {"autoUpgrade": False}}}
+    cluster = served(releases={(NAME, NAME): replace(INSTALLED, values=values)})
+    assert amended(None, cluster, release(cluster), values).changed_values() == []
+    newer = amended(None, cluster, release(cluster), {"driver": {**values["driver"], "version": NEW}})
+    assert newer.changed_values() == ["driver.manager.env", "driver.version"]
+
+
+RENDERED = {"mig": {"strategy": "single"}, "driver": {"version": OLD, "env": [{"name": "A", "value": ""}]}, "x": 1}
+
+
+@pytest.mark.parametrize(
+    ("live", "wanted", "at_risk"),
+    [
+        ({"driver": {"version": NEW, "env": [{"name": "A"}]}, "defaulted": True}, {}, []),
+        ({"mig": {"strategy": "mixed"}}, {}, ["mig.strategy"]),
+        ({"mig": {"strategy": "mixed"}}, {"mig": {"strategy": "mixed"}}, []),
+        ({"driver": {"env": [{"name": "A", "value": "1"}]}}, {}, ["driver.env"]),
+        ({"driver": {"env": []}}, {}, ["driver.env"]),
+    ],
+)
+def test_only_a_patch_that_the_values_lack_is_at_risk(live, wanted, at_risk):
+    policy = {"kind": "ClusterPolicy", "metadata": {"name": "p"}}
+    installed = replace(INSTALLED, server_side=True, manifest=json.dumps({**policy, "spec": RENDERED}))
+    fields = patches_at_risk(installed, [{**policy, "spec": live}], wanted)
+    assert fields == [f"ClusterPolicy p: spec.{field}" for field in at_risk]
+
+
+def test_the_test_pod_asks_for_a_slice_that_is_free(monkeypatch):
+    small, large, asked = "nvidia.com/mig-1g.10gb", "nvidia.com/mig-3g.40gb", []
+    monkeypatch.setattr(proof, "wait_for_node", lambda *_: build.operator_node(offers={small: 2, large: 1}))
+    monkeypatch.setattr(proof, "read_pods_on", lambda *_: [build.pod("job", gpus={small: 2})])
+    monkeypatch.setattr(proof, "run_workload", lambda api, node, resource, *_: asked.append(resource))
+    proof.prove_gpus(None, build.NODE, None, build.operand_pods(), proof.Patience(), None)
+    assert asked == [large]
