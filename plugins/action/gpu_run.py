@@ -36,8 +36,7 @@ class ActionModule(ClusterAction):
 
     def _start(self, options: dict[str, Any]) -> dict[str, Any]:
         if not self.check_mode:
-            api = self.connect()
-            self.this_run.start(api, options["wait"], self.say)
+            api = self.start_run(options["wait"])
             try:
                 forget_stale_turns(api)
             except (RecordError, ApiError) as error:

@@ -71,6 +71,13 @@ class ClusterAction(ActionBase):
     def connect(self, patience: float = 10) -> Api:
         return Api(self.access, patience)
 
+    def start_run(self, wait: float) -> Api:
+        """A wrong address fails soon. Once the server has answered, the wait for the lease outlasts an outage."""
+        self.connect().get("/version")
+        api = self.connect(_OUTAGE_SECONDS)
+        self.this_run.start(api, wait, self.say)
+        return api
+
     def connect_to_change(self, wait: float = 0) -> Api:
         """With the run's lease, and the patience to sit out an outage of the API server."""
         api = self.connect(_OUTAGE_SECONDS)

@@ -143,9 +143,7 @@ class RolloutAction(ClusterAction):
         return rollout
 
     def _leased(self) -> Api:
-        api = self.connect()
-        self.this_run.start(api, self.options["wait"], self.say)
-        return api
+        return self.start_run(self.options["wait"])
 
     def _may_go_unasked(self, plan: Plan) -> bool:
         return not (self.check_mode or plan.refused) and (plan.harmless or not plan.has_work)
