@@ -1,7 +1,10 @@
 """The fault matrix. gpu-1 takes the faults, and gpu-2 must keep serving. Each test leaves the lab as it found it."""
 
+import time
+
 import pytest
 
+import lab
 from support.faults import DRIVER_IMAGE, FAULTS, IMPATIENT, MOMENTS, settle, take_api_server_away
 from support.observer import Observer
 from support.playbooks import Playbook, play
@@ -9,6 +12,7 @@ from support.state import assert_migrated, host_state, is_cordoned, phase_of, pl
 
 pytestmark = [pytest.mark.lab, pytest.mark.faults]
 CANARY = ("--limit", "gpu-1")
+WINDOW = 75
 _labs = {}
 
 
@@ -164,9 +168,14 @@ def test_passing_trouble_and_a_second_run_cause_no_failure(cluster):
 def test_windows_cordons_and_a_node_that_joins(cluster):
     first, second = cluster.nodes
     cluster.kubectl("cordon", first.name)
-    run = Playbook("migrate", gpu_confirm=True, gpu_stop_after="45s")
+    first.stay_off_after_next_reboot()  # so that it is still in flight when the window closes
+    run = Playbook("migrate", gpu_confirm=True, gpu_stop_after=f"{WINDOW}s")
+    run.wait_until(lambda: phase_of(first), "the beginning")
+    closed = time.monotonic() + WINDOW
     run.wait_until(lambda: phase_of(first) == "drained", "the drain")
     joined = cluster.add_node()
+    run.wait_until(lambda: time.monotonic() > closed, "the window's end")
+    first.power_on()
 
     assert run.result().statuses("migrate") == {"gpu-1": "migrated", "gpu-2": "waiting"}
     assert is_cordoned(first)
@@ -184,6 +193,7 @@ def test_windows_cordons_and_a_node_that_joins(cluster):
 def test_a_snapshot_is_discarded_only_once_its_node_serves(cluster):
     node = cluster.node("gpu-1")
     kill_at(cluster, "drained", *CANARY)
+    lab.wait_for(lambda: not (node.allocatable() or plugins_on(cluster, node)), "the plugin to leave")
     assert refusals(cluster, "discard_snapshots") == {"snapshot-needed"}
     assert "node-in-flight" in refusals(cluster, "migrate", "--limit", "gpu-2")
     play("migrate", *CANARY, gpu_confirm=True)
