@@ -46,6 +46,8 @@ def test_a_standalone_node_serves_and_breaks_like_a_real_one():
     node = running.node("gpu-1")
     assert node.allocatable() == FOUR_GPUS
     assert running.run_gpu_pod("gpu-1").count("GPU-") == 1
+    stopped_as_in_a_shutdown = "(sleep 1; kill -CONT $$) & kill -STOP $$; exit 7"
+    assert node.run(stopped_as_in_a_shutdown, check=False, timeout=30).returncode == 7
 
     start_pod(running, "without-gpu")
     start_pod(running, "without-image", image=f"{REPOSITORY}/driver:1.2.3-debian12")

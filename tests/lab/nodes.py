@@ -138,9 +138,11 @@ class Node:
         """Run shell code on the node as root, and return the CompletedProcess."""
         if not (init := self._init()):
             raise LabError(f"{self.name} is off.")
-        enter = ["nsenter", "--target", init, "--mount", "--uts", "--ipc", "--net", "--pid"]
+        enter = ["nsenter", "--target", init, "--mount", "--uts", "--ipc", "--net", "--pid", "--no-fork"]
+        # A shutdown stops every process for a moment. nsenter would stop with its child, for good, so sh does the fork.
+        fork = ["sh", "-c", 'bash -c "$0"; exit $?']
         env = {"PATH": PATH, "HOME": "/root", "LC_ALL": "C", "DEBIAN_FRONTEND": "noninteractive"}
-        return machine.run(*enter, "bash", "-c", script, check=check, env=env, timeout=timeout)
+        return machine.run(*enter, *fork, script, check=check, env=env, timeout=timeout)
 
     def boot_id(self):
         """Empty while the node is off."""
