@@ -150,6 +150,7 @@ def test_nvidia_drivers_serve_their_nodes_until_they_overlap():
     [
         ("debian", FOUR_GPUS, "unattended-upgrade && { nvidia-smi; test $? = 18; }"),
         ("static-manifest", FOUR_GPUS, "nvidia-smi"),
+        ("runtime-class", FOUR_GPUS, "containerd config dump | grep 'default_runtime_name = .runc'"),
         ("time-slicing", {"nvidia.com/gpu": 16}, "nvidia-smi"),
         (
             "mig-mixed",

@@ -77,7 +77,7 @@ class Lab:
 
     def run_gpu_pod(self, node, resource="nvidia.com/gpu", timeout=60):
         """Run `nvidia-smi -L` in a pod on that node, cordoned or not, and return its output."""
-        spec = {"nodeName": node, "restartPolicy": "Never", "containers": [_gpu_container("nvidia-smi -L", resource)]}
+        spec = {**_gpu_pod("nvidia-smi -L", resource), "nodeName": node, "restartPolicy": "Never"}
         pods = "/api/v1/namespaces/default/pods"
         name = self.api.call("POST", pods, {"metadata": {"generateName": "lab-check-"}, "spec": spec})["metadata"][
             "name"
@@ -100,16 +100,17 @@ class Lab:
         write(self.inventory, yaml.safe_dump({"gpu_nodes": {"hosts": hosts, "vars": self.variables}}))
 
 
-def _gpu_container(script, resource="nvidia.com/gpu"):
+def _gpu_pod(script, resource="nvidia.com/gpu"):
     command = ["sh", "-c", script]
-    return {"name": "cuda", "image": images.TEST_IMAGE, "command": command, "resources": {"limits": {resource: 1}}}
+    cuda = {"name": "cuda", "image": images.TEST_IMAGE, "command": command, "resources": {"limits": {resource: 1}}}
+    return {"containers": [cuda], "runtimeClassName": json.loads(SETTINGS.read_text())["runtime_class"]}
 
 
 def _workload(replicas):
     labels = {"app": "gpu-workload"}
     spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
     pod = {
-        "containers": [_gpu_container("nvidia-smi -L && exec pause")],
+        **_gpu_pod("nvidia-smi -L && exec pause"),
         "topologySpreadConstraints": [{**spread, "labelSelector": {"matchLabels": labels}}],
     }
     template = {"metadata": {"labels": labels}, "spec": pod}
@@ -212,6 +213,7 @@ def up(scenario="standalone", nodes=3):
         started.result()
     machine.spawn("operator-runner", *python, "lab.operator")
     settings = {"layers": layers, "hardware": scenario.hardware, "labels": scenario.labels}
+    settings["runtime_class"] = scenario.plugin_values.get("runtimeClassName")  # GPU pods need what the plugin needs
     write(SETTINGS, json.dumps({**settings, "variables": _write_clients(scenario)}))
     lab = Lab()
     if nodes:

@@ -87,6 +87,10 @@ SCENARIOS = {
     "clean": replace(OPERATOR, operator_values=None),
     "bare": Scenario(packages=(DRIVER,), labels={}, plugin=None),
     "static-manifest": Scenario(labels={}, plugin="static"),
+    "runtime-class": Scenario(
+        setup="sed -i '/default_runtime_name/s/nvidia/runc/' /etc/containerd/config.toml",
+        plugin_values={"runtimeClassName": "nvidia"},
+    ),
     "time-slicing": Scenario(
         labels={},
         first_node_labels={"nvidia.com/device-plugin.config": "four-way"},

@@ -11,6 +11,7 @@ from support.state import assert_migrated, host_state, phase_of, whole_state
 pytestmark = [pytest.mark.lab, pytest.mark.scenarios]
 
 ADOPTED = "gpu-operator-1712345678"
+STANDALONE = "nvidia-device-plugin/nvdp-nvidia-device-plugin"
 
 
 def operator_values(cluster, release):
@@ -42,6 +43,11 @@ def static_plugin_gone(cluster, start):
     assert "kube-system/nvidia-device-plugin-daemonset" not in whole_state(cluster)["daemonsets"]
 
 
+def runtime_class_still_serves(cluster, start):
+    assert start["daemonsets"][STANDALONE]["template"]["spec"]["runtimeClassName"] == "nvidia"
+    assert "GPU" in cluster.run_gpu_pod("gpu-1")
+
+
 def no_smi_left(cluster, start):
     assert cluster.node("gpu-1").run("command -v nvidia-smi", check=False).returncode != 0
 
@@ -56,6 +62,7 @@ def layout_kept(cluster, start):
 
 PARTICULARS = {
     "static-manifest": static_plugin_gone,
+    "runtime-class": runtime_class_still_serves,
     "time-slicing": nfd_stays,
     "mig-mixed": layout_kept,
     "operator-host-driver": adopted,
