@@ -21,6 +21,7 @@ from ..plugin_utils.cluster_action import ClusterAction
 from ..plugin_utils.hosts import parse_expected_resources
 
 _CLUSTER_PHASES = ("begun", "finished", "reverted")
+_PROOFS = ("pulled", "runtime-proven", "first-boot-proven", "rebooted")  # the node's label doesn't show them
 _OUTCOMES = {label.DONE: "migrated", label.PENDING: "rolled-back"}
 
 
@@ -68,6 +69,8 @@ class ActionModule(ClusterAction):
             "runtime-proven": steps.prove_runtime,
             label.CLEANED: steps.mark_cleaned,
             label.HANDED_OVER: steps.hand_over,
+            "first-boot-proven": steps.prove_first_boot,
+            "rebooted": steps.await_second_boot,
             label.DONE: steps.finish,
             label.ROLLING_BACK: steps.start_rollback,
             label.PENDING: steps.finish_rollback,
@@ -89,6 +92,7 @@ class ActionModule(ClusterAction):
             "changed": changed,
             "phase": steps.node.phase,
             "boot_id": steps.node.boot_id if steps.node.ready else "",
+            "reboot_required": phase == "first-boot-proven" and steps.owes_second_reboot,
             "mig_layout": record.mig_layout,
             "operator_ran": record.operator_ran,
             "borrowed_hook": steps.borrowed_hook() if phase == label.ROLLING_BACK else "",
@@ -97,6 +101,6 @@ class ActionModule(ClusterAction):
 
 def _differs(api: Api, phase: str, name: str) -> bool:
     if name:
-        return phase not in ("pulled", "runtime-proven") and read_node(api, name).phase != phase
+        return phase not in _PROOFS and read_node(api, name).phase != phase
     record = load_cluster_record(api)
     return record is None if phase == "begun" else record is not None and (phase == "reverted" or not record.finished)

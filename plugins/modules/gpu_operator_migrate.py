@@ -32,6 +32,8 @@ options:
       runtime-proven: The drained node has started a plain pod with its default runtime.
       cleaned: The node's host driver is noted as gone.
       handed-over: The node's fence is lifted.
+      first-boot-proven: Optional. The node has proved its GPUs, and stays cordoned for a second reboot.
+      rebooted: The node's kubelet has reported since that reboot.
       done: The node has proved its GPUs, and its cordon is as it was.
       finished: The standalone plugin is removed, if no node needs it any more.
       rolling-back: As V(drained), on the way back.
@@ -80,6 +82,10 @@ boot_id:
   description: The boot ID that the Node reports, to be compared with the host's. Empty while it isn't Ready.
   returned: for a node
   type: str
+reboot_required:
+  description: For V(first-boot-proven), whether the second reboot is still to come.
+  returned: for a node
+  type: bool
 mig_layout:
   description: For each GPU, the MIG instances that it had before the migration. Empty if none had any.
   returned: for a node

@@ -18,7 +18,16 @@ from .images import driver_image, driver_spec, has_licence, operand_images
 from .node import Node, describe_resources, gpu_resources
 from .node_update import read_node, stamped, update_node
 from .probes import Probe, pull_images
-from .proof import STANDALONE_STACK, Patience, Stack, operator_stack, prove_gpus, restart_stuck_pods, wait_for_stack
+from .proof import (
+    STANDALONE_STACK,
+    Patience,
+    Stack,
+    operator_stack,
+    prove_gpus,
+    restart_stuck_pods,
+    wait_for_fresh_status,
+    wait_for_stack,
+)
 from .record import NodeRecord, load_cluster_record, store_cluster_record
 from .turn_taking import Pace, put_back, take_out
 from .values import lookup
@@ -93,6 +102,28 @@ class NodeSteps:
         self._enter(label.HANDED_OVER, fence.handed_over(self.node, self.record), operator_ran=True)
         return True
 
+    def prove_first_boot(self) -> bool:
+        """So that a second reboot meets the runtime's config as the operator's toolkit leaves it."""
+        self._require(label.HANDED_OVER, label.DONE)
+        if self.node.phase == label.DONE or self.record.proven_boot not in ("", self.node.boot_id):
+            return False
+        take_out(self.api, self.node, "migrate", self.pace, self.say)  # someone may have uncordoned it between runs
+        self._prove(operator_stack(self._policy()))
+        self.still_ours()
+        record = replace(self.record, proven_boot=read_node(self.api, self.name).boot_id)
+        self.node = update_node(self.api, self.name, record=record, cordoned=True)
+        return True
+
+    @property
+    def owes_second_reboot(self) -> bool:
+        return self.node.phase == label.HANDED_OVER and self.record.proven_boot == self.node.boot_id
+
+    def await_second_boot(self) -> bool:
+        self._require(label.HANDED_OVER)
+        stack = operator_stack(self._policy())
+        wait_for_fresh_status(self.api, self.name, self.record.proven_boot, stack, self.patience)
+        return False
+
     def finish(self) -> bool:
         self._require(label.HANDED_OVER, label.DONE)
         if self.node.phase == label.DONE:
@@ -142,6 +173,7 @@ class NodeSteps:
         self.still_ours()
         if record.timeline.get("cordoned") != turn.since:
             record = replace(record, timeline={"cordoned": turn.since})
+        record = replace(record, proven_boot="")
         labels = {**fence.emptied(), label.PHASE: phase}
         self.node = update_node(self.api, self.name, labels, stamped(record, phase), cordoned=True)
         if self.node.ready:  # a kubelet that is down removes no pod, and the reboot will

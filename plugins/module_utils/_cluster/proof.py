@@ -14,7 +14,7 @@ from .api import Api, Object
 from .errors import ClusterError, DeadlineError
 from .evidence import explain
 from .node import Node, describe_resources, gpu_resources
-from .node_update import read_pods_on
+from .node_update import read_node, read_pods_on
 from .probes import GpuBusy, GpuPodFailed, Probe, PullWatch, run_gpu_pod
 from .values import lookup
 from .waiting import pod_states, wait_for_node
@@ -76,6 +76,20 @@ def wait_for_stack(
         meanwhile(lowest)
     detail = explain(api, suspects[0]) if suspects else "It has no such pod: see the node's labels and taints."
     raise DeadlineError(f"The {lowest} pod on {node} isn't ready after {patience.timeout} s.\n{detail}")
+
+
+def wait_for_fresh_status(api: Api, name: str, old_boot: str, stack: Stack, patience: Patience) -> None:
+    """A rebooted node's pods look ready until its kubelet has reported on them, which is after it reports the Node."""
+
+    def complaint(node: Node) -> str:
+        if node.boot_id == old_boot:
+            return "its kubelet hasn't reported since the reboot. See whether the container runtime has started."
+        return "" if node.ready else "it isn't Ready since the reboot"
+
+    wait_for_node(api, name, patience.resource_timeout, complaint)
+    for pods in pod_states(api, name, patience.resource_timeout):
+        if stack.lowest_unready(pods) or gpu_resources(read_node(api, name).allocatable):
+            return
 
 
 def restart_stuck_pods(api: Api, node: str, stack: Stack) -> None:

@@ -40,6 +40,7 @@ class NodeRecord:
     mig_layout: list[list[str]] = field(default_factory=list)  # for each GPU, the MIG instances that it had
     timeline: dict[str, float] = field(default_factory=dict)  # of the last turn: event -> Unix time
     operator_ran: bool = False  # its driver may be loaded, which only a reboot undoes
+    proven_boot: str = ""  # the boot in which the operator first served it, if a second reboot was asked for
     way_back: bool = True  # False once the snapshot is discarded
 
 

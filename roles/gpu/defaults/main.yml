@@ -16,6 +16,7 @@ gpu_max_unavailable: 1
 gpu_skip_nodes: []
 gpu_stop_after: ""
 gpu_on_failure: stop
+gpu_second_reboot: false
 gpu_lease_timeout: 3600
 gpu_connect_timeout: 120
 

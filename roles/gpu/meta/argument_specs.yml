@@ -91,6 +91,12 @@ argument_specs:
         default: stop
         description: >-
           With V(rollback), a node that fails after its drain goes back by itself. The run stops either way.
+      gpu_second_reboot:
+        type: bool
+        default: false
+        description: >-
+          Have C(migrate) reboot each node once more after the operator has set it up, and prove it again before the
+          uncordon.
       gpu_lease_timeout:
         type: int
         default: 3600

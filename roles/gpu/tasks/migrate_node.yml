@@ -47,6 +47,10 @@
       gpuops.nvidia.gpu_operator_migrate:
         phase: handed-over
 
+    - name: See whether the node outlives a reboot under the operator
+      ansible.builtin.include_tasks: second_reboot.yml
+      when: gpu_second_reboot | bool
+
     - name: Prove the GPUs, and put the node back in service
       gpuops.nvidia.gpu_operator_migrate:
         phase: done

@@ -165,6 +165,35 @@ def test_passing_trouble_and_a_second_run_cause_no_failure(cluster):
 
 
 @pytest.mark.slow
+def test_a_second_reboot_finds_a_runtime_that_does_not_come_back(cluster):
+    """As on RKE2, where a template that the toolkit had written stopped the next boot."""
+    first, second = cluster.nodes
+    run = Playbook("migrate", **IMPATIENT, gpu_second_reboot=True)
+    run.wait_until(lambda: phase_of(first) == "handed-over", "the hand-over")
+    breakage = first.root / "etc/systemd/system/containerd.service.d/broken.conf"
+    breakage.parent.mkdir(exist_ok=True)
+    breakage.write_text("[Service]\nExecStartPre=/bin/false\n")
+
+    assert "hasn't reported since the reboot" in run.result(succeeds=False).output
+    assert (is_cordoned(first), cluster.seen.ever_out) == (True, {"gpu-1"})
+
+    breakage.unlink()
+    first.reboot()
+    cured = first.boot_id()
+    run = Playbook("migrate", gpu_confirm=True, gpu_second_reboot=True)
+    run.wait_until(lambda: phase_of(second) == "handed-over", "the second hand-over")
+    cleaned = second.boot_id()
+    run.result()
+
+    assert first.boot_id() == cured
+    assert second.boot_id() != cleaned
+    for node in cluster.nodes:
+        assert_migrated(cluster, node)
+    cluster.seen.assert_safe(limit=1)
+    assert_rolls_back(cluster, limit=2)
+
+
+@pytest.mark.slow
 def test_windows_cordons_and_a_node_that_joins(cluster):
     first, second = cluster.nodes
     cluster.kubectl("cordon", first.name)

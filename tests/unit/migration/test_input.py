@@ -129,6 +129,7 @@ def test_records_of_format_1_open_whole():
         "mig_layout": [["3g.40gb"], []],
         "timeline": {"cordoned": 1.5},
         "operator_ran": True,
+        "proven_boot": "0c15d0aa-c153-4986-878a-62da9f0b9e03",
         "way_back": False,
     }
     cluster = {
