@@ -281,6 +281,9 @@ ansible_facts:
             toolkit_env:
               description: What the operator's toolkit must be told about this runtime.
               type: dict
+            restricts_envvar:
+              description: Whether the host's toolkit ignores C(NVIDIA_VISIBLE_DEVICES) in unprivileged containers.
+              type: bool
             problems:
               description: What stands in the way of a change, each with C(id), C(summary), C(evidence) and C(fix).
               type: list

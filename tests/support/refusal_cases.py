@@ -1,6 +1,7 @@
 """For each refusal and warning of a plan: a migration that has it, and a near miss that has no finding at all."""
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.enrolment import Known, plan_enrolments
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.eviction import DrainPolicy
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.workloads import Budget
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import check_migration
@@ -12,6 +13,11 @@ PLANE = {"node-role.kubernetes.io/control-plane": ""}
 DEBIAN = {"id": "debian", "version_id": "12"}
 OWN = "registry.example.com/nvidia"
 MIXED_MIG = [b.gpu(0, mig_mode="enabled", mig_devices=["3g.40gb"]), b.gpu(1)]
+SLICES = {"nvidia.com/mig-3g.40gb": 1, b.GPU: 1}
+SPLIT = b.node_plan(b.host(gpus=MIXED_MIG, expected_resources=SLICES), resources=SLICES)
+RESTRICTED = b.host(runtime__restricts_envvar=True)
+RENAMED = b.host(runtime__handlers=[b.handler(name="gpu")])
+BY_CLASS = b.cluster(pods=[b.workload("job", "gpu-2", runtime_class="fast")], runtime_handlers={"fast": "gpu"})
 WEB = b.workload("web", gpus=0)
 NVIDIA_ENV = b.workload("monitor", gpus=0, visible_devices="all")
 
@@ -27,6 +33,23 @@ def plan(*steps, cluster=None, choices=None, chart="v26.3.3", rights=(), control
         controller_boot_id=controller,
     )
     return check_migration(migration, cluster or b.cluster())
+
+
+def beginning(cluster, **values):
+    """The findings of a run that would enrol gpu-1, and whichever other nodes it must."""
+    enrolments = tuple(plan_enrolments(cluster, {b.NODE: Known()}, "operator"))
+    return check_migration(b.migration_plan(enrolments=enrolments, effective_values=b.values(**values)), cluster)
+
+
+def beside_operator(*operands):
+    return b.operator_cluster(operands=[b.plugin_pod(), *map(b.operand_pod, operands)])
+
+
+def with_split_neighbour(labels):
+    """It runs the operator's driver already, under an operator whose MIG manager is off."""
+    nodes = b.operator_node(), b.operator_node("gpu-2", labels, offers=SLICES)
+    operands = [*b.operand_pods(driver=None), *b.operand_pods("gpu-2")]
+    return b.operator_cluster(*nodes, operands=operands, policy=b.policy(migManager__enabled=False))
 
 
 def with_pods(*pods, **changes):
@@ -204,6 +227,20 @@ CASES = {
     "rdma-would-be-lost": (plan(loaded("nvidia_peermem")), plan(loaded("nvidia_peermem"), driver__rdma__enabled=True)),
     "gds-would-be-lost": (plan(loaded("nvidia_fs")), plan(loaded("nvidia_fs"), gds__enabled=True)),
     "gdrcopy-would-be-lost": (plan(loaded("gdrdrv")), plan(loaded("gdrdrv"), choices={"driver_owner": "host"})),
+    "mig-strategy-differs": (plan(SPLIT, mig__strategy="single"), plan(SPLIT, mig__strategy="mixed")),
+    "isolation-would-be-lost": (
+        plan(RESTRICTED),
+        plan(RESTRICTED, toolkit__env=env(ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED="false")),
+    ),
+    "runtime-handler-would-be-lost": (
+        plan(RENAMED, cluster=BY_CLASS),
+        plan(RENAMED, cluster=BY_CLASS, operator__runtimeClass="gpu"),
+    ),
+    "plugin-on-operator-toolkit": (beginning(beside_operator("toolkit")), beginning(beside_operator("validator"))),
+    "mig-manager-would-reset": (
+        beginning(with_split_neighbour({}), migManager__enabled=True),
+        beginning(with_split_neighbour({label.DEPLOY_MIG_MANAGER: "false"}), migManager__enabled=True),
+    ),
     "visible-devices-pods": (
         plan(cluster=with_pods(NVIDIA_ENV)),
         plan(cluster=with_pods(NVIDIA_ENV), toolkit__env=env(NVIDIA_RUNTIME_SET_AS_DEFAULT="true")),

@@ -91,6 +91,12 @@ class Node:
         return self.labels.get(label.FENCE) == "false"
 
     @property
+    def sliced(self) -> bool:
+        """Under the strategy `single`, only GFD's product label shows it."""
+        by_name = any(name.startswith(label.MIG_RESOURCE) for name in self.capacity)
+        return by_name or "-MIG-" in self.labels.get("nvidia.com/gpu.product", "")
+
+    @property
     def baseline(self) -> dict[str, int] | None:
         """What the node offers, if that looks healthy."""
         healthy = self.ready and gpu_resources(self.allocatable) and self.allocatable == self.capacity

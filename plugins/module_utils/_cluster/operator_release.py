@@ -17,6 +17,7 @@ from .driver_settings import Group
 from .errors import ClusterError, DeadlineError
 from .evidence import explain
 from .helm import Helm
+from .mig_profiles import lasting_values
 from .operator_values import DEFAULT_CHART_VERSION, OperatorSettings, operator_values, with_safe_manager
 from .releases import Release, read_release
 from .stray_patch import patched_version, take_over_version
@@ -110,6 +111,7 @@ def plan_release(
 ) -> ReleasePlan:
     found = release_as_it_runs(api, helm, cluster, settings, cache)
     values = operator_values(settings, found.chart.defaults, carried or {}, found.running)
+    values = merge(values, lasting_values(cluster.nodes.values(), found.running))
     warnings = tuple(unknown_values(settings.values, found.chart.defaults, found.chart.templates))
     return amended(api, cluster, replace(found, warnings=warnings), values, settings.groups)
 

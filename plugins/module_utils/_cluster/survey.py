@@ -20,6 +20,7 @@ from .turns import Turns, is_stale, read_turns
 from .workloads import Budget, DaemonSet, Pod, release_of
 
 T = TypeVar("T")
+_RUNTIME_CLASS = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}  # a list's items come without these
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Cluster:
     policy: Object | None = None  # the ClusterPolicy
     drivers: tuple[Object, ...] = ()  # NVIDIADriver objects
     runtime_class: Object | None = None  # the one called nvidia
+    runtime_handlers: dict[str, str] = field(default_factory=dict)  # of every RuntimeClass, by its name
     releases: dict[tuple[str, str], Release] = field(default_factory=dict)  # the operator's and the plugins'
     record: ClusterRecord | None = None
     turns: Turns = field(default_factory=dict)
@@ -98,6 +100,7 @@ def read_cluster(api: Api) -> Cluster:
     policy = next(iter(every(paths.CLUSTER_POLICIES, dict)), None)
     releases = {key: release(key) for key in _release_keys(policy, daemonsets)}
     turns: Turns = attempt(lambda: read_turns(api), {})
+    classes = {raw["metadata"]["name"]: {**raw, **_RUNTIME_CLASS} for raw in every(paths.RUNTIME_CLASSES, dict)}
     return Cluster(
         nodes=nodes,
         pods=every(paths.of("pods"), Pod.parse),
@@ -105,7 +108,8 @@ def read_cluster(api: Api) -> Cluster:
         budgets=every(paths.of("poddisruptionbudgets"), Budget.parse),
         policy=policy,
         drivers=every(paths.NVIDIA_DRIVERS, dict),
-        runtime_class=attempt(lambda: api.find(f"{paths.RUNTIME_CLASSES}/nvidia"), None),
+        runtime_class=classes.get("nvidia"),
+        runtime_handlers={name: raw["handler"] for name, raw in classes.items()},
         releases={key: found for key, found in releases.items() if found},
         record=attempt(lambda: load_cluster_record(api), None),
         turns={name: turn for name, turn in turns.items() if not is_stale(turn, nodes.get(name))},

@@ -104,7 +104,7 @@ FAMILIES = (
         "ubuntu-and-cuda-repository",
         DRIVER,
         (
-            r"nvidia-(driver|dkms|open|headless(-no-dkms)?|kernel-(source|common)|(compute-)?utils)" + _BRANCH,
+            r"nvidia-(driver|dkms|open|headless(-no-dkms)?|kernel-(source|common|open)|(compute-)?utils)" + _BRANCH,
             r"libnvidia-(compute|gl|common|extra|cfg1|fbc1|ifr1|decode|encode|gpucomp)" + _BRANCH,
             r"xserver-xorg-video-nvidia" + _BRANCH,
             r"cuda-drivers" + _BRANCH,

@@ -7,6 +7,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ...module_utils._cluster import labels as label
+from ...module_utils._cluster import mig_profiles
 from ...module_utils._cluster.api import Object
 from ...module_utils._cluster.cluster_steps import STRATEGY, Carried
 from ...module_utils._cluster.node import Node
@@ -16,6 +18,7 @@ from ...module_utils._cluster.survey import Cluster
 from ...module_utils._cluster.values import env, lookup, merge, tree
 from ..findings import Finding
 from ..findings import run_kinds as kinds
+from ..findings.lookup import own_gpus
 from ..hosts import Host
 from . import mig, sharing
 
@@ -42,7 +45,7 @@ def carry_over(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettin
         return read_config(namespace, name) or {}
 
     parts = [
-        _plugin(cluster, settings, read_config),
+        _plugin(cluster, hosts, settings, read_config),
         _mig(cluster, hosts, chosen, in_namespace),
         _module_options(hosts, chosen, in_namespace) if settings.driver_owner == "operator" else Carry(),
         Carry(Carried(_nfd(cluster), _hold(cluster))),
@@ -66,15 +69,19 @@ def _shared_releases(cluster: Cluster) -> tuple[Finding, ...]:
     return tuple(kinds.SHARED_RELEASE(None, evidence=[f"{r.title}, of the chart {r.chart}"]) for r in shared)
 
 
-def _plugin(cluster: Cluster, settings: OperatorSettings, read_config: ReadConfig) -> Carry:
+def _plugin(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettings, read_config: ReadConfig) -> Carry:
     plugins = [daemonset for daemonset in cluster.standalone if daemonset.component == "plugin"]
+    split = {host.node for host in hosts if mig.layout_of(own_gpus(host))}
+    # Where no GPU is split, every MIG strategy gives the same resources.
+    deciding = [n for n in cluster.gpu_nodes.values() if n.sliced or n.name in split] or cluster.gpu_nodes.values()
+    selected = {node.labels.get(label.PLUGIN_CONFIG, "") for node in deciding}
     found = {}
     for plugin in plugins:
         name = sharing.config_map_of(plugin)
         configs = read_config(plugin.namespace, name) if name else {}
         if configs is None:
             return Carry(findings=(kinds.PLUGIN_CONFIG_MISSING(None, evidence=[f"{plugin.title} mounts {name}"]),))
-        found[plugin.title] = sharing.read_sharing(plugin, configs)
+        found[plugin.title] = sharing.read_sharing(plugin, configs, selected)
     if not found:
         return Carry()
     first = found[plugins[0].title]
@@ -91,7 +98,7 @@ def _plugin(cluster: Cluster, settings: OperatorSettings, read_config: ReadConfi
 def _mig(cluster: Cluster, hosts: Sequence[Host], chosen: Object, read: Callable[[str], Mapping[str, str]]) -> Carry:
     profiles, layouts, findings = {}, [], []
     for host in hosts:
-        layout = mig.layout_of(host.facts.get("gpus", ()))
+        layout = mig.layout_of(own_gpus(host))
         if layout and host.node:
             applied = mig.applied_profile(cluster.nodes[host.node])
             profiles[host.node] = applied or mig.profile_name(layout)
@@ -101,16 +108,17 @@ def _mig(cluster: Cluster, hosts: Sequence[Host], chosen: Object, read: Callable
     if not layouts:
         return Carry(mig_profiles=profiles, findings=tuple(findings))
     # Naming a config replaces the operator's own, so its profiles come along.
-    earlier = read(lookup(chosen, "migManager.config.name") or "default-mig-parted-config").get("config.yaml", "")
-    config = mig.with_profiles(read(mig.CONFIG_NAME).get("config.yaml", earlier), layouts)
-    overrides = {"migManager": {"enabled": True, "config": {"name": mig.CONFIG_NAME, "create": False}}}
-    carried = Carried(overrides=overrides, config_maps={mig.CONFIG_NAME: {"config.yaml": config}})
+    given = lookup(chosen, "migManager.config", {})
+    inline = given.get("data") if given.get("create") else None
+    earlier = (inline or read(given.get("name") or "default-mig-parted-config")).get("config.yaml", "")
+    config = mig.with_profiles(read(mig_profiles.CONFIG_NAME).get("config.yaml", earlier), layouts)
+    carried = Carried(overrides=mig_profiles.VALUES, config_maps={mig_profiles.CONFIG_NAME: {"config.yaml": config}})
     return Carry(carried, profiles, tuple(findings))
 
 
 def _should_offer_slices(host: Host, node: Node) -> bool:
     expected = host.expected_resources or (node.record.resources if node.record else None) or node.capacity
-    return any(name.startswith("nvidia.com/mig-") for name in expected) and not mig.applied_profile(node)
+    return any(name.startswith(label.MIG_RESOURCE) for name in expected) and not mig.applied_profile(node)
 
 
 def _module_options(hosts: Sequence[Host], chosen: Object, read: Callable[[str], Mapping[str, str]]) -> Carry:

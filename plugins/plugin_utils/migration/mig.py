@@ -14,9 +14,9 @@ import yaml
 
 from ...module_utils._cluster import labels as label
 from ...module_utils._cluster.api import Object
+from ...module_utils._cluster.mig_profiles import PROFILE_PREFIX
 from ...module_utils._cluster.node import Node
 
-CONFIG_NAME = "gpuops-mig-profiles"
 DISABLED = "all-disabled"
 _DISABLED_PROFILE = [{"devices": "all", "mig-enabled": False}]
 
@@ -33,7 +33,7 @@ def layout_of(gpus: Iterable[Mapping[str, Any]]) -> list[Object]:
 
 
 def profile_name(layout: list[Object]) -> str:
-    return "gpuops-" + hashlib.sha256(json.dumps(layout, sort_keys=True).encode()).hexdigest()[:10]
+    return PROFILE_PREFIX + hashlib.sha256(json.dumps(layout, sort_keys=True).encode()).hexdigest()[:10]
 
 
 def applied_profile(node: Node) -> str | None:

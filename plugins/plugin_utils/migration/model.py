@@ -7,6 +7,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...module_utils._cluster.enrolment import Enrolment
 from ...module_utils._cluster.eviction import DrainPolicy
 from ...module_utils._cluster.workloads import Pod
 from ..hosts import Host
@@ -52,6 +53,7 @@ class MigrationPlan:
     values: dict[str, Any] = field(default_factory=dict, repr=False)  # what Helm will be given
     effective_values: dict[str, Any] = field(default_factory=dict, repr=False)  # over the chart's defaults
     groups: dict[str, tuple[str, str]] = field(default_factory=dict)  # each node's driver group, and its version
+    enrolments: tuple[Enrolment, ...] = ()  # what the beginning does to the cluster's nodes
     missing_rights: tuple[str, ...] = ()
     controller_boot_id: str = ""  # of the machine that runs Ansible
 

@@ -97,11 +97,11 @@ class Planner:
             )
             plan, foreseen = replace(plan, groups=grouping.versions), grouping.cluster
             findings += [*check_release(release, cluster, self.settings), *grouping.findings]
+        plan = replace(plan, enrolments=tuple(plan_enrolments(cluster, known, self.settings.driver_owner)))
         findings += [*carry.findings, *check_migration(plan, foreseen)]
         begin = {"known": {name: asdict(k) for name, k in known.items()}, "carried": asdict(carry.carried)}
-        enrolling = bool(plan_enrolments(cluster, known, self.settings.driver_owner))
         finishing = unfinished and all(node.phase in (None, label.DONE) for node in cluster.nodes.values())
-        has_work = enrolling or finishing or release is None or release.changed or release.groups.changed
+        has_work = bool(plan.enrolments) or finishing or release is None or release.changed or release.groups.changed
         return replace(self._outlook(plan, cluster, findings), cluster_has_work=has_work, release=release, begin=begin)
 
     def rollback(self, given: Sequence[Host]) -> Outlook:

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import yaml
@@ -36,13 +36,17 @@ def config_map_of(plugin: DaemonSet) -> str | None:
     return next((v["configMap"]["name"] for v in plugin.pod_spec.get("volumes", ()) if "configMap" in v), None)
 
 
-def read_sharing(plugin: DaemonSet, configs: Mapping[str, str]) -> Sharing:
+def read_sharing(plugin: DaemonSet, configs: Mapping[str, str], selected: Collection[str]) -> Sharing:
+    """`selected` has the configs that nodes name by their label, and an empty name for those that name none."""
     variables = {**environment(plugin.pod_spec), **_flags(plugin)}
     default = _default_config(variables, configs)
     # The operator always sets the variable, which beats a config file's flag; so a flag must become the value.
-    strategies = {_flag_in(text, "migStrategy") for text in configs.values()} - {None, "none"}
+    in_use = [configs.get(name or default, "") for name in selected]
+    strategies = _flags_in(in_use, "migStrategy") or _flags_in(configs.values(), "migStrategy")
+    if id_strategies := _flags_in(in_use, "plugin.deviceIDStrategy"):
+        variables.setdefault("DEVICE_ID_STRATEGY", min(id_strategies))
     return Sharing(
-        mig_strategy=variables.get("MIG_STRATEGY") or min(map(str, strategies), default="none"),
+        mig_strategy=variables.get("MIG_STRATEGY") or min(strategies, default="none"),
         configs=dict(configs),
         default_config=default,
         variables={name: variables[name] for name in _CARRIED_VARIABLES if name in variables},
@@ -90,6 +94,10 @@ def _default_config(variables: Mapping[str, str], configs: Mapping[str, str]) ->
         min(configs) if "single" in fallbacks and len(configs) == 1 else "",
     )
     return next((name for name in candidates if name in configs), "")
+
+
+def _flags_in(configs: Iterable[str], flag: str) -> set[str]:
+    return {str(value) for config in configs if (value := _flag_in(config, flag))} - {"none"}
 
 
 def _flag_in(config: str, flag: str) -> str | None:

@@ -107,9 +107,7 @@ def _check_proof(cure: Cure, cluster: Cluster) -> Iterator[Finding]:
         yield kinds.PLUGIN_UNKNOWN(node.name, "", offered)
     if cure.goal.gpus and gpu_resources(node.allocatable) and plugin.offers_too_few(host, node):
         yield BASELINE(node.name, "", [*offered, f"It has {len(own_gpus(host))} GPUs on the PCI bus"])
-    sliced = "-MIG-" in node.labels.get("nvidia.com/gpu.product", "") or any(
-        name.startswith("nvidia.com/mig-") for name in (*node.capacity, *(cure.goal.resources or ()))
-    )
+    sliced = node.sliced or any(name.startswith("nvidia.com/mig-") for name in cure.goal.resources or ())
     if sliced and not cure.mig_layout and not _has_mig_manager(node):
         yield kinds.MIG_LOST(node.name, "", offered)
 

@@ -170,8 +170,7 @@ def test_a_second_reboot_finds_a_runtime_that_does_not_come_back(cluster):
     first, second = cluster.nodes
     run = Playbook("migrate", **IMPATIENT, gpu_second_reboot=True)
     run.wait_until(lambda: phase_of(first) == "handed-over", "the hand-over")
-    breakage = first.root / "etc/systemd/system/containerd.service.d/broken.conf"
-    breakage.parent.mkdir(exist_ok=True)
+    breakage = first.root / "etc/systemd/system/containerd.service.d/zz-broken.conf"
     breakage.write_text("[Service]\nExecStartPre=/bin/false\n")
 
     assert "hasn't reported since the reboot" in run.result(succeeds=False).output

@@ -84,3 +84,18 @@ def test_a_chart_comes_from_a_repository_a_registry_or_a_file(api_server, helm, 
 def test_a_local_chart_of_another_version_is_not_taken_for_the_one_asked_for(deploy):
     with pytest.raises(ClusterError, match=r"is v26\.3\.3, and gpu_operator_chart_version is v26\.7\.0"):
         deploy(chart_version="v26.7.0")
+
+
+@pytest.mark.parametrize("helm", ["helm"], indirect=True)
+def test_generated_mig_profiles_stay_while_a_node_names_one(api_server, deploy):
+    def config_after(name):
+        deploy(values={"nfd": {"enabled": False}, "migManager": {"config": {"name": name}}})
+        return read_cluster(api).operator_release.values["migManager"]["config"]["name"]
+
+    api = api_server.api()
+    config_after("gpuops-mig-profiles")
+    api.create("/api/v1/nodes", {"metadata": {"name": "split", "labels": {"nvidia.com/mig.config": "gpuops-0ff41d"}}})
+    while_named = config_after("mine")
+    api.delete("/api/v1/nodes/split")
+
+    assert (while_named, config_after("mine")) == ("gpuops-mig-profiles", "mine")

@@ -27,7 +27,7 @@ NAMES = {
         nvidia-smi nvidia-alternative nvidia-legacy-check nvidia-vdpau-driver nvidia-vulkan-icd nvidia-egl-icd
         libnvidia-ml1 libcuda1 libnvcuvid1 libglx-nvidia0 libegl-nvidia0 libgles-nvidia2 libgl1-nvidia-glvnd-glx
         xserver-xorg-video-nvidia nvidia-tesla-470-driver libnvidia-tesla-470-ml1 nvidia-open-kernel-dkms
-        nvidia-linux-grid-535 nvidia-prime libnvidia-egl-wayland1""",
+        nvidia-kernel-open-550 nvidia-linux-grid-535 nvidia-prime libnvidia-egl-wayland1""",
     "toolkit": """
         nvidia-container-toolkit nvidia-container-toolkit-base libnvidia-container1 libnvidia-container-tools
         nvidia-container-runtime nvidia-docker2""",

@@ -104,6 +104,36 @@ def test_a_hand_made_mig_layout_gets_a_profile_beside_the_earlier_ones():
     ]
 
 
+def profiles_of(result):
+    return yaml.safe_load(result.carried.config_maps["gpuops-mig-profiles"]["config.yaml"])["mig-configs"]
+
+
+def test_profiles_that_the_values_hold_come_along():
+    config = {"name": "mine", "create": True, "data": {"config.yaml": "mig-configs: {halves: [{devices: all}]}"}}
+    assert "halves" in profiles_of(carry(hosts=[b.host(gpus=SPLIT)], values={"migManager": {"config": config}}))
+
+
+def test_a_gpu_that_is_passed_through_has_no_index():
+    result = carry(hosts=[b.host(gpus=[b.gpu(9, driver="vfio-pci"), *SPLIT])])
+    layout = profiles_of(result)[result.mig_profiles[b.NODE]]
+    assert [(entry["devices"], entry["mig-enabled"]) for entry in layout] == [([0], True), ([1], False)]
+
+
+@pytest.mark.parametrize(("chosen", "strategy", "ids"), [(None, "single", "index"), ("other", "mixed", None)])
+def test_flags_come_from_the_config_that_the_split_node_uses(chosen, strategy, ids):
+    configs = {
+        "usual": "flags: {migStrategy: single, plugin: {deviceIDStrategy: index}}",
+        "other": "flags: {migStrategy: mixed}",
+    }
+    nodes = b.node(labels={label.PLUGIN_CONFIG: chosen}), b.node("gpu-2", {label.PLUGIN_CONFIG: "other"})
+    cluster = b.cluster(*nodes, daemonsets=(plugin(config=True, DEFAULT_CONFIG="usual"),))
+
+    values = carry(hosts=[b.host(gpus=SPLIT)], cluster=cluster, stored={"configs": configs}).carried.values
+
+    assert values["mig"]["strategy"] == strategy
+    assert lookup(values, "devicePlugin.env", [{}])[0].get("value") == ids
+
+
 def test_a_profile_that_the_mig_manager_applied_is_kept():
     node = b.node(labels={label.MIG_CONFIG: "all-balanced", label.MIG_STATE: "success"})
     result = carry(hosts=[b.host(gpus=SPLIT)], cluster=b.cluster(node))

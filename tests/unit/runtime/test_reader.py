@@ -72,3 +72,12 @@ def test_a_cdi_spec_of_an_earlier_driver_shows(tmp_path):
     assert node.facts().cdi_specs[0].missing_paths == [library]
     node.write({library: ""})
     assert node.facts().cdi_specs[0].missing_paths == []
+
+
+@pytest.mark.parametrize(
+    ("prefix", "value", "restricts"), [("", "false", True), ("#", "false", False), ("", "true", False)]
+)
+def test_a_toolkit_that_ignores_the_variable_is_noticed(tmp_path, prefix, value, restricts):
+    config = f"{prefix}accept-nvidia-visible-devices-envvar-when-unprivileged = {value}\n"
+    files = {ROOT: drop_in(2), "/etc/nvidia-container-runtime/config.toml": config}
+    assert Node(tmp_path, files).facts().restricts_envvar is restricts

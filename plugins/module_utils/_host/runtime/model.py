@@ -88,6 +88,7 @@ class Runtime:
     systemd_cgroup: bool | None = None
     config_files: list[str] = field(default_factory=list)
     toolkit_env: dict[str, str] = field(default_factory=dict)
+    restricts_envvar: bool = False
     problems: list[Problem] = field(default_factory=list)
 
 

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import dataclasses
 import posixpath
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,9 @@ from .devices import read_cdi_specs, read_hooks
 from .files import Files
 from .layouts import Layout
 from .model import HOST, Docker, Handler, Problem, Runtime, Source, owner_of, unreadable
+
+_TOOLKIT_CONFIG = "/etc/nvidia-container-runtime/config.toml"
+_RESTRICTION = re.compile(r"^[ \t]*accept-nvidia-visible-devices-envvar-when-unprivileged[ \t]*=[ \t]*false", re.M)
 
 
 @dataclass
@@ -76,6 +80,7 @@ def survey(files: Files) -> tuple[Runtime, list[Source]]:
         cdi_specs=specs,
         hooks=hooks,
         config_files=[source.path for source in sources],
+        restricts_envvar=any(_RESTRICTION.search(files.text(path)) for path in files.find([_TOOLKIT_CONFIG])),
         problems=list(files.problems),
     )
     return runtime, sources

@@ -6,9 +6,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....module_utils._cluster import labels as label
 from ....module_utils._cluster.api import Object
 from ....module_utils._cluster.node import Node, describe_resources
 from ....module_utils._cluster.survey import Cluster
+from ...hosts import Host
 from ...migration.model import MIGRATE, RESUME, MigrationPlan, NodePlan
 from ..catalogue import declare
 from ..finding import DRIVER, PLUGIN, RUNTIME, WARNING, Finding
@@ -68,7 +70,32 @@ NO_DEFAULT_CONFIG = declare(
     WARNING,
     PLUGIN,
 )
+STRATEGY = declare(
+    "mig-strategy-differs",
+    "Under the operator's MIG strategy, the node's slices would be offered under other names than it must offer.",
+    "Set mig.strategy in gpu_operator_values. It holds for all nodes: to change this node's names, state the new "
+    "ones in gpu_expected_resources.",
+    layer=PLUGIN,
+)
+ISOLATION = declare(
+    "isolation-would-be-lost",
+    "The host's toolkit ignores NVIDIA_VISIBLE_DEVICES in unprivileged pods. The operator's would give them any GPU.",
+    "Set ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED=false in toolkit.env. Without CDI, also set "
+    "ACCEPT_NVIDIA_VISIBLE_DEVICES_AS_VOLUME_MOUNTS=true there, and DEVICE_LIST_STRATEGY=volume-mounts in "
+    "devicePlugin.env.",
+    layer=RUNTIME,
+    waivable=True,
+)
+HANDLER = declare(
+    "runtime-handler-would-be-lost",
+    "Pods use a RuntimeClass whose handler goes with the host's toolkit, and the operator adds none of that name.",
+    "Set operator.runtimeClass in gpu_operator_values to the handler's name, or move those pods to a RuntimeClass "
+    "with the handler nvidia.",
+    layer=RUNTIME,
+    waivable=True,
+)
 
+_ACCEPT_ENVVAR = "ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED"
 _ONLY_FOR_DIAGNOSIS = ("kernel_log", "upgrades", "dkms", "initramfs", "fabric_manager", "unattended_upgrades")
 _COMPANIONS = (("nvidia_peermem", "rdma", RDMA), ("nvidia_fs", "gds", GDS), ("gdrdrv", "gdrcopy", GDRCOPY))
 
@@ -117,6 +144,34 @@ def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Fin
         if pods:
             yield VISIBLE_DEVICES(node.name, "", pods)
     yield from check_plugin_config(node, plan.effective_values)
+    yield from _check_strategy(step, plan.effective_values)
+    if not cluster.operands_on(node.name, "toolkit"):
+        yield from _check_toolkit(host, plan.effective_values, cluster)
+
+
+def _check_strategy(step: NodePlan, values: Object) -> Iterator[Finding]:
+    if step.resources and any(gpu.get("mig_devices") for gpu in own_gpus(step.host)):
+        strategy = dig(values, "mig.strategy", "single")
+        if (strategy == "mixed") != any(name.startswith(label.MIG_RESOURCE) for name in step.resources):
+            evidence = [f"mig.strategy is {strategy}", f"The node must offer {describe_resources(step.resources)}"]
+            yield STRATEGY(name_of(step.host), "", evidence)
+
+
+def _check_toolkit(host: Host, values: Object, cluster: Cluster) -> Iterator[Finding]:
+    """What the host's toolkit does today, and the operator's wouldn't."""
+    accepted = env_of(values, "toolkit.env").get(_ACCEPT_ENVVAR, "true")
+    if dig(host.facts, "runtime.restricts_envvar") and accepted.lower() not in ("false", "0"):
+        yield ISOLATION(name_of(host), "", [f"{_ACCEPT_ENVVAR} is {accepted}"])
+    added = {dig(values, "operator.runtimeClass", "nvidia"), "nvidia-cdi", "nvidia-legacy"}
+    lost = {found["name"] for found in dig(host.facts, "runtime.handlers", ()) if found["owner"] == "host"} - added
+    classes = {name: handler for name, handler in cluster.runtime_handlers.items() if handler in lost}
+    pods = [
+        f"{pod.title}: RuntimeClass {pod.runtime_class}, handler {classes[pod.runtime_class]}"
+        for pod in (cluster.pods if classes else ())
+        if pod.runtime_class in classes and not (pod.component or pod.operand or pod.finished)
+    ]
+    if pods:
+        yield HANDLER(name_of(host), "", pods)
 
 
 def stays_default_runtime(values: Object) -> bool:
@@ -127,5 +182,5 @@ def stays_default_runtime(values: Object) -> bool:
 
 def check_plugin_config(node: Node, values: Object) -> Iterator[Finding]:
     config = dig(values, "devicePlugin.config", {})
-    if config.get("name") and not config.get("default") and "nvidia.com/device-plugin.config" not in node.labels:
+    if config.get("name") and not config.get("default") and label.PLUGIN_CONFIG not in node.labels:
         yield NO_DEFAULT_CONFIG(node.name, "", [f"devicePlugin.config.name is {config['name']}"])
