@@ -114,6 +114,7 @@ def test_host_packages_beside_the_operators_driver_are_cleaned_again(start_lab):
         assert not [line for line in host_state(node) if line.startswith(("nvidia-", "libnvidia-"))]
 
 
+@pytest.mark.slow
 def test_debians_real_packages_go_and_nothing_else(start_lab):
     cluster = start_lab("debian", nodes=1)
     node = cluster.node("gpu-1")

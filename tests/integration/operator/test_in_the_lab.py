@@ -6,7 +6,7 @@ from support.observer import Observer
 from support.playbooks import play
 from support.state import assert_migrated, is_cordoned
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
 OLD, NEW = "580.126.20", "580.105.08"
 
@@ -32,7 +32,6 @@ def test_an_upgrade_returns_when_every_node_runs_the_version(start_lab):
     assert cluster.kubectl("get", "clusterpolicy", "-o=jsonpath={.items[0].spec.driver.version}").stdout == NEW
 
 
-@pytest.mark.slow
 def test_a_migration_lands_the_nodes_in_their_groups(start_lab):
     cluster = start_lab("standalone", nodes=2)
     groups = [group("b300", "gpu-1", OLD), group("l40s", "gpu-2", NEW)]

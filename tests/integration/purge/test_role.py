@@ -11,7 +11,7 @@ import pytest
 import lab
 from support.apt_host import KERNEL_PAUSE, STATE
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
 
 @contextlib.contextmanager
@@ -60,7 +60,6 @@ def test_a_host_that_stays_away_is_a_failure_and_later_runs_carry_on():
         assert "changed=0" in play(running, "rebuild")
 
 
-@pytest.mark.slow
 def test_a_runfile_install_goes_and_comes_back():
     with one_node("runfile") as (running, node):
         start = state(node)
