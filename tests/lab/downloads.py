@@ -9,6 +9,7 @@ import sys
 from lab.machine import CACHE, chroot, install_tools, run, say, write
 
 KUBERNETES = ["kubernetes-server==1.34.3", "kubernetes-node==1.34.3", "kubernetes-client==1.34.3", "etcd"]
+DEBIAN_13, DEBIAN_12 = "trixie", "bookworm"  # with containerd 1.7, and with 1.6
 NODE_PACKAGES = (
     "systemd,systemd-sysv,dbus,openssh-server,sudo,python3,python3-apt,unattended-upgrades,containerd,runc,"
     "containernetworking-plugins,iproute2,kmod,procps,pciutils,python3-grpcio,python3-yaml,busybox-static"
@@ -56,17 +57,17 @@ def python(version):
     return _conda(f"python{version.replace('.', '')}", [f"python={version}"]) / "bin/python"
 
 
-def base_image():
-    """A Debian 12 root folder with no NVIDIA package. It is shared: change it only through an overlay."""
+def base_image(suite=DEBIAN_13):
+    """A Debian root folder with no NVIDIA package. It is shared: change it only through an overlay."""
 
     def build(folder):
         install_tools()
         keyring = "--keyring=/usr/share/keyrings/debian-archive-keyring.gpg"
         fast = "--dpkgopt=force-unsafe-io"
-        run("mmdebstrap", "--variant=apt", keyring, fast, f"--include={NODE_PACKAGES}", "bookworm", folder)
+        run("mmdebstrap", "--variant=apt", keyring, fast, f"--include={NODE_PACKAGES}", suite, folder)
         write(folder / "usr/sbin/policy-rc.d", "#!/bin/sh\n[ -d /run/systemd/system ] || exit 101\n")
 
-    return cached("node-image", NODE_PACKAGES, build)
+    return cached(f"node-image-{suite}", NODE_PACKAGES, build)
 
 
 DEBIAN_DRIVER = """
@@ -84,12 +85,12 @@ apt-get dist-upgrade --yes --download-only --no-install-recommends -o Dir::Cache
 
 
 def debian_image():
-    """The base image with Debian's real driver, as root/, and its old and new debs, in base/ and security/."""
+    """Debian 12 with its real driver, as root/, and its old and new debs, in base/ and security/."""
     from lab.debs import index
 
     def build(folder):
         folder.mkdir()
-        run("cp", "-a", base_image(), folder / "root")
+        run("cp", "-a", base_image(DEBIAN_12), folder / "root")
         shutil.copy("/etc/resolv.conf", folder / "root/etc/resolv.conf")
         shutil.copy("/etc/hosts", folder / "root/etc/hosts")
         chroot(folder / "root", DEBIAN_DRIVER)
