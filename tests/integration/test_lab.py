@@ -50,7 +50,7 @@ def test_a_standalone_node_serves_and_breaks_like_a_real_one():
     assert node.run(stopped_as_in_a_shutdown, check=False, timeout=30).returncode == 7
 
     start_pod(running, "without-gpu")
-    start_pod(running, "without-image", image=f"{REPOSITORY}/driver:1.2.3-debian12")
+    start_pod(running, "without-image", image=f"{REPOSITORY}/driver:1.2.3-debian13")
     wait_for_event(running, "without-gpu", "executable file not found")
     wait_for_event(running, "without-image", "not found")
 

@@ -2,13 +2,15 @@
 
 import json
 import os
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import yaml
 
-from lab import control_plane, helm_charts, images, machine, roots
+from lab import control_plane, helm_charts, images, machine, packages, real_programs, roots
 from lab.control_plane import ACCESS, KUBECONFIG, MAX_NODES, api
+from lab.debs import build_repository
 from lab.downloads import base_image, binary
 from lab.guest.kube import is_ready
 from lab.machine import OUTPUT, SOURCE, STATE, SUBNET, LabError, run, say, wait_for, write
@@ -74,6 +76,11 @@ class Lab:
 
     def restore_image(self, image):
         (images.REGISTRY / "tags" / f"{image}.removed").rename(images.REGISTRY / "tags" / image)
+
+    def offer_headers(self, offered):
+        """Whether the driver image's own apt source has the kernel's packages. The hosts' sources always do."""
+        shutil.rmtree(STATE / "apt" / roots.DRIVER_ARCHIVE)
+        build_repository(packages.kernel() if offered else [], STATE / "apt" / roots.DRIVER_ARCHIVE)
 
     def run_gpu_pod(self, node, resource="nvidia.com/gpu", timeout=60):
         """Run `nvidia-smi -L` in a pod on that node, cordoned or not, and return its output."""
@@ -193,6 +200,8 @@ def up(scenario="standalone", nodes=3):
         scenario = SCENARIOS[scenario]
     if not 0 <= nodes <= MAX_NODES:
         raise LabError(f"The lab takes 0 to {MAX_NODES} nodes, not {nodes}.")
+    if real := real_programs.found():
+        say(f"from LAB_OPERANDS: {', '.join(real)}")
     machine.install_tools()
     down()
     machine.claim()
@@ -211,7 +220,8 @@ def up(scenario="standalone", nodes=3):
             layers = [str(layer) for layer in roots.build_shared_root(scenario)]
             published.result()
         started.result()
-    machine.spawn("operator-runner", *python, "lab.operator")
+    if real_programs.CONTROLLER not in real:  # that one runs in the chart's own pod
+        machine.spawn("operator-runner", *python, "lab.operator")
     settings = {"layers": layers, "hardware": scenario.hardware, "labels": scenario.labels}
     settings["runtime_class"] = scenario.plugin_values.get("runtimeClassName")  # GPU pods need what the plugin needs
     write(SETTINGS, json.dumps({**settings, "variables": _write_clients(scenario)}))

@@ -1,13 +1,14 @@
 """Build small debs and flat apt repositories."""
 
 import hashlib
+import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from email.utils import formatdate
 from pathlib import Path
 
-from lab.machine import run, write
+from lab.machine import DEBIAN_13, run, write
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Deb:
-    """`files` maps a path to text, bytes or a Link. `scripts` maps postinst and the like to shell code."""
+    """`files` maps a path to text, bytes, a Link or a Path. `scripts` maps postinst and the like to shell code."""
 
     name: str
     version: str
@@ -51,6 +52,8 @@ def write_files(root, files):
         path.unlink(missing_ok=True)
         if isinstance(content, Link):
             path.symlink_to(content.target)
+        elif isinstance(content, Path):
+            shutil.copy(content, path)
         else:
             write(path, content)
 
@@ -67,15 +70,15 @@ def build_deb(deb, folder):
     return target
 
 
-def build_repository(debs, folder, security=False):
+def build_repository(debs, folder, security=False, suite=DEBIAN_13):
     """Make folder a repository for the line `deb [trusted=yes] URL ./`."""
     folder.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(4) as pool:
         paths = list(pool.map(lambda deb: build_deb(deb, folder), debs))
-    index(folder, security, {path: deb.control() for path, deb in zip(paths, debs, strict=True)})
+    index(folder, security, suite, {path: deb.control() for path, deb in zip(paths, debs, strict=True)})
 
 
-def index(folder, security=False, known=None):
+def index(folder, security, suite, known=None):
     entries = []
     for path in sorted(folder.glob("*.deb")):
         control = (known or {}).get(path) or run("dpkg-deb", "--field", path).stdout
@@ -83,7 +86,7 @@ def index(folder, security=False, known=None):
         data = path.read_bytes()
         entries.append(f"{control}Filename: ./{path.name}\nSize: {len(data)}\nSHA256: {_sha256(data)}\n")
     packages = "\n".join(entries).encode()
-    label, suite = ("Debian-Security", "bookworm-security") if security else ("Lab", "bookworm")
+    label, suite = ("Debian-Security", f"{suite}-security") if security else ("Lab", suite)
     origin = "Debian" if security else "Lab"  # what unattended-upgrades allows by default
     write(folder / "Packages", packages)
     write(

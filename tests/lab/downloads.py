@@ -6,10 +6,9 @@ import hashlib
 import shutil
 import sys
 
-from lab.machine import CACHE, chroot, install_tools, run, say, write
+from lab.machine import CACHE, DEBIAN_12, DEBIAN_13, chroot, install_tools, run, say, write
 
 KUBERNETES = ["kubernetes-server==1.34.3", "kubernetes-node==1.34.3", "kubernetes-client==1.34.3", "etcd"]
-DEBIAN_13, DEBIAN_12 = "trixie", "bookworm"  # with containerd 1.7, and with 1.6
 NODE_PACKAGES = (
     "systemd,systemd-sysv,dbus,openssh-server,sudo,python3,python3-apt,unattended-upgrades,containerd,runc,"
     "containernetworking-plugins,iproute2,kmod,procps,pciutils,python3-grpcio,python3-yaml,busybox-static"
@@ -96,7 +95,7 @@ def debian_image():
         chroot(folder / "root", DEBIAN_DRIVER)
         for suite in ("base", "security"):
             (folder / "root/debs" / suite).rename(folder / suite)
-            index(folder / suite, security=suite == "security")
+            index(folder / suite, suite == "security", DEBIAN_12)
         (folder / "root/debs").rmdir()
 
     return cached("debian-driver", (NODE_PACKAGES, DEBIAN_DRIVER), build)

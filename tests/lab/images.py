@@ -1,26 +1,28 @@
-"""The stand-in images. They share two layers, and differ in name and environment."""
+"""The stand-in images. They share two layers; further ones hold what only one of them has."""
 
 import hashlib
 import io
 import json
 import shutil
 import tarfile
+from pathlib import Path
 
-from lab.debs import ARCH, write_files
+from lab import real_programs
+from lab.debs import ARCH, Link, write_files
 from lab.downloads import NODE_PACKAGES, cached
-from lab.guest import launcher
-from lab.machine import PATH, SOURCE, STATE, chroot, write
-from lab.roots import throwaway_root
+from lab.guest import NVML_CONFIG, NVML_CONFIG_LINK, launcher
+from lab.machine import FILE_SERVER, PATH, SOURCE, STATE, chroot, write
+from lab.roots import DRIVER_ARCHIVE, throwaway_root
 
 REPOSITORY = "registry.lab.test/nvidia"
 TEST_IMAGE = f"{REPOSITORY}/cuda:12.8.1-base"
 DRIVER_VERSIONS = ("580.126.20", "580.105.08", "580.82.07", "570.172.08", "595.91.07")
 OPERATOR_VERSIONS = ("v25.3.0", "v25.10.1", "v26.3.3", "v26.7.0")
 TAGS = {
-    f"{REPOSITORY}/driver": [f"{version}-debian12" for version in DRIVER_VERSIONS],
+    f"{REPOSITORY}/driver": [f"{version}-debian{system}" for version in DRIVER_VERSIONS for system in (12, 13)],
     f"{REPOSITORY}/cuda": ["12.8.1-base"],
     "registry.k8s.io/pause": ["3.10"],
-    "registry.k8s.io/nfd/node-feature-discovery": ["v0.15.3", "v0.17.2", "v0.18.2", "v0.18.3", "v0.19.0"],
+    "registry.k8s.io/nfd/node-feature-discovery": ["v0.15.3", "v0.17.2", "v0.17.3", "v0.18.2", "v0.18.3", "v0.19.0"],
     "nvcr.io/nvidia/gpu-operator": OPERATOR_VERSIONS,
     "nvcr.io/nvidia/cloud-native/gpu-operator-validator": ["v25.3.0"],
     "nvcr.io/nvidia/cloud-native/k8s-driver-manager": ["v0.8.0", "v0.9.1", "v0.11.0", "v0.12.0"],
@@ -40,8 +42,8 @@ PROGRAMS = {
     "gpu-feature-discovery": ("discovery", "gfd"),
     "nfd-worker": ("discovery", "nfd_worker"),
     "nfd-master": ("discovery", "nfd_master"),
-    "driver-manager": ("operands", "driver_manager"),
-    "nvidia-driver": ("operands", "driver"),
+    "driver-manager": ("driver", "manager"),
+    "nvidia-driver": ("driver", "container"),
     "nvidia-validator": ("operands", "validator"),
     "nvidia-mig-manager": ("operands", "mig_manager"),
     "nvidia-toolkit": ("toolkit", "container"),
@@ -53,49 +55,83 @@ SHELL_PROGRAMS = {
     "mps-control-daemon": '[ "$1" = mount-shm ] || exec pause',
     "manage-crds": "",  # the hook of NVIDIA's chart; the lab's images hold no CRDs
     "cleanup-gpuclusters": "",  # another hook, from v26.7
+    "vfio-manage": "",
     "kubectl": "",  # the CRD hook up to v25.3
 }
 ENTRYPOINTS = {"k8s-device-plugin": "nvidia-device-plugin", "dcgm-exporter": "dcgm-exporter"}
+ENVIRONMENT = {
+    **{name: ["NVIDIA_VISIBLE_DEVICES=all"] for name in ("k8s-device-plugin", "k8s-mig-manager", "dcgm-exporter")},
+    **{name: ["NVIDIA_VISIBLE_DEVICES=void"] for name in ("gpu-operator", "container-toolkit")},
+}
+CUDA_SAMPLE = {"usr/bin/vectorAdd": launcher("smi", "vector_add")}
+OWN_FILES = {
+    "gpu-operator": CUDA_SAMPLE,
+    "gpu-operator-validator": CUDA_SAMPLE,
+    "driver": {"etc/apt/sources.list": f"deb [trusted=yes] {FILE_SERVER}/{DRIVER_ARCHIVE} ./\n"},
+}
 MEDIA = "application/vnd.oci.image"
 REGISTRY = STATE / "registry"
 
-# BusyBox, Python, gRPC and YAML from the node image, with the libraries that they load.
+# Each script fills /tmp/tree from the node image. `take` copies programs with the libraries that they load.
+TAKE = """
+mkdir /tmp/tree; cd /tmp/tree
+take() {
+    libraries=$(ldd "$@" | grep -o '/lib[^ :]*\\.so[^ :]* ' | sort -u | sed 's|^|/usr|')
+    tar -ch "$@" $libraries | tar -x
+}
+"""
 TOOLS_LAYER = """
 packages=/usr/lib/python3/dist-packages
-libraries=$(ldd /usr/bin/python3 /usr/lib/python3.11/lib-dynload/_ssl* $packages/grpc/_cython/*.so |
-    grep -o '/lib[^ :]*\\.so[^ :]* ' | sort -u | sed 's|^|/usr|')
-mkdir -p /tmp/tree/usr/bin /tmp/tree/tmp /tmp/tree/run /tmp/tree/var /tmp/tree/etc
-tar -ch --exclude='_yaml*' /usr/bin/python3 /usr/bin/busybox /usr/lib/python3.11 $packages/grpc $packages/yaml \
-    $packages/six.py $libraries | tar -xC /tmp/tree
-cd /tmp/tree
+mkdir -p usr/bin tmp run var etc
+take /usr/bin/python3 /usr/lib/python3.*/lib-dynload/_ssl* $packages/grpc/_cython/*.so /usr/lib/*/libresolv.so.2 \
+    /usr/lib/*/libdl.so.2 /usr/lib/*/libpthread.so.0
+tar -ch --exclude='_yaml*' /usr/bin/busybox /usr/lib/python3.* $packages/grpc $packages/yaml $packages/six.py | tar -x
 ln -s usr/bin bin; ln -s usr/lib lib; ln -s usr/lib64 lib64; ln -s ../run var/run; chmod 1777 tmp
 for name in $(busybox --list); do [ -e usr/bin/$name ] || ln -s busybox usr/bin/$name; done
-tar -cf /tmp/layer.tar .
+"""
+APT_LAYER = """
+take /usr/bin/apt-get /usr/bin/apt-cache /usr/bin/apt-config /usr/bin/dpkg /usr/bin/dpkg-deb /usr/lib/apt/methods/*
+tar -ch /usr/share/dpkg | tar -x
+mkdir -p etc/apt/apt.conf.d etc/apt/preferences.d etc/apt/sources.list.d var/lib/dpkg var/lib/apt/lists/partial \
+    var/cache/apt/archives/partial
+touch var/lib/dpkg/status
+echo 'APT::Sandbox::User "root";' >etc/apt/apt.conf.d/sandbox
 """
 
 
-def _tools_layer():
+def _layer_from_node_image(script):
     def build(folder):
         folder.mkdir()
         with throwaway_root() as root:
-            chroot(root, TOOLS_LAYER)
+            chroot(root, f"{TAKE}{script}tar -cf /tmp/layer.tar .")
             shutil.copy(root / "tmp/layer.tar", folder)
 
-    return (cached("image-layer", (NODE_PACKAGES, TOOLS_LAYER), build) / "layer.tar").read_bytes()
+    return (cached("image-layer", (NODE_PACKAGES, TAKE, script), build) / "layer.tar").read_bytes()
 
 
-def _programs_layer():
-    tree = STATE / "programs"
-    shutil.copytree(SOURCE / "guest", tree / "opt/lab/guest")
-    for name in ("address", "token", "ca.crt"):
-        write(tree / "opt/lab/access" / name, (STATE / "access" / name).read_bytes())
-    files = {f"usr/bin/{name}": launcher("pod", "start", *entry) for name, entry in PROGRAMS.items()}
-    files.update({f"usr/bin/{name}": f"#!/bin/sh\n{code}\n" for name, code in SHELL_PROGRAMS.items()})
-    write_files(tree, files)
+def _layer(name, files):
+    """`files` are pairs of a path in the image and what write_files takes, or a folder to copy."""
+    tree = STATE / "layers" / name
+    for path, content in files:
+        if isinstance(content, Path) and content.is_dir():
+            shutil.copytree(content, tree / path, dirs_exist_ok=True)
+        else:
+            write_files(tree, {path: content})
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w") as archive:
         archive.add(tree, ".")
+    shutil.rmtree(tree)
     return data.getvalue()
+
+
+def _stand_ins():
+    return {
+        "opt/lab/guest": SOURCE / "guest",
+        NVML_CONFIG_LINK: Link(NVML_CONFIG),
+        **{f"opt/lab/access/{name}": STATE / "access" / name for name in ("address", "token", "ca.crt")},
+        **{f"usr/bin/{name}": launcher("pod", "start", *entry) for name, entry in PROGRAMS.items()},
+        **{f"usr/bin/{name}": f"#!/bin/sh\n{code}\n" for name, code in SHELL_PROGRAMS.items()},
+    }
 
 
 def _store(kind, content):
@@ -107,14 +143,18 @@ def _store(kind, content):
 
 def publish():
     """Fill the registry's folder: blobs/DIGEST, and tags/NAME:TAG with a manifest's digest."""
-    layers = [_store("layer.v1.tar", layer) for layer in (_tools_layer(), _programs_layer())]
-    rootfs = {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]}
+    shared = (_layer_from_node_image(TOOLS_LAYER), _layer("stand-ins", _stand_ins().items()))
+    common = [_store("layer.v1.tar", layer) for layer in shared]
     for name, tags in TAGS.items():
         short = name.rpartition("/")[2]
+        real_files, real_env = real_programs.of_image(short)
+        own = [_layer_from_node_image(APT_LAYER)] if short == "driver" else []
+        if files := [*OWN_FILES.get(short, {}).items(), *real_files]:
+            own.append(_layer(short, files))
+        layers = [*common, *(_store("layer.v1.tar", layer) for layer in own)]
+        rootfs = {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]}
         for tag in tags:
-            env = [f"PATH={PATH}", f"IMAGE_NAME={name}", f"IMAGE_TAG={tag}"]
-            if short in ("k8s-device-plugin", "k8s-mig-manager"):
-                env.append("NVIDIA_VISIBLE_DEVICES=all")
+            env = [f"PATH={PATH}", f"IMAGE_NAME={name}", f"IMAGE_TAG={tag}", *ENVIRONMENT.get(short, ()), *real_env]
             process = {"Env": env, "Cmd": [ENTRYPOINTS.get(short, "pause")]}
             if short == "node-feature-discovery":  # its chart forbids root
                 process["User"] = "65534"

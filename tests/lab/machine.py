@@ -16,6 +16,7 @@ STATE = Path("/run/gpuops-lab")  # a tmpfs of its own; at a fixed place, so that
 CGROUP_MOUNT = Path("/sys/fs/cgroup/unified" if Path("/sys/fs/cgroup/unified").is_dir() else "/sys/fs/cgroup")
 CGROUP = CGROUP_MOUNT / "gpuops-lab"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+DEBIAN_13, DEBIAN_12 = "trixie", "bookworm"  # with containerd 1.7, and with 1.6
 
 LINK = "gpuops-lab"
 HUB = "gpuops-lab-hub"  # the namespace of the control plane, the image registry and the apt repository

@@ -3,7 +3,7 @@
 import os
 
 from lab.debs import Deb, Link
-from lab.guest import LIBRARIES, launcher, runtime_script
+from lab.guest import FABRIC, LIBRARIES, launcher, runtime_script
 from lab.guest.modules import module_file
 
 KERNEL = os.uname().release
@@ -95,7 +95,10 @@ def driver(version):
     }
     firmware = f"nvidia-firmware-{branch}-{version}"
     user_space = ["libnvidia-compute", "libnvidia-gl", "libnvidia-decode", "nvidia-utils", "nvidia-compute-utils"]
-    check = "ExecStartPre=/usr/local/sbin/lab-kernel check-fabric " + version + "\n"
+    check = (
+        f"ExecStartPre=/usr/local/sbin/lab-kernel check-fabric {version}\n"
+        f"ExecStartPost=/bin/touch {FABRIC}\nExecStopPost=/bin/rm -f {FABRIC}\n"
+    )
     return [
         part("nvidia-driver", [*user_space, "nvidia-dkms", "nvidia-kernel-common", "xserver-xorg-video-nvidia"]),
         part("nvidia-dkms", ["nvidia-kernel-source", "nvidia-kernel-common"], "dkms", scripts=build),

@@ -6,6 +6,7 @@ import yaml
 
 from lab import packages
 from lab.images import DRIVER_VERSIONS, REPOSITORY
+from lab.machine import DEBIAN_12, DEBIAN_13
 
 L40S = {"model": "NVIDIA L40S", "device": "0x26b9", "memory": 46068, "compute": "8.9", "mig_capable": False}
 H100 = {"model": "NVIDIA H100 PCIe", "device": "0x2331", "memory": 81559, "compute": "9.0", "mig_capable": True}
@@ -18,6 +19,8 @@ RUNFILE = f"/root/NVIDIA-Linux-x86_64-{packages.HOST_DRIVER}.run"
 class Scenario:
     """Start a variant with lab.up(dataclasses.replace(SCENARIOS[name], ...))."""
 
+    suite: str = DEBIAN_13
+    cdi: bool = False  # whether the hosts' containerd has it switched on
     gpu: dict = field(default_factory=lambda: L40S)
     packages: tuple = (DRIVER, TOOLKIT)
     debian_driver: bool = False
@@ -78,7 +81,9 @@ OVER_HOST_DRIVER = Scenario(
 )
 SCENARIOS = {
     "standalone": Scenario(),
+    "containerd-1.6": Scenario(suite=DEBIAN_12),
     "debian": Scenario(
+        suite=DEBIAN_12,
         packages=(TOOLKIT,),
         debian_driver=True,
         files={"etc/dpkg/dpkg.cfg.d/lab": "post-invoke=/usr/local/sbin/lab-kernel follow-debian-packages\n"},
@@ -106,12 +111,16 @@ SCENARIOS = {
         plugin_values={"migStrategy": "mixed"},
     ),
     "operator-host-driver": OVER_HOST_DRIVER,
-    "operator-host-driver-cdi": replace(OVER_HOST_DRIVER, operator_version="v26.3.3"),
+    "operator-host-driver-cdi": replace(OVER_HOST_DRIVER, operator_version="v26.3.3", cdi=True),
     "keep-driver": Scenario(variables={"gpu_driver_owner": "host"}),
     "sxm": Scenario(
         gpu=H100_SXM,
         packages=(DRIVER, TOOLKIT, "nvidia-fabricmanager-570", "libnvidia-nscq-570"),
         files={"etc/modprobe.d/nvidia-options.conf": "options nvidia NVreg_RestrictProfilingToAdminUsers=0\n"},
+    ),
+    "rdma": Scenario(
+        gpu={**L40S, "infiniband": True},
+        files={"etc/modules-load.d/rdma.conf": "mlx5_core\nnvidia_peermem\n"},
     ),
     "runfile": Scenario(
         packages=(TOOLKIT,),

@@ -6,7 +6,7 @@ import time
 import lab
 from support.state import is_cordoned, phase_of
 
-DRIVER_IMAGE = "registry.lab.test/nvidia/driver:580.126.20-debian12"
+DRIVER_IMAGE = "registry.lab.test/nvidia/driver:580.126.20-debian13"
 # The deadlines by which a lasting fault is noticed, shortened.
 IMPATIENT = {
     "gpu_confirm": True,

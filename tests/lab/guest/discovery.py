@@ -6,10 +6,11 @@ import os
 import time
 
 from . import get, put, read_state
-from .kube import NODES, Api
+from .kube import NODES, Api, ApiError
 from .pod import NODE, idle, serve_health
 
 FEATURES = "/etc/kubernetes/node-feature-discovery/features.d"
+NODE_FEATURES = "/apis/nfd.k8s-sigs.io/v1alpha1/nodefeatures"
 PREFIX = "feature.node.kubernetes.io/"
 OWNED = "nfd.node.kubernetes.io/feature-labels"
 
@@ -25,6 +26,15 @@ def _pairs(text):
     return {key: value.strip('"') for key, _, value in (line.partition("=") for line in text.splitlines()) if value}
 
 
+def _from_objects(api):
+    """The labels of the node's NodeFeature objects, which NVIDIA's GFD writes."""
+    try:
+        objects = api.items(f"{NODE_FEATURES}?labelSelector=nfd.node.kubernetes.io/node-name={NODE}")
+    except ApiError:  # no such CRD
+        return {}
+    return {name: value for item in objects for name, value in item["spec"].get("labels", {}).items()}
+
+
 def nfd_worker(*_):
     serve_health(8080)
     release = _pairs(get("/host-etc/os-release"))
@@ -34,12 +44,12 @@ def nfd_worker(*_):
         fixed[f"{PREFIX}pci-10de.present"] = "true"
     api, published, due = Api(), None, 0
     while True:
-        labels = {**fixed, **_pairs(get(f"{FEATURES}/gfd"))}
-        if labels != published or time.monotonic() > due:
-            with contextlib.suppress(OSError):  # the API server may be away
+        with contextlib.suppress(OSError):  # the API server may be away
+            labels = {**fixed, **_pairs(get(f"{FEATURES}/gfd")), **_from_objects(api)}
+            if labels != published or time.monotonic() > due:
                 _publish(api, NODE, labels)
                 published, due = labels, time.monotonic() + 60
-        time.sleep(0.5)
+        time.sleep(1)
 
 
 def nfd_master(*arguments):

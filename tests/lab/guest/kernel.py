@@ -1,14 +1,29 @@
 """The kernel's side of the GPUs: what /proc and /sys show, and which module is loaded."""
 
+import contextlib
+import glob
 import json
 import os
 import re
 import shutil
+import stat
 import subprocess
 import uuid
 from pathlib import Path
 
-from . import GPU_STATE, HARDWARE, get, launcher, modules, put, read_state, write_state
+from . import (
+    CONTROL_DEVICES,
+    FABRIC,
+    GPU_STATE,
+    HARDWARE,
+    NVML_CONFIG,
+    get,
+    launcher,
+    modules,
+    put,
+    read_state,
+    write_state,
+)
 
 PCI = Path("/sys/bus/pci")
 MODULES = Path("/sys/module")
@@ -42,8 +57,8 @@ def _cover_kernel_files():
     os.symlink("/dev/null", "/dev/kmsg")
 
 
-def _add_pci_device(address, device, kind):
-    values = {"vendor": "0x10de", "device": device, "class": kind, "revision": "0xa1", "numa_node": "0", "irq": "0"}
+def _add_pci_device(address, device, kind, vendor="0x10de"):
+    values = {"vendor": vendor, "device": device, "class": kind, "revision": "0xa1", "numa_node": "0", "irq": "0"}
     for name, value in {**values, "subsystem_vendor": "0x10de", "subsystem_device": "0x1851"}.items():
         put(f"{PCI}/devices/{address}/{name}", f"{value}\n")
     put(f"{PCI}/devices/{address}/resource", "")
@@ -60,6 +75,8 @@ def boot():
         _add_pci_device(gpus[-1]["address"], hardware["device"], "0x030200")
     for index in range(hardware["nvswitches"]):
         _add_pci_device(f"0000:{0xC1 + index:02x}:00.0", "0x22a3", "0x068000")
+    if hardware.get("infiniband"):
+        _add_pci_device("0000:e1:00.0", "0x1021", "0x020700", vendor="0x15b3")
     write_state({**hardware, "gpus": gpus, "version": None})
     # The initramfs comes first, so a blacklist that it doesn't hold comes too late.
     if not _blocks(modules.initramfs_settings(), "nouveau"):
@@ -97,6 +114,40 @@ def _list_modules():
     Path(GPU_STATE, "modules").write_text("".join(f"{name} 16384 0 - Live 0x0000000000000000\n" for name in names))
 
 
+def _nvml_config(state, version):
+    """For the mock NVML."""
+    major, minor = map(int, state["compute"].split("."))
+    model = {
+        "name": state["model"],
+        "architecture": "hopper" if major == 9 else "ada_lovelace",
+        "compute_capability": {"major": major, "minor": minor},
+        "memory": {"total_bytes": state["memory"] << 20},
+        "pci": {"device_id": int(state["device"], 16) << 16 | 0x10DE},
+    }
+    gpus = [
+        {"index": index, "minor_number": index, "uuid": gpu["uuid"], "pci": {"bus_id": gpu["address"]}}
+        for index, gpu in enumerate(state["gpus"])
+    ]
+    system = {"driver_version": version, "cuda_version_major": 12, "cuda_version_minor": 8}
+    return json.dumps({"version": "1.0", "system": system, "device_defaults": model, "devices": gpus})
+
+
+def _make_device_nodes(state):
+    for path in (*CONTROL_DEVICES, *(f"/dev/nvidia{index}" for index in range(len(state["gpus"])))):
+        Path(path).unlink(missing_ok=True)
+        # The number of /dev/null: NVIDIA's own would reach a GPU of the machine.
+        os.mknod(path, stat.S_IFCHR, os.makedev(1, 3))
+        os.chmod(path, 0o666)
+
+
+def _in_use():
+    for link in glob.glob("/proc/[0-9]*/fd/*"):
+        with contextlib.suppress(OSError):  # closed meanwhile
+            if os.readlink(link).startswith("/dev/nvidia"):
+                return True
+    return False
+
+
 def load(version, *options):
     if (MODULES / "nouveau").exists():
         return "modprobe: ERROR: could not insert 'nvidia': No such device"
@@ -112,19 +163,25 @@ def load(version, *options):
     for gpu in state["gpus"]:
         details = f"Model: \t\t {state['model']}\nGPU UUID: \t {gpu['uuid']}\nBus Location: \t {gpu['address']}\n"
         put(f"/proc/driver/nvidia/gpus/{gpu['address']}/information", details)
-    return write_state({**state, "version": version, "was_loaded": True})
+    _make_device_nodes(state)
+    put(NVML_CONFIG, _nvml_config(state, version))
+    return write_state({**state, "version": version})
 
 
 def unload():
     state = read_state()
     if not state["version"]:
-        return
+        return None
+    if _in_use():
+        return "rmmod: ERROR: Module nvidia is in use"
+    for path in (*glob.glob("/dev/nvidia*"), FABRIC):
+        Path(path).unlink(missing_ok=True)
     for path in ("/proc/driver/nvidia", *MODULES.glob("nvidia*")):
         shutil.rmtree(path)
     for link in PCI.glob("devices/*/driver"):
         link.unlink()
     _list_modules()
-    write_state({**state, "version": None, "gpus": [{**gpu, "mig": None} for gpu in state["gpus"]]})
+    return write_state({**state, "version": None, "gpus": [{**gpu, "mig": None} for gpu in state["gpus"]]})
 
 
 def modprobe(*arguments):

@@ -5,15 +5,16 @@ import os
 import signal
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import yaml
 
-from . import LIBRARIES, get, put, read_state, smi
+from . import LIBRARIES, cdi, get, put, read_state, smi
 from .pod import NODE, enabled
-from .runtime import driver_mounts
 
 SOCKETS = "/var/lib/kubelet/device-plugins"
+STRATEGIES = os.environ.get("DEVICE_LIST_STRATEGY", "envvar").split(",")
 
 
 def _field(number, value):
@@ -51,8 +52,8 @@ def resources(state, text):
         if gpu["mig"] is None or strategy == "none":
             found.setdefault("nvidia.com/gpu", []).append(gpu["uuid"])
             continue
-        for profile, uuid in smi.slices(gpu):
-            found.setdefault(f"nvidia.com/mig-{profile}" if strategy == "mixed" else "nvidia.com/gpu", []).append(uuid)
+        for profile, name in smi.slices(gpu):
+            found.setdefault(f"nvidia.com/mig-{profile}" if strategy == "mixed" else "nvidia.com/gpu", []).append(name)
     for shared in sharing.get("resources", []):
         if devices := found.pop(shared["name"], None):
             name = shared["name"] + (".shared" if sharing.get("renameByDefault") else "")
@@ -60,30 +61,34 @@ def resources(state, text):
     return found
 
 
-def _cdi_edits():
-    """This containerd predates CDI, so the plugin asks for the mounts that a CDI spec would list."""
+def _write_cdi_spec(state):
     root = os.environ.get("NVIDIA_DRIVER_ROOT", "/").rstrip("/")
-    library = f"{root}{LIBRARIES}/{os.path.basename(smi.library())}"
+    library = f"{root}{LIBRARIES}/libnvidia-ml.so.{state['version']}"
     if not os.path.exists(f"/host{library}"):
         library = library.replace(LIBRARIES, f"{LIBRARIES}/nvidia/current")  # Debian's place
-    edits = b"".join(
-        _field(2, _field(1, at) + _field(2, source)) for at, source in driver_mounts(root, library).items()
-    )
+    named = {name: edits for name, edits in cdi.devices(state).items() if "-" in name}
     hook = os.environ.get("NVIDIA_CDI_HOOK_PATH", "/usr/bin/nvidia-cdi-hook")
-    if os.path.islink(f"/host{hook}"):  # the runtime follows it on the host, not in this pod
-        hook = os.path.join(os.path.dirname(hook), os.readlink(f"/host{hook}"))
-    if not os.path.exists(f"/host{hook}"):  # as a device, the missing hook stops the container and is named
-        edits += _field(3, _field(1, hook) + _field(2, hook) + _field(3, "r"))
-    return edits
+    cdi.write_spec(cdi.PLUGIN, named, cdi.driver_edits(root, library, "/host"), hook)
+
+
+def _pair(number, key, value):
+    return _field(number, _field(1, key) + _field(2, value))
+
+
+def _answer(devices):
+    """Under CDI it holds names and nothing else, so a runtime without CDI gives the container no GPU."""
+    names = [f"{cdi.PLUGIN}={device}" for device in devices]
+    parts = {
+        "envvar": _pair(1, "NVIDIA_VISIBLE_DEVICES", ",".join(devices)),
+        "cdi-annotations": _pair(4, f"cdi.k8s.io/nvidia-device-plugin_{uuid.uuid4()}", ",".join(names)),
+        "cdi-cri": b"".join(_field(5, _field(1, name)) for name in names),
+    }
+    return b"".join(parts[strategy] for strategy in STRATEGIES)
 
 
 def _allocate(request, _context):
-    edits = _cdi_edits() if "cdi" in os.environ.get("DEVICE_LIST_STRATEGY", "") else b""
-    answers = []
-    for container in _values(request):
-        devices = ",".join(sorted({device.decode().split("::")[0] for device in _values(container)}))
-        answers.append(_field(1, _field(1, _field(1, "NVIDIA_VISIBLE_DEVICES") + _field(2, devices)) + edits))
-    return b"".join(answers)
+    asked = (sorted({device.decode().split("::")[0] for device in _values(ids)}) for ids in _values(request))
+    return b"".join(_field(1, _answer(devices)) for devices in asked)
 
 
 def _unlink(path):
@@ -141,6 +146,8 @@ def main(*arguments):
         signal.pause()
     while True:
         inputs = state, config, kubelet = _inputs()
+        if state["version"] and any(strategy.startswith("cdi") for strategy in STRATEGIES):
+            _write_cdi_spec(state)
         with contextlib.ExitStack() as stack:
             for resource, devices in resources(state, config).items() if kubelet else ():
                 stack.enter_context(_serving(resource, devices))

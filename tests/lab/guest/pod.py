@@ -2,11 +2,13 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
 
 VALIDATIONS = "/run/nvidia/validations"
+DRIVER_ROOT = "/run/nvidia/driver"
 NODE = os.environ.get("NODE_NAME")
 HOST = "/proc/1/root"  # for privileged pods that share the node's PID namespace
 
@@ -20,6 +22,10 @@ def start(module, function, *arguments):
 
 def enabled(name, default="false"):
     return os.environ.get(name, default).lower() == "true"
+
+
+def host_driver_works():
+    return subprocess.run(["chroot", "/host", "/usr/bin/nvidia-smi"], capture_output=True).returncode == 0
 
 
 def wait_until(condition, pause=0.3):

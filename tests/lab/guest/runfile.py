@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from . import LIBRARIES, get, launcher, modules, put
+from . import LIBRARIES, get, launcher, modules, put, put_library
 
 LOG = "/var/lib/nvidia/log"
 MODULE_FOLDER = "kernel/drivers/video"
@@ -28,16 +28,15 @@ def install(version, *arguments):
         "/usr/bin/nvidia-smi": launcher("smi", "main"),
         "/usr/bin/nvidia-installer": launcher("runfile", "install", version),
         "/usr/bin/nvidia-uninstall": launcher("runfile", "uninstall"),
-        f"{LIBRARIES}/libnvidia-ml.so.{version}": "stand-in library\n",
     }
     for path, text in files.items():
         put(path, text)
-    link = f"{LIBRARIES}/libnvidia-ml.so.1"
-    os.symlink(f"libnvidia-ml.so.{version}", link)
+    put_library("", version)
+    library, link = (f"{LIBRARIES}/libnvidia-ml.so.{end}" for end in (version, 1))
     modules.install(version, MODULE_FOLDER)
     # The real uninstaller leaves this file, too.
     put("/etc/modprobe.d/nvidia-installer-disable-nouveau.conf", "blacklist nouveau\noptions nouveau modeset=0\n")
-    entries = "".join(f"1: {path}\n" for path in files) + f"0: {link}\nlibnvidia-ml.so.{version}\n"
+    entries = "".join(f"1: {path}\n" for path in (*files, library)) + f"0: {link}\nlibnvidia-ml.so.{version}\n"
     put(LOG, f"{version}\nNVIDIA Accelerated Graphics Driver for Linux-x86_64\n{entries}")
     return put("/var/log/nvidia-installer.log", f"Installation of the driver (version: {version}) is now complete.\n")
 

@@ -5,7 +5,9 @@ import os
 import sys
 from itertools import pairwise
 
-from . import LIBRARIES, read_state, write_state
+from . import FABRIC, LIBRARIES, read_state, write_state
+
+SONAME = f"{LIBRARIES}/libnvidia-ml.so.1"
 
 
 class NvmlError(Exception):
@@ -14,8 +16,8 @@ class NvmlError(Exception):
 
 def library(root=""):
     """The path of libnvidia-ml.so.VERSION under root, or None."""
-    link = f"{root}{LIBRARIES}/libnvidia-ml.so.1"
-    if os.path.exists(link):
+    link = root + SONAME
+    if os.path.islink(link) and os.path.exists(link):
         return os.path.realpath(link)
     return max(glob.glob(f"{root}{LIBRARIES}/libnvidia-ml.so.*.*"), default=None)
 
@@ -50,12 +52,11 @@ def slices(gpu):
 
 
 def _visible(state):
-    allowed = os.environ.get("NVIDIA_VISIBLE_DEVICES", "all")
-    everything = allowed in ("all", "void")  # void: no runtime gave us the driver, so nothing hides a GPU
-    for gpu in state["gpus"]:
-        devices = [device for device in slices(gpu) if everything or device[1] in allowed]
-        if everything or devices or gpu["uuid"] in allowed:
-            yield gpu, devices
+    """A container that was given the driver sees the GPUs whose device nodes it has."""
+    allowed = os.environ.get("NVIDIA_VISIBLE_DEVICES", "")
+    for index, gpu in enumerate(state["gpus"]):
+        if os.path.exists(f"/dev/nvidia{index}") or not os.path.exists("/dev/nvidiactl"):
+            yield gpu, [device for device in slices(gpu) if "MIG-" not in allowed or device[1] in allowed]
 
 
 def _query(state, fields, style):
@@ -92,6 +93,8 @@ def _processes(state, fields):
 
 
 def _answer(state, arguments):
+    if not list(_visible(state)):
+        raise NvmlError(6, "No devices were found")
     options = dict(word.split("=", 1) for word in arguments if "=" in word)
     after = dict(pairwise(arguments))
     style = options.get("--format", "")
@@ -111,6 +114,22 @@ def _answer(state, arguments):
             print(f"GPU {index}: {state['model']} (UUID: {gpu['uuid']})")
             for number, (profile, uuid) in enumerate(devices):
                 print(f"  MIG {profile:<11} Device {number:2}: (UUID: {uuid})")
+
+
+def vector_add():
+    """CUDA's sample. A context also needs nvidia-uvm, and the fabric on a machine with NVSwitches."""
+    try:
+        state = initialise()
+    except NvmlError:
+        reason = "CUDA driver version is insufficient for CUDA runtime version"
+    else:
+        faults = {
+            "no CUDA-capable device is detected": not list(_visible(state)),
+            "unknown error": not os.path.exists("/dev/nvidia-uvm"),
+            "system not yet initialized": state["nvswitches"] and not os.path.exists(FABRIC),
+        }
+        reason = next((text for text, present in faults.items() if present), None)
+    return f"Failed to allocate device vector A (error code {reason})!" if reason else print("Test PASSED")
 
 
 def main(*arguments):

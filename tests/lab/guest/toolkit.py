@@ -4,12 +4,13 @@ import copy
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import tomllib
 from pathlib import Path
 
-from . import get, put, runtime_script
+from . import GPU_STATE, cdi, get, put, runtime_script, smi
 from .pod import HOST, enabled
 
 CRI = "io.containerd.grpc.v1.cri"
@@ -48,14 +49,27 @@ def _restart_containerd():
         os.kill(int(pid), signal.SIGHUP)
 
 
-def container(*_):
-    names = [os.environ.get("CONTAINERD_RUNTIME_CLASS", "nvidia"), "nvidia-cdi", "nvidia-legacy"]
-    script = runtime_script(os.environ["NVIDIA_DRIVER_ROOT"])
+def _install():
+    root = os.environ["NVIDIA_DRIVER_ROOT"]
+    script = runtime_script(root, os.environ.get("NVIDIA_CONTAINER_RUNTIME_MODE", "auto"), needs_module=True)
+    shutil.rmtree(HOST + INSTALLED, ignore_errors=True)
     for name, text in {"nvidia-container-runtime": script, "nvidia-cdi-hook": "#!/bin/sh\n"}.items():
         put(f"{HOST}{INSTALLED}/{name}", text)
+    if enabled("CDI_ENABLED"):
+        state, root = json.loads(get(f"{HOST}{GPU_STATE}/state.json")), root.rstrip("/")
+        library = subprocess.check_output(["chroot", HOST, "realpath", f"{root}{smi.SONAME}"], text=True).strip()
+        edits, every = cdi.driver_edits(root, library, HOST), {"all": cdi.devices(state)["all"]}
+        cdi.write_spec(cdi.MANAGEMENT, every, edits, f"{INSTALLED}/nvidia-cdi-hook", f"{HOST}/run/cdi")
+
+
+def container(*_):
+    names = [os.environ.get("CONTAINERD_RUNTIME_CLASS", "nvidia"), "nvidia-cdi", "nvidia-legacy"]
+    _install()
     main = tomllib.loads(get(HOST + CONFIG))
     default = enabled("NVIDIA_RUNTIME_SET_AS_DEFAULT", os.environ.get("CONTAINERD_SET_AS_DEFAULT", "true"))
     changed = _add_handlers(copy.deepcopy(main), names, f"{INSTALLED}/nvidia-container-runtime", default)
+    if enabled("CDI_ENABLED"):
+        changed["plugins"][CRI]["enable_cdi"] = True  # containerd 1.6 ignores it
     if os.environ["IMAGE_TAG"].startswith("v1.17"):
         put(HOST + CONFIG, _toml(changed))
     else:  # containerd 1 lets an import replace a plugin's whole section, so the drop-in repeats it

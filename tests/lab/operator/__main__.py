@@ -1,4 +1,4 @@
-"""Run a controller, the stand-in or LAB_OPERATOR_CMD, for as long as the chart's Deployment asks for one."""
+"""Run a controller, the stand-in or LAB_OPERATOR_CMD, for as long as the chart's Deployment has a Ready pod."""
 
 import os
 import shlex
@@ -22,6 +22,10 @@ def _environment(deployment):
     }
 
 
+def _runs(deployment):
+    return deployment["spec"]["replicas"] and deployment["status"].get("readyReplicas")
+
+
 def main():
     changed = threading.Event()
     deployments = Watched("/apis/apps/v1/deployments?labelSelector=app.kubernetes.io/component=gpu-operator", changed)
@@ -29,7 +33,7 @@ def main():
     while True:
         changed.wait(2)
         changed.clear()
-        wanted = next((_environment(item) for item in deployments.items() if item["spec"]["replicas"]), None)
+        wanted = next(map(_environment, filter(_runs, deployments.items())), None)
         if wanted != started or (wanted and not machine.running("operator")):
             machine.kill("operator")
             if wanted:

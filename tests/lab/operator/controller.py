@@ -131,16 +131,16 @@ def reconcile(cluster, policy):
 
 def main():
     cluster = Cluster(os.environ["OPERATOR_NAMESPACE"], os.environ["OPERATOR_VERSION"])
-    next_upgrade_step = 0
+    seen, due = None, 0
     while True:
-        cluster.changed.wait(upgrades.REQUEUE)
+        cluster.changed.wait(1)
         cluster.changed.clear()
         try:
             for policy in cluster.policies()[:1]:
                 reconcile(cluster, policy)
-                if time.monotonic() > next_upgrade_step:
-                    next_upgrade_step = time.monotonic() + upgrades.REQUEUE * 0.9
-                    upgrades.step(cluster, policy["spec"]["driver"])
+                if (triggers := upgrades.triggers(cluster)) != seen or time.monotonic() > due:
+                    again = upgrades.step(cluster, policy["spec"]["driver"])
+                    seen, due = triggers, time.monotonic() + (0.5 if again else upgrades.REQUEUE)
         except OSError as error:  # a conflict, or the API server is away
             print(error, flush=True)
             cluster.changed.set()

@@ -5,14 +5,16 @@ HOST_PATHS = {
     "host-root": ("/", "/host"),
     "run-nvidia": ("/run/nvidia", "/run/nvidia"),
     "device-plugin": ("/var/lib/kubelet/device-plugins",) * 2,
+    "cdi-root": ("/var/run/cdi",) * 2,
     "output-dir": ("/etc/kubernetes/node-feature-discovery/features.d",) * 2,
 }
 AWAIT_TOOLKIT = "trap exit TERM; until [ -f /run/nvidia/validations/toolkit-ready ]; do sleep 0.5; done"
 
 
-def _with_driver(program):
+def _with_driver(program, delay=0):
     ready = "/run/nvidia/validations/driver-ready"
-    return ["sh", "-c", f"trap exit TERM; until [ -f {ready} ]; do sleep 0.5; done; set -a; . {ready}; exec {program}"]
+    wait = f"until [ -f {ready} ]; do sleep 0.5; done; set -a; . {ready}; sleep {delay}"
+    return ["sh", "-c", f"trap exit TERM; {wait}; exec {program}"]
 
 
 def _container(name, part, command, mounts=(), **env):
@@ -41,7 +43,9 @@ def _daemon_set(policy, name, label, init, main, **pod):
         "tolerations": common.get("tolerations"),
         "initContainers": init,
         "containers": [main],
-        "volumes": [{"name": key, "hostPath": {"path": HOST_PATHS[key][0]}} for key in sorted(used)],
+        "volumes": [
+            {"name": key, "hostPath": {"path": HOST_PATHS[key][0], "type": "DirectoryOrCreate"}} for key in sorted(used)
+        ],
         **pod,
     }
     template = {"metadata": {"labels": labels}, "spec": spec}
@@ -88,10 +92,14 @@ def _with_plugin_config(policy, daemon_set):
 def driver(policy, spec, name, os_tag, selector=None):
     """For the ClusterPolicy's driver section, or for the spec of an NVIDIADriver."""
     manager = {**policy["driver"]["manager"], "env": [], **spec.get("manager", {})}
-    init = _container("k8s-driver-manager", manager, ["driver-manager", "uninstall_driver"], ["host-root"])
+    rdma = {"GPU_DIRECT_RDMA_ENABLED": "enabled", "USE_HOST_MOFED": "useHostMofed"}
+    env = {name: "true" for name, key in rdma.items() if all(map(spec.get("rdma", {}).get, ("enabled", key)))}
+    init = _container("k8s-driver-manager", manager, ["driver-manager", "uninstall_driver"], ["host-root"], **env)
     image = {"repository": "nvcr.io/nvidia", "image": "driver", **spec, "version": f"{spec.get('version')}-{os_tag}"}
     main = _container("nvidia-driver-ctr", image, ["nvidia-driver", "init"])
-    started = {"command": ["test", "-f", "/run/nvidia/validations/.driver-ctr-ready"]}
+    sign = "/run/nvidia/validations/.driver-ctr-ready"
+    started = {"command": ["sh", "-c", f"nvidia-smi && mkdir -p /run/nvidia/validations && touch {sign}"]}
+    main["lifecycle"] = {"preStop": {"exec": {"command": ["rm", "-f", sign]}}}
     main["startupProbe"] = {"exec": started, "periodSeconds": 1, "timeoutSeconds": 30, "failureThreshold": 600}
     if selector is not None:
         policy = {"daemonsets": {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}}
@@ -108,15 +116,16 @@ def driver(policy, spec, name, os_tag, selector=None):
 def _toolkit(policy):
     env = {"CONTAINERD_RUNTIME_CLASS": policy["operator"]["runtimeClass"]}
     if policy["cdi"]["enabled"]:
-        env["NVIDIA_RUNTIME_SET_AS_DEFAULT"] = "false"
-    main = _container("nvidia-container-toolkit-ctr", policy["toolkit"], _with_driver("nvidia-toolkit"), **env)
+        env.update(CDI_ENABLED="true", NVIDIA_RUNTIME_SET_AS_DEFAULT="false", NVIDIA_CONTAINER_RUNTIME_MODE="cdi")
+    command = _with_driver("nvidia-toolkit", delay=1)  # so the pod is Ready before it has done anything
+    main = _container("nvidia-container-toolkit-ctr", policy["toolkit"], command, **env)
     init = [_validation(policy, "driver")]
     return _daemon_set(policy, "nvidia-container-toolkit-daemonset", "container-toolkit", init, main, hostPID=True)
 
 
 def _validator(policy):
-    init = [_validation(policy, "driver"), _validation(policy, "toolkit", NVIDIA_VISIBLE_DEVICES="all")]
-    init.append(_validation(policy, "plugin"))
+    on_gpus = (_validation(policy, component, NVIDIA_VISIBLE_DEVICES="all") for component in ("toolkit", "cuda"))
+    init = [_validation(policy, "driver"), *on_gpus, _validation(policy, "plugin")]
     hold = "trap 'rm -f /run/nvidia/validations/*-ready; exit' TERM; echo all validations are successful; pause & wait"
     main = _container("nvidia-operator-validator", policy["validator"], ["sh", "-c", hold])
     runtime = policy["operator"]["runtimeClass"]
@@ -129,7 +138,7 @@ def _plugin(policy):
         env["DEVICE_LIST_STRATEGY"] = "cdi-annotations,cdi-cri"
         if policy["toolkit"]["enabled"]:
             env["NVIDIA_CDI_HOOK_PATH"] = "/usr/local/nvidia/toolkit/nvidia-cdi-hook"
-    name, mounts = "nvidia-device-plugin", ["device-plugin", "host-root"]
+    name, mounts = "nvidia-device-plugin", ["device-plugin", "host-root", "cdi-root"]
     main = _container(name, policy["devicePlugin"], _with_driver(name), mounts, **env)
     return _with_plugin_config(policy, _gpu_client(policy, f"{name}-daemonset", "device-plugin", main))
 

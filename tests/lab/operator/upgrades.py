@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from lab.guest.kube import ApiError, is_ready
 
-REQUEUE = 1.0  # the real controller takes 120 s
+REQUEUE = 120  # seconds; before that, only a change to what `triggers` returns makes it look
 STATE = "nvidia.com/gpu-driver-upgrade-state"
 SKIP = "nvidia.com/gpu-driver-upgrade.skip"
 REQUESTED = "nvidia.com/gpu-driver-upgrade-requested"
@@ -119,23 +119,35 @@ def _newest_revision(cluster, name):
     return newest["metadata"]["labels"]["controller-revision-hash"]
 
 
+def _driver_daemon_sets(cluster):
+    component = "app.kubernetes.io/component"
+    return [item for item in cluster.daemon_sets() if item["metadata"]["labels"].get(component) == "nvidia-driver"]
+
+
+def triggers(cluster):
+    """What the real controller watches. Pods are not among it."""
+    specs = [*cluster.policies(), *_driver_daemon_sets(cluster)]
+    specs += cluster.drivers() if cluster.version == "v26.7.0" else []
+    states = {node["metadata"]["name"]: node["metadata"]["labels"].get(STATE) for node in cluster.nodes()}
+    return [(item["metadata"]["uid"], item["metadata"]["generation"]) for item in specs], states
+
+
 def step(cluster, driver):
+    """Return whether to look again at once, as the real one does after an error or while it evicts pods."""
     common = driver.get("upgradePolicy", {})
     nodes = {node["metadata"]["name"]: node for node in cluster.nodes()}
     if not common.get("autoUpgrade"):
         for node in nodes.values():
             cluster.update_node(node, {STATE: None})
-        return
+        return False
     own_policies = {item["metadata"]["name"]: item["spec"].get("upgradePolicy", {}) for item in cluster.drivers()}
     groups = {}
-    for daemon_set in cluster.daemon_sets():
+    for daemon_set in _driver_daemon_sets(cluster):
         metadata = daemon_set["metadata"]
-        if metadata["labels"].get("app.kubernetes.io/component") != "nvidia-driver":
-            continue
         pods = [pod for pod in cluster.pods() if pod["metadata"].get("labels", {}).get("app") == metadata["name"]]
         pods = [pod for pod in pods if pod["spec"].get("nodeName") in nodes]
         if len(pods) != daemon_set["status"]["desiredNumberScheduled"]:
-            return  # the real controller, too, waits until every driver pod is scheduled
+            return True  # the real controller, too, waits until every driver pod is scheduled
         # From v26.7.0 each NVIDIADriver has its own policy and its own limits.
         group = metadata["ownerReferences"][0]["name"] if cluster.version == "v26.7.0" else None
         policy, revision = own_policies.get(group, common), pods and _newest_revision(cluster, metadata["name"])
@@ -145,3 +157,4 @@ def step(cluster, driver):
     for upgrades in groups.values():
         for upgrade in sorted(upgrades, key=lambda upgrade: upgrade.name):
             upgrade.advance(_has_slot(upgrades, upgrade.policy))
+    return any(upgrade.state == "pod-deletion-required" for upgrades in groups.values() for upgrade in upgrades)

@@ -49,6 +49,26 @@ spec:
   {{- range splitList " " (print $parts " dcgm dcgmExporter nodeStatusExporter gds gdrcopy sandboxWorkloads") }}
   {{ . }}: {{ get $values . | toJson }}
   {{- end }}
+{{- if .Values.operator.upgradeCRD }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: gpu-operator-upgrade-crd
+  namespace: {{ .Release.Namespace }}
+  annotations: {helm.sh/hook: pre-upgrade, helm.sh/hook-delete-policy: "hook-succeeded,before-hook-creation"}
+spec:
+  template:
+    spec:
+      restartPolicy: OnFailure
+      tolerations: {{ toJson .Values.operator.tolerations }}
+      containers:
+        {{- with .Values.operator }}
+        - name: upgrade-crd
+          image: {{ .repository }}/{{ .image }}:{{ .version | default $.Chart.AppVersion }}
+          command: [manage-crds, apply]
+        {{- end }}
+{{- end }}
 {{- if and $crd.enabled $crd.deployDefaultCR }}
 ---
 apiVersion: nvidia.com/v1alpha1

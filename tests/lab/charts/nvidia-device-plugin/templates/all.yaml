@@ -36,7 +36,11 @@ spec:
   selector: {matchLabels: {{ toJson $selector }}}
   updateStrategy: {{ toJson .Values.updateStrategy }}
   template:
-    metadata: {labels: {{ toJson $selector }}}
+    metadata:
+      labels: {{ toJson $selector }}
+      {{- if .Values.config.map }}
+      annotations: {checksum/config: "{{ toJson .Values.config.map | sha256sum }}"}
+      {{- end }}
     spec:
       priorityClassName: {{ .Values.priorityClassName }}
       {{- with .Values.runtimeClassName }}
