@@ -224,7 +224,10 @@ CASES = {
         plan(b.host(unread={"module_options": "Cannot read /etc/modprobe.d/nvidia.conf"})),
         plan(b.host(unread={"kernel_log": "dmesg gave no answer"})),
     ),
-    "rdma-would-be-lost": (plan(loaded("nvidia_peermem")), plan(loaded("nvidia_peermem"), driver__rdma__enabled=True)),
+    "rdma-would-be-lost": (
+        plan(loaded("nvidia_peermem")),
+        plan(loaded("nvidia_peermem"), driver__rdma={"enabled": True, "useHostMofed": True}),
+    ),
     "gds-would-be-lost": (plan(loaded("nvidia_fs")), plan(loaded("nvidia_fs"), gds__enabled=True)),
     "gdrcopy-would-be-lost": (plan(loaded("gdrdrv")), plan(loaded("gdrdrv"), choices={"driver_owner": "host"})),
     "mig-strategy-differs": (plan(SPLIT, mig__strategy="single"), plan(SPLIT, mig__strategy="mixed")),
@@ -287,8 +290,16 @@ CASES = {
         plan(cluster=with_node(runtime="containerd://2.3.0")),
         plan(b.host(runtime__config_version=4), cluster=with_node(runtime="containerd://2.3.0")),
     ),
+    "cdi-unsupported": (
+        plan(cluster=with_node(runtime="containerd://1.6.20~ds1")),
+        plan(cluster=with_node(runtime="containerd://1.6.20~ds1"), cdi__enabled=False),
+    ),
+    "mofed-never-ready": (
+        plan(driver__rdma__enabled=True),
+        plan(cluster=b.cluster(daemonsets=(b.daemonset("mofed", "mofed-container"),)), driver__rdma__enabled=True),
+    ),
     "rke2-cdi-unsupported": (
-        plan(b.host(runtime__distribution="rke2")),
+        plan(b.host(runtime__distribution="rke2"), cluster=with_node(runtime="containerd://1.7.27-k3s1")),
         plan(b.host(runtime__distribution="rke2"), cluster=with_node(runtime="containerd://2.0.4-k3s2")),
     ),
     "cdi-with-envvar-strategy": (

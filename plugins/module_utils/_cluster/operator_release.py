@@ -11,6 +11,7 @@ from pathlib import Path
 from . import paths
 from .api import Api, Object
 from .chart import Chart, fetch_chart, same_version
+from .chosen_values import Chosen, choose_values
 from .crd_schema import spec_schema
 from .driver_groups import GroupPlan, Schemas, group_values, plan_groups, rehearse_groups
 from .driver_settings import Group
@@ -41,6 +42,7 @@ class ReleasePlan:
     installed: Release | None = None
     running: Object = field(default_factory=dict, repr=False)  # the installed values, with the live driver version
     warnings: tuple[str, ...] = ()
+    chosen: tuple[Chosen, ...] = ()
     drifted: bool = False  # the live ClusterPolicy isn't what the release says
     groups: GroupPlan = field(default_factory=GroupPlan)
 
@@ -113,7 +115,9 @@ def plan_release(
     values = operator_values(settings, found.chart.defaults, carried or {}, found.running)
     values = merge(values, lasting_values(cluster.nodes.values(), found.running))
     warnings = tuple(unknown_values(settings.values, found.chart.defaults, found.chart.templates))
-    return amended(api, cluster, replace(found, warnings=warnings), values, settings.groups)
+    chosen = tuple(choose_values(values, found.chart, settings, cluster))
+    values = merge(values, *(choice.values for choice in chosen))
+    return amended(api, cluster, replace(found, warnings=warnings, chosen=chosen), values, settings.groups)
 
 
 def release_as_it_runs(api: Api, helm: Helm, cluster: Cluster, settings: OperatorSettings, cache: Path) -> ReleasePlan:

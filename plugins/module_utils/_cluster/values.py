@@ -69,6 +69,13 @@ def env(variables: Mapping[str, str]) -> list[Object]:
     return [{"name": name, "value": value} for name, value in variables.items()]
 
 
+def env_of(values: Mapping[str, Any], path: str) -> dict[str, str]:
+    """A list of environment entries, by name. YAML's booleans are spelt as a container would get them."""
+    entries = [entry for entry in lookup(values, path, ()) if isinstance(entry, Mapping)]
+    given = {entry.get("name", ""): entry.get("value", "") for entry in entries}
+    return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in given.items()}
+
+
 def leaves(values: Mapping[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     for key, value in values.items():
         if isinstance(value, Mapping) and value:

@@ -19,13 +19,6 @@ def dig(data: Any, path: str, otherwise: Any = None) -> Any:
     return otherwise if data is None else data
 
 
-def env_of(values: Object, path: str) -> dict[str, str]:
-    """A list of environment entries, by name. YAML's booleans are spelt as a container would get them."""
-    entries = [entry for entry in dig(values, path, ()) if isinstance(entry, Mapping)]
-    given = {entry.get("name", ""): entry.get("value", "") for entry in entries}
-    return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in given.items()}
-
-
 def name_of(host: Host) -> str:
     return host.node or host.name
 

@@ -24,6 +24,12 @@ CHART_VERSION_DIFFERS = declare(
 VALUE_UNKNOWN = declare(
     "value-unknown", "The chart doesn't know a value, and ignores it.", "Correct it, or take it out.", WARNING
 )
+VALUE_CHOSEN = declare(
+    "value-chosen",
+    "The run sets a value, because the chart's default wouldn't work here.",
+    "Nothing. Your own value in gpu_operator_values would win.",
+    INFO,
+)
 DRIVER_VERSION_MISSING = declare(
     "driver-version-missing",
     "No driver version is chosen. The chart's default changes from release to release, so it isn't used.",

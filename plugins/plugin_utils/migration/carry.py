@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from ...module_utils._cluster import labels as label
 from ...module_utils._cluster import mig_profiles
 from ...module_utils._cluster.api import Object
+from ...module_utils._cluster.chosen_values import Chosen, keeping, running_injection
 from ...module_utils._cluster.cluster_steps import STRATEGY, Carried
+from ...module_utils._cluster.injection import AS_DEFAULT, Injection
 from ...module_utils._cluster.node import Node
 from ...module_utils._cluster.operator_values import OperatorSettings
 from ...module_utils._cluster.standalone import is_plugins_own
@@ -18,7 +20,8 @@ from ...module_utils._cluster.survey import Cluster
 from ...module_utils._cluster.values import env, lookup, merge, tree
 from ..findings import Finding
 from ..findings import run_kinds as kinds
-from ..findings.lookup import own_gpus
+from ..findings.lookup import name_of, own_gpus, some
+from ..findings.refusals.runtime import MIXED
 from ..hosts import Host
 from . import mig, sharing
 
@@ -33,6 +36,7 @@ class Carry:
     carried: Carried = field(default_factory=Carried)
     mig_profiles: dict[str, str] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
+    chosen: tuple[Chosen, ...] = ()
 
 
 def carry_over(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettings, read_config: ReadConfig) -> Carry:
@@ -49,7 +53,7 @@ def carry_over(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettin
         _mig(cluster, hosts, chosen, in_namespace),
         _module_options(hosts, chosen, in_namespace) if settings.driver_owner == "operator" else Carry(),
         Carry(Carried(_nfd(cluster), _hold(cluster))),
-        Carry(Carried(_toolkit(hosts))),
+        _toolkit(cluster, hosts, chosen),
         Carry(findings=_shared_releases(cluster)),
     ]
     return Carry(
@@ -60,6 +64,7 @@ def carry_over(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettin
         ),
         {node: profile for part in parts for node, profile in part.mig_profiles.items()},
         tuple(finding for part in parts for finding in part.findings),
+        tuple(choice for part in parts for choice in part.chosen),
     )
 
 
@@ -152,11 +157,19 @@ def _differs(files: Mapping[str, str], common: Mapping[str, str], exactly: bool)
     return any(not set(text.split()) <= set(common.get(name, "").split()) for name, text in files.items())
 
 
-def _toolkit(hosts: Sequence[Host]) -> Object:
-    variables: dict[str, str] = next(
-        (found for host in hosts if (found := lookup(host.facts, "runtime.toolkit_env"))), {}
-    )
-    return tree({"toolkit.env": env(variables)})
+def _toolkit(cluster: Cluster, hosts: Sequence[Host], stated: Object) -> Carry:
+    """The API server doesn't show an image's NVIDIA_VISIBLE_DEVICES, so the runtime is kept as it is for all pods."""
+    paths: dict[str, str] = next((found for host in hosts if (found := lookup(host.facts, "runtime.toolkit_env"))), {})
+    found = {name_of(host): Injection.of_host(lookup(host.facts, "runtime", {})) for host in hosts}
+    today = {name: injection for name, injection in found.items() if injection}
+    chosen = keeping(today[min(today)], stated) if today and not running_injection(cluster) else []
+    findings = []
+    default_on = [name for name, injection in today.items() if injection.by_default]
+    if 0 < len(default_on) < len(today) and any(choice.name == AS_DEFAULT for choice in chosen):
+        fix = f"Decide for all nodes: set {AS_DEFAULT} to true or false in toolkit.env."
+        findings.append(MIXED(None, "", [f"NVIDIA's runtime is the default only on {some(default_on)}"], fix=fix))
+    values = merge(tree({"toolkit.env": env(paths)}), *(choice.values for choice in chosen))
+    return Carry(Carried(values), findings=tuple(findings), chosen=tuple(chosen))
 
 
 def _nfd(cluster: Cluster) -> Object:

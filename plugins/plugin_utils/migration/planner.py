@@ -98,6 +98,7 @@ class Planner:
             plan, foreseen = replace(plan, groups=grouping.versions), grouping.cluster
             findings += [*check_release(release, cluster, self.settings), *grouping.findings]
         plan = replace(plan, enrolments=tuple(plan_enrolments(cluster, known, self.settings.driver_owner)))
+        findings += [kinds.VALUE_CHOSEN(None, str(choice)) for choice in carry.chosen]
         findings += [*carry.findings, *check_migration(plan, foreseen)]
         begin = {"known": {name: asdict(k) for name, k in known.items()}, "carried": asdict(carry.carried)}
         finishing = unfinished and all(node.phase in (None, label.DONE) for node in cluster.nodes.values())
@@ -169,6 +170,7 @@ def controller_boot_id() -> str:
 
 def check_release(release: ReleasePlan, cluster: Cluster, settings: OperatorSettings) -> list[Finding]:
     findings = [kinds.VALUE_UNKNOWN(None, warning) for warning in release.warnings]
+    findings += [kinds.VALUE_CHOSEN(None, str(choice)) for choice in release.chosen]
     findings += check_patches(release, cluster)
     version = lookup(release.values, "driver.version")
     if settings.driver_owner == "operator" and not (version or release.by_groups):

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ...module_utils._cluster.chosen_values import running_injection
 from ...module_utils._cluster.node import Node, gpu_resources
 from ...module_utils._cluster.operator_release import ReleasePlan
 from ...module_utils._cluster.stray_patch import patches_at_risk
@@ -18,12 +19,13 @@ from ..findings import ERROR, Finding, check_driver_target, run_kinds, tables
 from ..findings import rollout_kinds as kinds
 from ..findings.lookup import some
 from ..findings.refusals import drain
+from ..findings.refusals.values import check_injection, check_mofed
 from ..hosts import Host
 from ..migration.model import MIGRATE, Choices, NodePlan
 from ..migration.order import nodes_out
 from . import holds, steps
 from .change import Change
-from .drivers import POLICY, title
+from .drivers import POLICY, sources_of, title
 from .group_checks import check_groups
 from .steps import Scope, Step
 
@@ -39,6 +41,7 @@ def check_rollout(
         findings += _check_takeover(change, cluster)
     if change.release:
         findings += [*_check_release(change.release), *check_patches(change.release, cluster)]
+        findings += _check_values(change, change.release, cluster, todo)
     switches = change.release.effective if change.release else lookup(cluster.policy, "spec", {})
     if not lookup(switches, "devicePlugin.enabled", True):
         findings.append(kinds.PLUGIN_OFF(None))
@@ -98,12 +101,26 @@ def _major(version: str) -> tuple[int, int] | None:
 
 def _check_release(release: ReleasePlan) -> Iterator[Finding]:
     yield from (run_kinds.VALUE_UNKNOWN(None, warning) for warning in release.warnings)
+    yield from (run_kinds.VALUE_CHOSEN(None, str(choice)) for choice in release.chosen)
     if lookup(release.effective, "driver.enabled") and not (
         release.by_groups or lookup(release.values, "driver.version")
     ):
         yield run_kinds.DRIVER_VERSION_MISSING(None)
     if release.installed:
         yield from check_chart_step(release.installed.chart_version, release.chart.version)
+
+
+def _check_values(change: Change, release: ReleasePlan, cluster: Cluster, todo: Sequence[Step]) -> Iterator[Finding]:
+    """A release reaches every node, also those that this run leaves alone."""
+    before, sources = running_injection(cluster), change.sources(cluster)
+    if release.changed and change.only is None:
+        for name in sorted({*cluster.gpu_nodes, *(step.node for step in todo)}):
+            yield from check_injection(cluster.nodes[name], before, release.effective, release.chart.version, cluster)
+    running = sources_of(cluster.policy, cluster.drivers)
+    for step in todo:
+        driver = sources.get(str(step.source), {})
+        if step.action != steps.SKIP and driver.get("rdma") != running.get(str(step.source), {}).get("rdma"):
+            yield from check_mofed(cluster.nodes[step.node], driver, cluster)
 
 
 def _check_takeover(change: Change, cluster: Cluster) -> Iterator[Finding]:

@@ -173,7 +173,7 @@ def test_an_nfd_that_is_there_is_used(args, gfd):
 def test_the_toolkit_is_told_the_platforms_socket():
     socket = {"CONTAINERD_SOCKET": "/run/k3s/containerd/containerd.sock"}
     values = carry(hosts=[b.host(runtime__toolkit_env=socket)]).carried.values
-    assert values["toolkit"]["env"] == [{"name": "CONTAINERD_SOCKET", "value": socket["CONTAINERD_SOCKET"]}]
+    assert values["toolkit"]["env"][0] == {"name": "CONTAINERD_SOCKET", "value": socket["CONTAINERD_SOCKET"]}
 
 
 def test_operands_are_held_only_while_the_toolkit_is_being_enabled():

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....module_utils._cluster.injection import STRATEGY, has_cdi, is_cdi_only
 from ....module_utils._cluster.workloads import environment
 from ....module_utils._host.versions import version_key
 from .. import tables
@@ -13,6 +14,7 @@ from ..catalogue import declare
 from ..finding import INFO, RUNTIME, WARNING, Finding
 from ..lookup import dig, some
 from ..problems import from_problem
+from ..refusals.values import NO_CDI
 from .scene import DEVICE_PLUGIN, Machine
 
 NO_TOOLKIT = declare(
@@ -58,6 +60,9 @@ STALE_CDI = declare(
 
 
 def check(machine: Machine) -> Iterator[Finding]:
+    if machine.node and not has_cdi(machine.node.runtime):
+        for strategy in filter(is_cdi_only, _plugin_strategies(machine)):
+            yield NO_CDI(machine.name, "", [f"The runtime is {machine.node.runtime}", f"{STRATEGY}={strategy}"])
     runtime = machine.fact("runtime", {})
     for problem in runtime.get("problems", ()):
         yield from_problem(machine.name, problem, WARNING)
@@ -101,10 +106,14 @@ def _needs_no_handler(machine: Machine) -> bool:
     return bool(nri or (_plugin_uses_cdi(machine) and not any(pod.runtime_class for pod in machine.running("plugin"))))
 
 
-def _plugin_uses_cdi(machine: Machine) -> bool:
+def _plugin_strategies(machine: Machine) -> list[str]:
     plugins = machine.running("plugin")
     owners = [daemonset for daemonset in machine.scene.daemonsets("plugin") if any(map(daemonset.owns, plugins))]
-    return any("cdi" in environment(daemonset.pod_spec).get("DEVICE_LIST_STRATEGY", "") for daemonset in owners)
+    return [environment(daemonset.pod_spec).get(STRATEGY, "") for daemonset in owners]
+
+
+def _plugin_uses_cdi(machine: Machine) -> bool:
+    return any("cdi" in strategy for strategy in _plugin_strategies(machine))
 
 
 def _check_reach(machine: Machine, handlers: list[dict[str, str]]) -> Iterator[Finding]:

@@ -8,14 +8,17 @@ from collections.abc import Iterator
 
 from ....module_utils._cluster import labels as label
 from ....module_utils._cluster.api import Object
+from ....module_utils._cluster.injection import Injection
 from ....module_utils._cluster.node import Node, describe_resources
 from ....module_utils._cluster.survey import Cluster
+from ....module_utils._cluster.values import env_of
 from ...hosts import Host
 from ...migration.model import MIGRATE, RESUME, MigrationPlan, NodePlan
 from ..catalogue import declare
 from ..finding import DRIVER, PLUGIN, RUNTIME, WARNING, Finding
-from ..lookup import dig, env_of, gpus_short, name_of, own_gpus
+from ..lookup import dig, gpus_short, name_of, own_gpus
 from .supply import driver_settings
+from .values import check_injection, check_mofed
 
 BASELINE = declare(
     "unhealthy-baseline",
@@ -55,13 +58,6 @@ GDRCOPY = declare(
     "Set gdrcopy.enabled in gpu_operator_values.",
     layer=DRIVER,
     waivable=True,
-)
-VISIBLE_DEVICES = declare(
-    "visible-devices-pods",
-    "Pods reach GPUs only through NVIDIA_VISIBLE_DEVICES, and lose them once NVIDIA's runtime isn't the default.",
-    "Give them runtimeClassName: nvidia, or set NVIDIA_RUNTIME_SET_AS_DEFAULT=true in toolkit.env.",
-    WARNING,
-    RUNTIME,
 )
 NO_DEFAULT_CONFIG = declare(
     "plugin-config-unselected",
@@ -134,15 +130,9 @@ def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Fin
         for module, setting, kind in _COMPANIONS:
             if module in dig(host.facts, "modules_loaded", ()) and not dig(driver, f"{setting}.enabled"):
                 yield kind(node.name, "", [f"{module} is loaded", f"{setting}.enabled is off"])
-    if dig(host.facts, "runtime.default_is_nvidia") and not stays_default_runtime(plan.effective_values):
-        pods = [
-            f"{pod.title}: NVIDIA_VISIBLE_DEVICES={pod.visible_devices}"
-            for pod in cluster.pods_on(node.name)
-            if pod.visible_devices not in ("", "none", "void")
-            and not (pod.gpus or pod.runtime_class or pod.component or pod.operand or pod.finished)
-        ]
-        if pods:
-            yield VISIBLE_DEVICES(node.name, "", pods)
+        yield from check_mofed(node, driver, cluster)
+    before = Injection.of_host(dig(host.facts, "runtime", {}))
+    yield from check_injection(node, before, plan.effective_values, plan.chart_version, cluster)
     yield from check_plugin_config(node, plan.effective_values)
     yield from _check_strategy(step, plan.effective_values)
     if not cluster.operands_on(node.name, "toolkit"):
@@ -172,12 +162,6 @@ def _check_toolkit(host: Host, values: Object, cluster: Cluster) -> Iterator[Fin
     ]
     if pods:
         yield HANDLER(name_of(host), "", pods)
-
-
-def stays_default_runtime(values: Object) -> bool:
-    env = env_of(values, "toolkit.env")
-    stated = env.get("NVIDIA_RUNTIME_SET_AS_DEFAULT") or env.get("CONTAINERD_SET_AS_DEFAULT")
-    return stated in ("true", "1") if stated else not dig(values, "cdi.enabled")
 
 
 def check_plugin_config(node: Node, values: Object) -> Iterator[Finding]:

@@ -10,12 +10,13 @@ from collections.abc import Iterator, Sequence
 from ....module_utils._cluster.api import Object
 from ....module_utils._cluster.node import Node
 from ....module_utils._cluster.survey import Cluster
+from ....module_utils._cluster.values import env_of
 from ....module_utils._host.versions import version_key
 from ...hosts import Host
 from ...migration.model import MigrationPlan, NodePlan
 from ..catalogue import declare
 from ..finding import RUNTIME, WARNING, Finding
-from ..lookup import dig, env_of, name_of, some
+from ..lookup import dig, name_of, some
 
 MIXED = declare(
     "mixed-runtimes",
@@ -36,20 +37,6 @@ DROP_IN = declare(
     layer=RUNTIME,
     waivable=True,
 )
-NO_CDI = declare(
-    "rke2-cdi-unsupported",
-    "On RKE2, CDI needs containerd 2.0 and an operator newer than v25.3.",
-    "Set cdi.enabled=false in gpu_operator_values, or upgrade first.",
-    layer=RUNTIME,
-    waivable=True,
-)
-ENVVAR = declare(
-    "cdi-with-envvar-strategy",
-    "DEVICE_LIST_STRATEGY is envvar while CDI is on, which leaves GPU pods with unresolvable CDI devices.",
-    "Take DEVICE_LIST_STRATEGY out of devicePlugin.env.",
-    layer=RUNTIME,
-    waivable=True,
-)
 MANAGED = declare(
     "runtime-config-managed",
     "Another tool writes the runtime's config, and its next run will put the old one back.",
@@ -65,8 +52,6 @@ def check(work: Sequence[NodePlan], plan: MigrationPlan, cluster: Cluster) -> It
     yield from _check_alike([step.host for step in work])
     if env.get("CONTAINERD_CONFIG", "").endswith(".tmpl"):
         yield TEMPLATE(None, "", [f"CONTAINERD_CONFIG={env['CONTAINERD_CONFIG']}"])
-    if dig(values, "cdi.enabled") and env_of(values, "devicePlugin.env").get("DEVICE_LIST_STRATEGY") == "envvar":
-        yield ENVVAR(None, "", ["cdi.enabled is on", "DEVICE_LIST_STRATEGY=envvar"])
     for step in work:
         runtime, node = dig(step.host.facts, "runtime", {}), cluster.nodes[name_of(step.host)]
         if runtime.get("managed_by"):
@@ -97,5 +82,3 @@ def _check_containerd(node: Node, runtime: Object, plan: MigrationPlan) -> Itera
         yield DROP_IN(
             node.name, "", [node.runtime, f"{runtime['config_path']} has version {runtime['config_version']}"]
         )
-    if runtime.get("distribution") == "rke2" and dig(values, "cdi.enabled") and (version < (2,) or chart == (25, 3)):
-        yield NO_CDI(node.name, "", [node.runtime, f"Operator {plan.chart_version}"])
