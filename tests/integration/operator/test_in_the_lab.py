@@ -4,7 +4,7 @@ import pytest
 
 from support.observer import Observer
 from support.playbooks import play
-from support.state import assert_migrated, is_cordoned
+from support.state import assert_migrated, is_cordoned, whole_state
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
@@ -43,3 +43,24 @@ def test_a_migration_lands_the_nodes_in_their_groups(start_lab):
     assert_migrated(cluster, cluster.node("gpu-1"), driver=OLD)
     assert_migrated(cluster, cluster.node("gpu-2"), driver=NEW)
     assert next(row["group"] for row in result.reports["migrate"]["nodes"] if row["node"] == "gpu-2") == "l40s"
+
+
+def test_a_cluster_is_migrated_upgraded_and_rolled_back(start_lab):
+    cluster = start_lab("standalone", nodes=2)
+    start = whole_state(cluster)
+
+    def run(playbook, version):
+        with Observer(cluster) as observer:
+            result = play(playbook, gpu_confirm=True, gpu_driver_version=version)
+        observer.assert_safe(limit=1)
+        assert [cluster.run_gpu_pod(node.name).count("GPU-") for node in cluster.nodes] == [1, 1]
+        return result
+
+    run("migrate", OLD)
+    assert loaded(cluster) == [OLD, OLD]
+    run("upgrade_driver", NEW)
+    assert loaded(cluster) == [NEW, NEW]
+    assert run("migrate", NEW).changed == 0
+    assert not play("diagnose").errors("diagnose")
+    run("rollback", NEW)
+    assert whole_state(cluster) == start
