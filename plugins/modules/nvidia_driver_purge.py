@@ -19,7 +19,8 @@ options:
       - V(purge) removes, or fails with all reasons not to.
       - V(rehearse) changes nothing, and returns in RV(problems) what stands against saving a snapshot and purging.
         It is for a node that still serves, so it ignores O(boot_id), O(require_drained) and O(require_runtime_reset).
-      - V(verify) fails if any package, module, library or C(nvidia-smi) is left. Use it after the reboot.
+      - V(verify) fails if any package, module, library or C(nvidia-smi) is left, or if a driver that stays has not
+        come back. Use it after the reboot.
     type: str
     choices: [purge, rehearse, verify]
     default: purge
@@ -39,6 +40,10 @@ options:
     description: Refuse while the container runtime's default is a program of the toolkit.
     type: bool
     default: true
+  verify_timeout:
+    description: Seconds that V(verify) gives a driver that stays, and its Fabric Manager, to come up.
+    type: int
+    default: 120
 seealso:
   - module: gpuops.nvidia.nvidia_driver_snapshot
   - module: gpuops.nvidia.container_runtime
@@ -87,7 +92,9 @@ marked_manual:
   type: list
   elements: str
 reboot_required:
-  description: Whether the host has yet to reboot, for this run or an earlier one.
+  description:
+    - Whether the host has yet to reboot, for this run or an earlier one.
+    - Also true where only the toolkit goes, since containers that its runtime started can't be stopped without it.
   returned: O(operation=purge)
   type: bool
 boot_id:
@@ -106,7 +113,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._host.purge.adapter import COMPONENTS, SHARED_ARGUMENTS, respond
-from ..module_utils._host.purge.proof import prove_absent
+from ..module_utils._host.purge.proof import prove_purged
 from ..module_utils._host.purge.removal import Options
 from ..module_utils._host.purge.run import Preconditions, purge
 from ..module_utils._host.snapshot.save import rehearse
@@ -119,7 +126,7 @@ def operate(module: AnsibleModule, system: System, options: Options) -> dict[str
         return rehearse(system, options)
     if given["operation"] == "verify":
         if not module.check_mode:  # in which the purge before it has removed nothing
-            prove_absent(system, options.components)
+            prove_purged(system, options.components, given["verify_timeout"])
         return {"changed": False}
     required = Preconditions(
         given["boot_id"], given["require_drained"], given["require_runtime_reset"], given["allow_host_processes"]
@@ -136,6 +143,7 @@ def main() -> None:
         "require_drained": {"type": "bool", "default": True},
         "allow_host_processes": {"type": "bool", "default": False},
         "require_runtime_reset": {"type": "bool", "default": True},
+        "verify_timeout": {"type": "int", "default": 120},
     }
     respond(AnsibleModule(argument_spec=arguments, supports_check_mode=True), operate)
 

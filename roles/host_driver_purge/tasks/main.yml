@@ -38,7 +38,8 @@
   timeout: "{{ host_driver_purge_reboot_timeout | int + 120 }}"  # ends a connection that hangs
   when: host_driver_purge_result.reboot_required
 
-- name: Prove that nothing is left
+- name: Prove that nothing is left, and that a driver that stays works
   gpuops.nvidia.nvidia_driver_purge:
     operation: verify
     components: "{{ host_driver_purge_components }}"
+    verify_timeout: "{{ host_driver_purge_verify_timeout }}"

@@ -5,11 +5,16 @@
 from __future__ import annotations
 
 import os
+from typing import Sequence
 
+from ..dpkg import Package
+from ..driver import library_version
+from ..kernel import read_kernel
 from ..processes import read_gpu_processes
 from ..runtime import Runtime
 from ..runtime.model import HOST
 from ..system import MIB, System
+from ..versions import same_version
 from .journal import boot_id
 from .problems import Problem
 
@@ -35,6 +40,22 @@ def drain_problems(system: System, allow_host_processes: bool) -> list[Problem]:
         return []
     fix = "Drain the node. Stop those outside Kubernetes, or allow the reboot to end them with allow_host_processes."
     return [Problem("gpu-in-use", "Processes hold a GPU open.", [f"{p.name} (PID {p.pid})" for p in users], fix)]
+
+
+def next_boot_problems(system: System, packages: Sequence[Package]) -> list[Problem]:
+    """Why a driver that stays on the host wouldn't come back from a reboot."""
+    library, kernel = library_version(system), read_kernel(system, packages)
+    module = kernel.next_module_version or library
+    if not (library and module and kernel.next) or (kernel.next_has_module and same_version(module, library)):
+        return []
+    summary = "The host has to reboot, and its driver would not come back."
+    has = f"module {module}" if kernel.next_has_module else "no NVIDIA module"
+    evidence = [f"kernel {kernel.next}, which boots next, has {has}", f"the library is {library}"]
+    fix = (
+        f"Install linux-headers-{kernel.next} and run `dkms autoinstall -k {kernel.next}`, "
+        "or install that kernel's linux-modules-nvidia package."
+    )
+    return [Problem("next-boot-no-driver", summary, evidence, fix)]
 
 
 def runtime_problems(runtime: Runtime) -> list[Problem]:

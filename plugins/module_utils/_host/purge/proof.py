@@ -7,12 +7,29 @@ from __future__ import annotations
 import time
 from typing import Collection
 
-from ..driver import modules_loaded, read_loaded
+from ..driver import library_version, modules_loaded, read_loaded
 from ..families import DRIVER
+from ..gpus import has_nvlink5, read_bus
 from ..logs import read_fabric_manager
 from ..system import HostError, System
 from ..versions import same_version
 from . import apt, boot, driver_files, removal
+from .journal import read_journal
+
+
+def prove_purged(system: System, components: Collection[str], timeout: float) -> None:
+    """What had to go is gone, and a driver that stays has come back from the purge's reboot."""
+    prove_absent(system, components)
+    journal = read_journal(system)
+    rebooted = journal.operation == "purge" and journal.reboot_owed_by and not journal.reboot_owed(system)
+    if rebooted and DRIVER not in components and library_version(system):
+        prove_working(system, None, needed_services(system), timeout)
+
+
+def needed_services(system: System) -> list[str]:
+    """The daemons without which this host's GPUs don't work."""
+    has_fabric = system.which("nv-fabricmanager") and (read_bus(system)[1] or has_nvlink5(system))
+    return [boot.FABRIC_MANAGER] if has_fabric else []
 
 
 def prove_absent(system: System, components: Collection[str]) -> None:
