@@ -171,6 +171,12 @@ ansible_facts:
             The C(pid) and C(name) of processes outside Kubernetes that hold a GPU open, without NVIDIA's daemons.
           type: list
           elements: dict
+        gpu_pods:
+          description: >-
+            The pods that hold one of NVIDIA's devices open, NVIDIA's own among them. Each has C(uid), C(namespace) and
+            C(name), which are empty if the host doesn't tell, and C(processes) with C(pid) and C(name).
+          type: list
+          elements: dict
         kernel:
           description: The kernels, by release.
           type: dict

@@ -85,7 +85,9 @@ def gather(system: System, timeout: float = 20) -> dict[str, Any]:
     facts["smi"], listed = asked(timeout + 5)
     facts["gpus"] = gpus.merge(named(1 if facts["smi"].status == "timeout" else timeout), listed)
     facts["platform"] = survey.read("platform", "generic", gpus.platform, packages, facts["gpus"])
-    facts["gpu_processes"] = survey.read("gpu_processes", [], processes.read_gpu_processes) if loaded.version else []
+    nobody = processes.GpuUsers()
+    users = survey.read("gpu_processes", nobody, processes.read_gpu_users) if loaded.version else nobody
+    facts["gpu_processes"], facts["gpu_pods"] = users.processes, users.pods
     return {**plain(facts), "unread": dict(survey.unread)}
 
 

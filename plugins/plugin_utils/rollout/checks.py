@@ -19,7 +19,7 @@ from ..findings import rollout_kinds as kinds
 from ..findings.lookup import some
 from ..findings.refusals import drain
 from ..hosts import Host
-from ..migration.model import MIGRATE, Choices, NodePlan
+from ..migration.model import Choices, NodePlan
 from ..migration.order import nodes_out
 from . import holds, steps
 from .change import Change
@@ -53,7 +53,8 @@ def check_rollout(
         if step.node in hosts and step.wanted and (step.running != step.wanted or step.drains):
             module = sources[str(step.source)].get("kernelModuleType")
             findings += check_driver_target(step.wanted, module, [hosts[step.node]])
-    drained = [NodePlan(hosts[step.node], MIGRATE) for step in todo if step.drains]
+    drained = [NodePlan(hosts[step.node], steps.UPGRADE) for step in todo if step.drains]
+    findings += [found for plan in drained for found in drain.check_unload(plan.host, cluster)]
     return [*findings, *drain.check(drained, replace(choices, allow_control_plane=True), cluster, controller_boot_id)]
 
 

@@ -10,7 +10,7 @@ from typing import Sequence
 from ..dpkg import Package
 from ..driver import library_version
 from ..kernel import read_kernel
-from ..processes import read_gpu_processes
+from ..processes import KEEP_OFF, is_workload, read_gpu_users
 from ..runtime import Runtime
 from ..runtime.model import HOST
 from ..system import MIB, System
@@ -18,8 +18,6 @@ from ..versions import same_version
 from .journal import boot_id
 from .problems import Problem
 
-# DaemonSets, which a drain leaves running. The kernel cuts names to 15 characters.
-_NVIDIA_PODS = ("nvidia-device-p", "gpu-feature-dis", "nvidia-mig-", "mps-control-dae", "nvidia-cuda-mps")
 _RESERVE = 64 * MIB
 
 
@@ -32,14 +30,23 @@ def identity_problems(system: System, expected: str | None) -> list[Problem]:
 
 
 def drain_problems(system: System, allow_host_processes: bool) -> list[Problem]:
-    users = [p for p in read_gpu_processes(system, with_pods=True) if not p.name.startswith(_NVIDIA_PODS)]
-    if users and allow_host_processes:
-        outside_pods = read_gpu_processes(system)
-        users = [process for process in users if process not in outside_pods]
-    if not users:
+    """Work that the reboot would end. NVIDIA's daemons, in a pod or not, lose nothing by it."""
+    users = read_gpu_users(system)
+    outside = (
+        [] if allow_host_processes else [f"{p.name} (PID {p.pid})" for p in users.processes if is_workload(p.name)]
+    )
+    in_pods = [
+        f"{process.name} (PID {process.pid}) in " + (f"the pod {pod.namespace}/{pod.name}" if pod.name else "a pod")
+        for pod in users.pods
+        for process in pod.processes
+        if is_workload(process.name)
+    ]
+    if not (outside or in_pods):
         return []
-    fix = "Drain the node. Stop those outside Kubernetes, or allow the reboot to end them with allow_host_processes."
-    return [Problem("gpu-in-use", "Processes hold a GPU open.", [f"{p.name} (PID {p.pid})" for p in users], fix)]
+    fixes = [f"Drain the node. {KEEP_OFF}"] if in_pods else []
+    if outside:
+        fixes.append("Stop those outside Kubernetes, or allow the reboot to end them with allow_host_processes.")
+    return [Problem("gpu-in-use", "Processes hold a GPU open.", outside + in_pods, " ".join(fixes))]
 
 
 def next_boot_problems(system: System, packages: Sequence[Package]) -> list[Problem]:

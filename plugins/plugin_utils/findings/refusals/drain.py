@@ -12,10 +12,13 @@ from ....module_utils._cluster import labels as label
 from ....module_utils._cluster.node import Node, describe_resources, gpu_resources
 from ....module_utils._cluster.survey import Cluster
 from ....module_utils._cluster.workloads import Budget, Pod, free_resources
-from ...migration.model import Choices, NodePlan
+from ....module_utils._host.processes import KEEP_OFF, is_workload
+from ...hosts import Host
+from ...migration.model import CLEAN_AGAIN, MIGRATE, Choices, NodePlan
 from ..catalogue import declare
 from ..finding import WARNING, Finding
-from ..lookup import name_of, some
+from ..lookup import dig, name_of, some
+from ..problems import from_problem
 
 BUDGET = declare(
     "disruption-budget",
@@ -41,7 +44,7 @@ LOCAL_DATA = declare(
 PINNED = declare(
     "gpu-pod-not-drainable",
     "A DaemonSet's pod or a static pod holds a GPU, and no drain moves it.",
-    "Keep it off the node for the run, for example with a node selector.",
+    KEEP_OFF,
     waivable=True,
 )
 NOT_READY = declare(
@@ -67,6 +70,12 @@ NO_ROOM = declare(
 )
 
 _CONTROL_PLANE_LABELS = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
+_STOPPED_BY_WORKLOADS = (MIGRATE, CLEAN_AGAIN, "rebuild", "change-version")  # as the host's own guard has it
+_GPU_CLIENTS = ("plugin", "gfd", "mps", "mig-manager", "dcgm", "dcgm-exporter")
+_AS_CLIENT = (
+    "From operator v26.7.0 on, the node selector nvidia.com/gpu.deploy.client=true does that for a DaemonSet at each "
+    "restart of the driver."
+)
 
 
 def is_out(node: Node, cluster: Cluster) -> bool:
@@ -85,6 +94,8 @@ def check(steps: Sequence[NodePlan], choices: Choices, cluster: Cluster, control
         name = name_of(step.host)
         pods = cluster.pods_on(name)
         yield from _check_pods(cluster.nodes[name], pods, choices, name in out)
+        if step.action in _STOPPED_BY_WORKLOADS and name not in out:
+            yield from _check_workloads(step.host, pods)
         yield from _check_budgets(name, pods, budgets, [other for other in out if other != name])
         yield from _check_room(name, pods, room)
         if name in planes and working_planes <= {name} and not choices.allow_control_plane:
@@ -102,14 +113,73 @@ def _check_pods(node: Node, pods: Sequence[Pod], choices: Choices, out: bool) ->
         yield LOCAL_DATA(node.name, "", (f"{pod.title}: {', '.join(pod.empty_dirs)}" for pod in with_data))
     if out:
         return
-    staying = [
-        pod for pod in pods if (pod.mirror or pod.owner_kind == "DaemonSet") and not (pod.finished or pod.operand)
-    ]
-    pinned = [f"{pod.title}: {describe_resources(pod.gpus)}" for pod in staying if gpu_resources(pod.gpus)]
+    pinned = [f"{pod.title}: {describe_resources(pod.gpus)}" for pod in _staying(pods) if gpu_resources(pod.gpus)]
     if pinned:
         yield PINNED(node.name, "", pinned)
     if not node.ready and eviction.pods_to_evict(pods):
         yield NOT_READY(node.name, "", (pod.title for pod in eviction.pods_to_evict(pods)))
+
+
+def check_unload(host: Host, cluster: Cluster) -> Iterator[Finding]:
+    """The pods that would keep the operator from unloading the driver, though they request no GPU.
+
+    NVIDIA's driver manager stops the operands and evicts pods that request GPUs; any other open device fails it.
+    A driver upgrade needs no facts from the host, so a pod's spec counts as well.
+    """
+    node = cluster.nodes[name_of(host)]
+    if is_out(node, cluster):
+        return
+    pods = cluster.pods_on(node.name)
+    staying = [pod for pod in _staying(pods) if not gpu_resources(pod.gpus)]
+    signs = {pod.title: sign for pod in staying if (sign := _sign_of_gpu_use(pod, cluster))}
+    signs |= {title: _holds(names) for title, names in _holders(host, staying, pods).items()}
+    if signs:
+        summary = "The driver can't be unloaded while a pod that no drain moves holds a GPU open."
+        evidence = (f"{title}: {sign}" for title, sign in signs.items())
+        yield PINNED(node.name, summary, evidence, fix=f"{KEEP_OFF} {_AS_CLIENT}")
+
+
+def _staying(pods: Sequence[Pod]) -> list[Pod]:
+    """Those that neither a drain nor the operator takes off the node."""
+    return [pod for pod in pods if (pod.mirror or pod.owner_kind == "DaemonSet") and not (pod.finished or pod.operand)]
+
+
+def _holders(host: Host, wanted: Sequence[Pod], known: Sequence[Pod]) -> dict[str, list[str]]:
+    """For each wanted pod that the host saw holding a device, the names of its processes."""
+    holders = {}
+    for seen in dig(host.facts, "gpu_pods", ()):
+        # A static pod's uid is a hash without dashes. Its mirror has another, or may not exist.
+        title, static = f"{seen['namespace']}/{seen['name']}", seen["uid"].isalnum()
+        pod = next((pod for pod in known if pod.title == title or (pod.uid and pod.uid == seen["uid"])), None)
+        if (pod in wanted) if pod else static:
+            name = pod.title if pod else title if seen["name"] else f"the static pod {seen['uid']}"
+            holders[name] = sorted({process["name"] for process in seen["processes"]})
+    return holders
+
+
+def _holds(names: Sequence[str]) -> str:
+    return f"{', '.join(names)} holds a GPU open"
+
+
+def _sign_of_gpu_use(pod: Pod, cluster: Cluster) -> str:
+    images = {container.image.rpartition("/")[2].partition(":")[0].partition("@")[0] for container in pod.containers}
+    if pod.component in _GPU_CLIENTS or images & {"dcgm", "dcgm-exporter"}:
+        return "it is one of NVIDIA's GPU clients, and not the operator's"
+    if pod.visible_devices:
+        return "" if pod.visible_devices in ("none", "void") else f"NVIDIA_VISIBLE_DEVICES={pod.visible_devices}"
+    handler = cluster.runtime_handlers.get(pod.runtime_class, pod.runtime_class)
+    return f"RuntimeClass {pod.runtime_class}" if handler.startswith("nvidia") else ""
+
+
+def _check_workloads(host: Host, pods: Sequence[Pod]) -> Iterator[Finding]:
+    """What the host would refuse after the drain. We remove the standalone plugin ourselves."""
+    staying = [pod for pod in _staying(pods) if pod.component not in ("plugin", "gfd", "mps")]
+    holders = {title: list(filter(is_workload, names)) for title, names in _holders(host, staying, pods).items()}
+    evidence = [f"{title}: {_holds(names)}" for title, names in holders.items() if names]
+    if evidence:
+        summary = "A pod that no drain moves holds a GPU open, so the host would refuse the change."
+        problem = {"id": "gpu-in-use", "summary": summary, "evidence": evidence, "fix": KEEP_OFF}
+        yield from_problem(name_of(host), problem)
 
 
 def _check_budgets(
