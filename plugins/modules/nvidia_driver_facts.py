@@ -258,6 +258,12 @@ ansible_facts:
             default_handler:
               description: The handler of pods without a RuntimeClass.
               type: str
+            settings_path:
+              description: The config file of k3s or RKE2, whether it exists or not.
+              type: str
+            default_unexplained:
+              description: Whether k3s or RKE2 gets its default handler from somewhere other than C(config_files).
+              type: bool
             default_is_nvidia:
               description: Whether that is one of NVIDIA's.
               type: bool

@@ -64,8 +64,10 @@ def _check(setup: Setup, toolkit: str | None) -> None:
 def _rancher(setup: Setup) -> Texts:
     """k3s and RKE2 define the handler themselves when they find the toolkit."""
     setting = [path for path in setup.paths("rancher") if lines.rancher_default(path, setup.text(path))]
-    layout = next(each for each in layouts.DISTRIBUTIONS if each.distribution == setup.runtime["distribution"])
-    path = setting[-1] if setting else layout.settings[0]
+    path = setting[-1] if setting else setup.runtime["settings_path"]
+    if path is None:
+        summary = f"{setup.runtime['service']} reads its config from no file on the node."
+        raise Refusal("runtime-unsupported", summary, [], "Set `default-runtime: nvidia` there, and restart it.")
     if lines.rancher_default(path, setup.text(path)) == _NAME:
         return {}
     return {path: lines.with_rancher_default(path, setup.text(path), _NAME)}

@@ -28,6 +28,21 @@ def plan_reset(setup: Setup, default_handler: str | None = None, earlier_default
     return wanted
 
 
+def check_default_explained(setup: Setup) -> None:
+    """Refuse a default of the host toolkit's that no edit of ours would take away."""
+    runtime = setup.runtime
+    name, service = runtime["default_handler"], runtime["service"]
+    if runtime["default_unexplained"] and setup.owners(service).is_host(name):
+        raise Refusal(
+            "runtime-unsupported",
+            f"The default runtime of {service} is {name}, and no file that we can edit sets it.",
+            [f"Read: {', '.join(runtime['config_files']) or 'no file'}"],
+            f"Take default-runtime out of the script, unit or URL that gives it to {service}. If pods need it, write "
+            f"`default-runtime: {name}` on a line of its own in a config file that the unit's ExecStart names, or in "
+            f"/etc/rancher/{runtime['distribution']}/config.yaml. Then restart {service}.",
+        )
+
+
 @dataclass(frozen=True)
 class _Chain:
     """The files of one daemon, in merge order."""

@@ -15,7 +15,7 @@ from .diffs import describe
 from .documents import STRUCTURED, parse, render
 from .make_default import plan_default
 from .plan import Refusal, Setup, Texts, to_bytes, to_text
-from .reset import plan_reset
+from .reset import check_default_explained, plan_reset
 from .restore import plan_restore
 
 Step = Callable[[dict[str, Any]], dict[str, Any]]
@@ -58,7 +58,7 @@ class Plan:
         if self.wanted.get(path) is None:
             new = Source(path, "hook", runtime["service"] if path in OPERATOR_RUNTIMES else None)
         else:
-            new = Source(path, "rancher" if path.endswith(".yaml") else runtime["name"], runtime["service"])
+            new = Source(path, "rancher" if path == runtime["settings_path"] else runtime["name"], runtime["service"])
         return next((known for known in (*self.target.sources, *self.now.sources) if known.path == path), new)
 
 
@@ -98,6 +98,8 @@ def _decide(options: Options, found: dict[str, Any]) -> Plan:
     toolkit_is_default: bool | None
     if options.state == "absent":
         wanted, toolkit_is_default = plan_reset(now, options.default_handler, tuple(found["earlier_defaults"])), False
+        if now.runtime["service"] not in found["pending"]:  # else the generated config has yet to follow our edit
+            check_default_explained(now)
     elif options.state == "default":
         wanted, toolkit_is_default = plan_default(now, found["toolkit"]), True
     else:

@@ -32,7 +32,10 @@ def test_a_reset_takes_only_nvidias_entries_and_only_once(node, layout):
     assert node.files() == layout.after()
     assert {change["path"] for change in result["changes"]} <= set(listed)
     assert SECRET not in json.dumps(result)
-    assert not node.run("absent")["changed"]
+    if layout.distribution in ("k3s", "rke2"):  # their restart generates the config anew
+        node.write({node.facts().config_path: "version = 3\n"})
+    again = node.run("absent")
+    assert (again["changed"], again["problems"]) == (False, [])
 
 
 def test_check_mode_tells_what_a_run_then_does(node, layout):

@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import dataclasses
+import posixpath
 from dataclasses import dataclass
 
 from . import layouts
@@ -12,8 +13,8 @@ from .files import Files
 from .layouts import Layout
 from .model import Problem
 from .schema import dig, flag_values, yaml_value
+from .units import Command, read_command, unit_files
 
-_UNIT_FOLDERS = ("/lib/systemd/system", "/usr/lib/systemd/system", "/usr/local/lib/systemd/system")
 _KUBELET_FLAGS = ("/var/lib/kubelet/kubeadm-flags.env", "/etc/kubernetes/kubelet.env", "/etc/default/kubelet")
 _KUBELET_CONFIGS = (
     "/var/lib/kubelet/config.yaml",
@@ -30,11 +31,6 @@ class Choice:
 
     layout: Layout
     service: str
-
-
-def unit_files(files: Files, service: str, local_only: bool = False) -> list[str]:
-    folders = (*(() if local_only else _UNIT_FOLDERS), "/etc/systemd/system")
-    return files.find(f"{folder}/{service}.service{end}" for end in ("", ".d/*.conf") for folder in folders)
 
 
 def _flag(files: Files, paths: list[str], name: str) -> str | None:
@@ -66,24 +62,47 @@ def choose(files: Files) -> Choice | None:
 
 
 def _distribution(files: Files, layout: Layout, service: str) -> Choice | None:
-    units, settings = unit_files(files, service), files.find(layout.settings)
+    command = read_command(files, service)
+    if layout.settings:
+        layout = dataclasses.replace(layout, settings=_settings_path(layout, command))
+    settings = settings_files(files, layout)
 
-    def option(name: str) -> str | None:
-        return _flag(files, units, name) or setting(files, settings, name)
+    def option(name: str, *short: str) -> str | None:
+        return "".join(command.values(f"--{name}", *short)[-1:]) or setting(files, settings, name)
 
     endpoint = option("container-runtime-endpoint") or option("cri-socket")
     if layout.distribution == "microk8s":
         endpoint = _microk8s_endpoint(files)
-    if option("docker") == "true" or any("--docker" in files.text(unit).replace("'", " ").split() for unit in units):
+    if option("docker") == "true" or "--docker" in command.words:
         endpoint = "/run/k3s/cri-dockerd/cri-dockerd.sock"
     if endpoint and _socket(endpoint) != layout.socket:
         external = _by_endpoint(files, endpoint)
         if external is None:
             return None
         return Choice(dataclasses.replace(external.layout, distribution=layout.distribution), external.service)
-    data = option("data-dir") or layout.data
+    data = option("data-dir", "-d") or _variable(layout, command, "DATA_DIR") or layout.data
     templates = tuple(path.format(data=data) for path in layout.templates)
     return Choice(dataclasses.replace(layout, config=layout.config.format(data=data), templates=templates), service)
+
+
+def _variable(layout: Layout, command: Command, name: str) -> str | None:
+    return command.environment.get(f"{layout.distribution.upper()}_{name}")
+
+
+def _settings_path(layout: Layout, command: Command) -> str | None:
+    """The config file of k3s or RKE2; None for a URL. Unlike elsewhere, the variable wins, and then the first flag."""
+    named = _variable(layout, command, "CONFIG_FILE") or next(iter(command.values("--config", "-c")), None)
+    if not named:
+        return layout.settings
+    return None if "://" in named else posixpath.normpath(posixpath.join(command.folder, named))
+
+
+def settings_files(files: Files, layout: Layout) -> list[str]:
+    """The distribution's config file and its drop-ins, of which the later ones win."""
+    if not layout.settings:
+        return []
+    drop_ins = [path for path in files.find([f"{layout.settings}.d/*"]) if path.lower().endswith((".yaml", ".yml"))]
+    return [*files.find([layout.settings]), *drop_ins]
 
 
 def _microk8s_endpoint(files: Files) -> str | None:

@@ -17,7 +17,7 @@ class Layout:
     generated: bool = False  # `config` is written anew at each start, so it is never edited
     inputs: tuple[str, ...] = ()  # TOML that is merged, in this order
     templates: tuple[str, ...] = ()  # Go templates
-    settings: tuple[str, ...] = ()  # the distribution's own YAML
+    settings: str | None = None  # the distribution's own YAML
     data: str = ""
     toolkit_env: dict[str, str] = field(default_factory=dict)
 
@@ -25,7 +25,6 @@ class Layout:
 def _rancher(distribution: str, services: tuple[str, ...]) -> Layout:
     folder = "{data}/agent/etc/containerd"
     socket = "/run/k3s/containerd/containerd.sock"
-    settings = f"/etc/rancher/{distribution}/config.yaml"
     return Layout(
         "containerd",
         distribution,
@@ -34,7 +33,7 @@ def _rancher(distribution: str, services: tuple[str, ...]) -> Layout:
         f"{folder}/config.toml",
         generated=True,
         templates=(f"{folder}/config-v3.toml.tmpl", f"{folder}/config.toml.tmpl"),
-        settings=(settings, f"{settings}.d/*.yaml", f"{settings}.d/*.yml"),
+        settings=f"/etc/rancher/{distribution}/config.yaml",
         data=f"/var/lib/rancher/{distribution}",
         toolkit_env={"CONTAINERD_SOCKET": socket},
     )

@@ -78,7 +78,9 @@ class Runtime:
     service: str | None = None
     config_path: str | None = None
     config_version: int | None = None
+    settings_path: str | None = None
     default_handler: str | None = None
+    default_unexplained: bool = False
     handlers: list[Handler] = field(default_factory=list)
     default_is_nvidia: bool = False
     cdi_specs: list[CdiSpec] = field(default_factory=list)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..system import System
-from . import detect, layouts, schema
+from . import detect, layouts, schema, units
 from .devices import read_cdi_specs, read_hooks
 from .files import Files
 from .layouts import Layout
@@ -26,6 +26,7 @@ class _Merged:
     """The settings after all files, of which the later ones win."""
 
     default: str | None = None
+    default_unexplained: bool = False
     version: int | None = None
     binaries: dict[str, tuple[str, str]] = field(default_factory=dict)  # handler: its binary, and the file
     systemd_cgroup: dict[str, bool] = field(default_factory=dict)
@@ -98,7 +99,9 @@ def _describe(files: Files, choice: detect.Choice, merged: _Merged) -> Runtime:
         service=choice.service,
         config_path=layout.config,
         config_version=merged.version,
+        settings_path=layout.settings,
         default_handler=merged.default,
+        default_unexplained=merged.default_unexplained,
         handlers=merged.handlers(files),
         default_is_nvidia=merged.default_is_nvidia(),
         managed_by=detect.managed_by(files, [source.path for source in merged.sources]),
@@ -141,7 +144,7 @@ def _cri(files: Files, choice: detect.Choice) -> _Merged:
             merged.default = before
         if not _is_generated(files, layout, path):
             merged.sources.append(Source(path, layout.name, choice.service))
-    if layout.settings:
+    if layout.distribution in layouts.FINDS_RUNTIMES and layout.generated:
         _add_rancher_inputs(files, choice, merged)
     return merged
 
@@ -172,17 +175,29 @@ def _check_root(files: Files, layout: Layout) -> int | None:
 
 def _add_rancher_inputs(files: Files, choice: detect.Choice, merged: _Merged) -> None:
     """The inputs win over the generated file, which follows them at the next start."""
-    for path in files.find(choice.layout.settings):
-        merged.default = schema.yaml_value(files.text(path), "default-runtime") or merged.default
+    command = units.read_command(files, choice.service)
+    imported = (files.toml(source.path) for source in merged.sources)
+    named = {schema.section_of("containerd", data, merged.version).default(data) for data in imported}
+    for path in detect.settings_files(files, choice.layout):
+        name = schema.yaml_value(files.text(path), "default-runtime")
+        merged.default = name or merged.default
+        named.add(name)
         merged.sources.append(Source(path, "rancher", choice.service))
-    for path in detect.unit_files(files, choice.service, local_only=True):
-        for name in schema.flag_values(files.text(path), "default-runtime"):
-            merged.default = name
+    given = command.values("--default-runtime")
+    if given:  # it wins over those files, so only a flag that we can edit explains it
+        merged.default, named = given[-1], set()
+    for path in (*units.unit_files(files, choice.service, local_only=True), *command.environment_files):
+        names = schema.flag_values(files.text(path), "default-runtime")
+        if names:
+            named.update(names)
             merged.sources.append(Source(path, "flags", choice.service))
     for path in files.find(choice.layout.templates):
-        for handler, binary in schema.template_handlers(schema.template_lines(files.text(path))).items():
+        lines = schema.template_lines(files.text(path))
+        for handler, binary in schema.template_handlers(lines).items():
             merged.binaries[handler[-1]] = (binary, path)
+        named.update(str(line.value) for line in lines if line.path and line.path[-1] == "default_runtime_name")
         merged.sources.append(Source(path, "template", choice.service))
+    merged.default_unexplained = merged.default not in (None, "runc", *named)
 
 
 def _docker(files: Files) -> _Merged:
@@ -190,7 +205,7 @@ def _docker(files: Files) -> _Merged:
     for path in files.find([layouts.DOCKER.config]):
         merged.add(path, "docker", files.json(path))
         merged.sources.append(Source(path, "docker", "docker"))
-    for path in (*detect.unit_files(files, "docker", local_only=True), *files.find(["/etc/default/docker"])):
+    for path in (*units.unit_files(files, "docker", local_only=True), *files.find(["/etc/default/docker"])):
         added = schema.flag_values(files.text(path), "add-runtime")
         defaults = schema.flag_values(files.text(path), "default-runtime")
         for name, _equals, binary in (value.partition("=") for value in added):
