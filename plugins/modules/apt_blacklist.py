@@ -29,7 +29,8 @@ options:
   withhold_kernel:
     description:
       - Whether kernel updates are withheld too.
-      - V(auto) does so where the patterns freeze a precompiled NVIDIA module, since a new kernel would have no driver.
+      - V(auto) does so where a new kernel would have no driver. That is so with a frozen precompiled module, with a
+        module that DKMS doesn't build, and where no metapackage brings DKMS the new headers. RV(msg) names the remedy.
     type: str
     choices: [auto, always, never]
     default: auto

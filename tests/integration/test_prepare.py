@@ -9,9 +9,11 @@ from lab.debs import Deb, build_repository
 from lab.downloads import debian_image
 from lab.machine import chroot, write
 from lab.roots import throwaway_root
+from support.apt_host import AptHost
 from support.host_tree import driver_facts, run_ansible
 
 DROP_IN = "etc/apt/apt.conf.d/zz-gpuops-nvidia"
+SECURITY = "origin=Debian,label=Debian-Security"  # of whichever release the root is
 
 
 class Host:
@@ -21,6 +23,7 @@ class Host:
         self.root, self.inventory = root, folder / "hosts.json"
         build_repository([Deb("site-tools", "1"), *old], root / "repo/old")
         build_repository([Deb("site-tools", "2"), *security], root / "repo/security", security=True)
+        write(root / "etc/apt/apt.conf.d/60origins", f'Unattended-Upgrade::Origins-Pattern:: "{SECURITY}";\n')
         self.add_source("old")
         chroot(root, f"apt-get install --yes site-tools {' '.join(deb.name for deb in old)}")
         self.add_source("security")
@@ -107,3 +110,23 @@ def test_the_kernel_waits_for_a_precompiled_module(tmp_path):
 
         assert "a new kernel will have no driver" in host.prepare("-e", "unattended_upgrades_withhold_kernel=never")
         assert host.nightly_run() == {"linux-image-generic", "linux-image-6.8.0-45-generic"}
+
+
+def kernel(abi):
+    image, headers = (f"linux-{part}-6.8.0-{abi}-generic" for part in ("image", "headers"))
+    version = f"6.8.0-{abi}"
+    metapackages = [Deb("linux-image-generic", version, image), Deb("linux-headers-generic", version, headers)]
+    return [Deb(image, version), Deb(headers, version), *metapackages]
+
+
+def test_the_kernel_waits_until_its_headers_come_with_it(tmp_path):
+    with throwaway_root() as root:
+        host = Host(root, tmp_path, [*kernel(40)[:3], Deb("nvidia-dkms-550", "1")], kernel(45))
+        node = AptHost(root)
+        assert "Install linux-headers-generic" in node.call("apt_blacklist")["msg"]
+        assert host.nightly_run() == {"site-tools"}
+
+        node.offer(kernel(40))
+        node.sh("apt-get install --yes linux-headers-generic=6.8.0-40")
+        assert not node.call("apt_blacklist")["kernel_withheld"]
+        assert host.nightly_run() == {deb.name for deb in kernel(45)}

@@ -10,6 +10,7 @@ from typing import Sequence
 
 from . import apt_config, dpkg, families
 from .apt_config import Statement
+from .kernel_updates import Obstacle, find_obstacle
 from .system import HostError, System
 from .unattended import BLACKLIST, matching, pattern_error
 
@@ -33,7 +34,7 @@ class Plan:
     effective: tuple[str, ...]
     withheld: tuple[str, ...]
     kernel_withheld: bool
-    precompiled: bool  # whether the patterns freeze a precompiled module
+    obstacle: Obstacle | None  # to a module for a new kernel
 
     @property
     def changed(self) -> bool:
@@ -71,8 +72,8 @@ def make_plan(system: System, patterns: Sequence[str] | None, withhold_kernel: s
         raise HostError(f"There is no {apt_config.PARTS}. Only hosts that use apt are supported.")
     installed = dpkg.read_installed_names(system)
     wanted = list(patterns or ())
-    precompiled = bool(matching(wanted, filter(families.is_precompiled, installed)))
-    kernel = patterns is not None and (withhold_kernel == "always" or (withhold_kernel == "auto" and precompiled))
+    obstacle = None if patterns is None else find_obstacle(system, _predict(system, wanted))
+    kernel = patterns is not None and (withhold_kernel == "always" or (withhold_kernel == "auto" and bool(obstacle)))
     wanted = list(dict.fromkeys(wanted + families.kernel_patterns() if kernel else wanted))
     after = None if patterns is None else render(wanted)
     return Plan(
@@ -82,7 +83,7 @@ def make_plan(system: System, patterns: Sequence[str] | None, withhold_kernel: s
         effective=tuple(_predict(system, wanted)),
         withheld=tuple(matching(wanted, installed)),
         kernel_withheld=kernel,
-        precompiled=precompiled,
+        obstacle=obstacle,
     )
 
 
@@ -121,12 +122,13 @@ def describe(plan: Plan) -> str:
     if plan.after is None:
         return "Our blacklist is absent, so it withholds no updates."
     text = f"Withheld from unattended-upgrades: {', '.join(plan.withheld) or 'no package that is installed now'}."
+    withheld = f"{text} Kernel updates, also security fixes, are withheld"
+    if plan.obstacle is None:
+        return f"{withheld}." if plan.kernel_withheld else text
+    cause, remedy = plan.obstacle.cause, plan.obstacle.remedy
     if plan.kernel_withheld:
-        cause = ", because a new kernel would lack the precompiled NVIDIA module" if plan.precompiled else ""
-        return f"{text} Kernel updates, also security fixes, are withheld{cause}. Upgrade kernel and driver together."
-    if plan.precompiled:
-        return f"{text} The precompiled NVIDIA module is frozen and the kernel isn't: a new kernel will have no driver."
-    return text
+        return f"{withheld}, because {cause}. {remedy}"
+    return f"{text} Kernel updates go on, and a new kernel will have no driver, because {cause}. {remedy}"
 
 
 def _predict(system: System, patterns: Sequence[str]) -> list[str]:

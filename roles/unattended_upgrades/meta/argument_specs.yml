@@ -22,7 +22,7 @@ argument_specs:
       unattended_upgrades_withhold_kernel:
         description:
           - Whether kernel updates are withheld too.
-          - V(auto) does so on hosts with a precompiled NVIDIA module, where a new kernel would have no driver.
+          - V(auto) does so on hosts where a new kernel would get no NVIDIA module, and says what would change that.
         type: str
         choices: [auto, always, never]
         default: auto

@@ -1,5 +1,6 @@
 """apt_blacklist on a scratch root, judged by the real apt-config."""
 
+import re
 import tempfile
 
 import pytest
@@ -154,9 +155,74 @@ def test_a_drop_in_that_apt_never_reads_is_taken_back(host):
 def test_the_kernel_stays_with_a_frozen_precompiled_module(host, module_package, arguments, withheld, words):
     host.package(module_package)
     host.package("linux-image-generic")
+    host.package("linux-headers-generic")
     result = blacklist_on(host, **arguments)
     assert result["kernel_withheld"] is ("linux-image-generic" in result["withheld"]) is withheld
     assert words in result["msg"]
+
+
+@pytest.mark.parametrize(
+    ("packages", "remedy"),
+    [
+        (["linux-image-generic", f"linux-headers-{KERNEL}"], "Install linux-headers-generic,"),
+        (["linux-image-generic-hwe-22.04", "linux-headers-generic"], "Install linux-headers-generic-hwe-22.04,"),
+        (["linux-image-amd64", "linux-image-rt-amd64", "linux-headers-amd64"], "Install linux-headers-rt-amd64,"),
+        (["linux-image-amd64", "linux-image-amd64-dbg", "linux-headers-amd64"], None),
+        (["linux-image-virtual", "linux-image-extra-virtual", "linux-headers-generic"], None),
+        ([f"linux-image-{KERNEL}", f"linux-image-unsigned-{KERNEL}"], None),
+    ],
+)
+def test_dkms_needs_the_headers_to_follow_each_kernel_metapackage(host, packages, remedy):
+    host.healthy()
+    for name in packages:
+        host.package(name)
+    result = blacklist_on(host)
+    assert result["kernel_withheld"] is bool(remedy)
+    assert (remedy or "nvidia-driver-550.") in result["msg"]
+
+
+@pytest.mark.parametrize("by", ["hold", "pattern", "another-file"])
+def test_headers_that_are_kept_back_keep_the_kernel_back(host, by):
+    host.healthy().package("linux-image-generic")
+    host.package("linux-headers-generic", status="hold ok installed" if by == "hold" else "install ok installed")
+    host.write(f"{PARTS}/50local", f'{BLACKLIST}:: "linux-headers-";\n' * (by == "another-file"))
+    result = blacklist_on(host, extra_patterns=["linux-headers-"] * (by == "pattern"))
+    assert result["kernel_withheld"]
+    assert "Let linux-headers-generic be upgraded" in result["msg"]
+
+
+def test_a_runfiles_module_keeps_the_kernel_back_until_dkms_builds_it(host):
+    host.package("linux-image-generic")
+    host.library("550.90.07", "/run/nvidia/driver")
+    assert not blacklist_on(host)["kernel_withheld"]
+
+    host.library("550.90.07")
+    host.module("550.90.07", name="kernel/drivers/video/nvidia.ko")
+    result = blacklist_on(host)
+    assert result["kernel_withheld"]
+    assert "Install dkms and linux-headers-generic, " in result["msg"]
+    assert "a new kernel will have no driver" in blacklist_on(host, withhold_kernel="never")["msg"]
+
+    host.package("linux-headers-generic")
+    host.write("/var/lib/dkms/nvidia/550.90.07/source/dkms.conf")
+    assert not blacklist_on(host)["kernel_withheld"]
+
+
+@given(
+    st.lists(st.sampled_from(["generic", "aws", "amd64", "cloud-amd64", "nvidia-hwe-22.04"]), unique=True), st.data()
+)
+def test_installing_what_is_named_frees_the_kernel(flavours, data):
+    with tempfile.TemporaryDirectory() as root:
+        host = HostTree(root).healthy()
+        for flavour in flavours:
+            for part in data.draw(st.sampled_from([["image"], ["headers"], ["image", "headers"]])):
+                host.package(f"linux-{part}-{flavour}")
+        plan = blacklist.make_plan(host.system, ["nvidia-"])
+        named = re.findall(r"linux-headers-[\w.-]+\w", plan.obstacle.remedy) if plan.obstacle else []
+        assert plan.kernel_withheld is bool(named)
+        for name in named:
+            host.package(name)
+        assert not blacklist.make_plan(host.system, ["nvidia-"]).kernel_withheld
 
 
 def test_a_host_without_apt_is_refused(tmp_path):
