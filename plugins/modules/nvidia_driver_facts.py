@@ -171,6 +171,12 @@ ansible_facts:
             The C(pid) and C(name) of processes outside Kubernetes that hold a GPU open, without NVIDIA's daemons.
           type: list
           elements: dict
+        gpu_pods:
+          description: >-
+            The pods that hold one of NVIDIA's devices open, NVIDIA's own among them. Each has C(uid), C(namespace) and
+            C(name), which are empty if the host doesn't tell, and C(processes) with C(pid) and C(name).
+          type: list
+          elements: dict
         kernel:
           description: The kernels, by release.
           type: dict
@@ -252,6 +258,12 @@ ansible_facts:
             default_handler:
               description: The handler of pods without a RuntimeClass.
               type: str
+            settings_path:
+              description: The config file of k3s or RKE2, whether it exists or not.
+              type: str
+            default_unexplained:
+              description: Whether k3s or RKE2 gets its default handler from somewhere other than C(config_files).
+              type: bool
             default_is_nvidia:
               description: Whether that is one of NVIDIA's.
               type: bool
