@@ -1,20 +1,23 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""How to reach the cluster, for the Kubernetes client and for Helm alike."""
+"""How to reach the cluster: the options, the K8S_AUTH_* variables and the kubeconfig, made into one connection."""
 
 from __future__ import annotations
 
+import copy
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .connection import Connection
 from .errors import ClusterError
 
 try:
     from kubernetes import __version__ as client_version
     from kubernetes import client, config
+    from kubernetes.config.kube_config import KubeConfigMerger
 except ImportError:
     client_version = ""
 
@@ -55,32 +58,45 @@ class Access:
     def by_token_alone(self) -> bool:
         return bool(self.host and self.api_key and not self.kubeconfig)
 
-    def client_configuration(self) -> Any:
+    def client_configuration(self) -> Connection:
         if client_version in ("", "36.0.0"):
             cause = "36.0.0 sends no bearer token" if client_version else "is missing on the controller"
             raise ClusterError(
                 f"The Python package kubernetes {cause}. Run: {sys.executable} -m pip install 'kubernetes!=36.0.0'"
             )
-        configuration = client.Configuration()
-        if not self.by_token_alone:
-            self._load_kubeconfig(configuration)
+        loaded = client.Configuration()
+        cluster, user = ({}, {}) if self.by_token_alone else self._load_kubeconfig(loaded)
+        # Each time it is asked for a token, the library writes the file's server and keys back into `loaded`.
+        transport = copy.copy(loaded)
         if self.host:
-            configuration.host = self.host if "://" in self.host else f"https://{self.host}"
+            transport.host = self.host if "://" in self.host else f"https://{self.host}"
         if self.ca_cert:
-            configuration.ssl_ca_cert = self.ca_cert
+            transport.ssl_ca_cert = self.ca_cert
         if self.validate_certs is not None:
-            configuration.verify_ssl = self.validate_certs
-        return configuration
+            transport.verify_ssl = self.validate_certs
+        if self.api_key:  # it replaces the file's user: the server would prefer a certificate to it
+            transport.cert_file = transport.key_file = None
+            return Connection(transport, lambda: f"Bearer {self.api_key}", cluster.get("proxy-url"))
 
-    def _load_kubeconfig(self, configuration: Any) -> None:
+        def authorization() -> str:
+            return next((setting["value"] for setting in loaded.auth_settings().values() if setting["value"]), "")
+
+        groups = tuple(user.get("as-groups") or ())
+        return Connection(transport, authorization, cluster.get("proxy-url"), user.get("as"), groups)
+
+    def _load_kubeconfig(self, configuration: Any) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+        """Fills the configuration, and gives the context's entries for the cluster and the user."""
         path = self.kubeconfig or os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
         try:
-            if not self.kubeconfig and not os.path.exists(path) and "KUBERNETES_SERVICE_HOST" in os.environ:
+            files = list(KubeConfigMerger(path).config_files.values())
+            if not self.kubeconfig and not files and "KUBERNETES_SERVICE_HOST" in os.environ:
                 config.load_incluster_config(client_configuration=configuration)
-            else:
-                config.load_kube_config(
-                    path, self.context or None, configuration, persist_config=False, temp_file_path=self.scratch
-                )
+                return {}, {}
+            # For kubectl the first file that names a context decides, and for the library the last.
+            name = self.context or next(filter(None, (file.get("current-context") for file in files)), None)
+            config.load_kube_config(path, name, configuration, persist_config=False, temp_file_path=self.scratch)
+            context = _entry(files, "context", name)
+            return _entry(files, "cluster", context.get("cluster")), _entry(files, "user", context.get("user"))
         except Exception as error:
             # A parser's message quotes the file, which holds credentials.
             cause = error if isinstance(error, (config.ConfigException, OSError)) else type(error).__name__
@@ -89,14 +105,7 @@ class Access:
                 "Set gpu_kubeconfig, KUBECONFIG, or K8S_AUTH_HOST with K8S_AUTH_API_KEY."
             ) from None
 
-    def helm_environment(self) -> dict[str, str]:
-        """Helm gets the token through its environment, so that no command line shows it."""
-        variables = {
-            "KUBECONFIG": os.devnull if self.by_token_alone else self.kubeconfig,
-            "HELM_KUBECONTEXT": self.context,
-            "HELM_KUBEAPISERVER": self.host,
-            "HELM_KUBETOKEN": self.api_key,
-            "HELM_KUBECAFILE": self.ca_cert if self.validate_certs is not False else "",
-            "HELM_KUBEINSECURE_SKIP_TLS_VERIFY": "true" if self.validate_certs is False else "",
-        }
-        return {name: value for name, value in variables.items() if value}
+
+def _entry(files: Iterable[Mapping[str, Any]], kind: str, name: str | None) -> Mapping[str, Any]:
+    entries = (entry for file in files for entry in file.get(f"{kind}s") or ())
+    return next((entry[kind] or {} for entry in entries if entry["name"] == name), {})

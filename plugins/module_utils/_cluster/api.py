@@ -16,6 +16,7 @@ from .errors import ApiError, ClusterError
 try:
     import urllib3
     from kubernetes.client.rest import RESTClientObject
+    from urllib3._collections import HTTPHeaderDict  # public only from urllib3 2 on
 except ImportError:
     pass  # Access says what to install.
 
@@ -32,11 +33,11 @@ class Api:
         """`patience` is how many seconds the server may stay away before a request fails."""
         self.access = access
         self.patience = patience
-        self._configuration = access.client_configuration()
+        self.connection = access.client_configuration()
         # The client's typed calls differ between its releases and are slow on long lists; its transport is neither.
-        self._pool = RESTClientObject(self._configuration).pool_manager
+        self._pool = RESTClientObject(self.connection.transport).pool_manager
         self._kinds: dict[str, list[Object]] = {}
-        if not self._configuration.verify_ssl:
+        if not self.connection.transport.verify_ssl:
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
     def get(self, path: str, **query: Any) -> Object:
@@ -133,22 +134,22 @@ class Api:
         media: str = "application/json",
         stream: bool = False,
     ) -> Any:
-        url = self._configuration.host.rstrip("/") + path + "?" + urlencode({k: v for k, v in query.items() if v})
+        url = self.connection.host + path + "?" + urlencode({k: v for k, v in query.items() if v})
         give_up = time.monotonic() + self.patience
         interrupted = False
         while True:
             try:
-                response = self._pool.request(
+                response = self._pool.urlopen(
                     method,
                     url,
                     body=None if body is None else json.dumps(body),
-                    headers={"Content-Type": media, "Accept": "application/json, */*", **self._credentials()},
+                    headers=self._headers(media),
                     preload_content=not stream,
                     retries=False,
                     timeout=urllib3.Timeout(connect=5, read=60),
                 )
             except (urllib3.exceptions.HTTPError, OSError) as error:
-                failure = ClusterError(f"Can't reach the API server at {self._configuration.host}: {error}")
+                failure = ClusterError(f"Can't reach the API server at {self.connection.host}: {error}")
                 if "CERTIFICATE_VERIFY_FAILED" in str(error):
                     raise failure from None
             else:
@@ -162,11 +163,10 @@ class Api:
             interrupted = True
             time.sleep(1)
 
-    def _credentials(self) -> dict[str, str]:
-        if self.access.api_key:
-            return {"Authorization": f"Bearer {self.access.api_key}"}
-        settings = self._configuration.auth_settings().values()
-        return {setting["key"]: setting["value"] for setting in settings if setting["value"]}
+    def _headers(self, media: str) -> Any:
+        return HTTPHeaderDict(
+            [("Content-Type", media), ("Accept", "application/json, */*"), *self.connection.headers()]
+        )
 
 
 def _may_pass(response: Any, path: str, interrupted: bool) -> bool:

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import shutil
 import tarfile
 import tempfile
@@ -19,6 +20,7 @@ from .errors import ClusterError
 from .helm import Helm
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_CRD_FILE = re.compile(r"([^/]+/(charts/[^/]+/)*)?crds/")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,13 @@ class Chart:
 
     def parsed_crds(self) -> list[Object]:
         return [crd for text in self.crds for crd in yaml.load_all(text, _LOADER) if crd]
+
+
+def untemplated_crds(rendered: str) -> list[Object]:
+    """The CRDs in Helm's output that come from a crds folder, and so are no part of the release."""
+    _, *parts = re.split(r"^---\n# Source: (.*)\n", rendered, flags=re.MULTILINE)
+    texts = (text for source, text in zip(parts[::2], parts[1::2], strict=True) if _CRD_FILE.match(source))
+    return [crd for text in texts for crd in yaml.load_all(text, _LOADER) if crd]
 
 
 def same_version(one: str, other: str) -> bool:

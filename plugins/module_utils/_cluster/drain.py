@@ -6,13 +6,15 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from itertools import chain
 
 from . import controller, paths
 from .api import Api, Object
 from .errors import ApiError, ClusterError, DeadlineError
 from .eviction import DrainPolicy, bare_pods, pods_to_evict, pods_with_local_data
 from .node import Node
-from .waiting import pod_states, states
+from .selectors import can_run
+from .waiting import states
 from .workloads import Pod
 
 _RETRY_SECONDS = 2
@@ -22,17 +24,22 @@ def drain(api: Api, node: str, policy: DrainPolicy, say: Callable[[str], None]) 
     """The node must be cordoned already."""
     if policy.wait_for_jobs:
         _wait_for_jobs(api, node, policy, say)
-    keep_operator = _is_last_schedulable(api, node)
+    staying: set[str] = set()
     refusals: dict[str, str] = {}
     next_try: dict[str, float] = {}
     remaining: list[Pod] = []
-    for pods in pod_states(api, node, policy.timeout, _RETRY_SECONDS):
-        remaining = [pod for pod in pods_to_evict(pods) if not (keep_operator and _hands_nodes_over(pod))]
+    for items in states(api, paths.of("pods"), policy.timeout, _RETRY_SECONDS, fieldSelector=f"spec.nodeName={node}"):
+        specs = {item["metadata"]["uid"]: item["spec"] for item in items}
+        pods = [pod for pod in pods_to_evict(map(Pod.parse, items)) if pod.uid not in staying]
+        due = [pod for pod in pods if not pod.deleted and time.monotonic() >= next_try.get(pod.uid, 0)]
+        # Asked before each try: while a budget holds the pod, another drain may cordon the last other node.
+        staying |= {pod.uid for pod in due if _hands_nodes_over(pod) and not _fits_elsewhere(api, specs[pod.uid], node)}
+        remaining = [pod for pod in pods if pod.uid not in staying]
         if not remaining:
             return
         _require_consent(node, remaining, policy)
-        for pod in remaining:
-            if pod.deleted or time.monotonic() < next_try.get(pod.uid, 0):
+        for pod in due:
+            if pod.uid in staying:
                 continue
             next_try[pod.uid] = time.monotonic() + _RETRY_SECONDS - 0.1
             refusal = _evict(api, pod)
@@ -88,9 +95,14 @@ def _evict(api: Api, pod: Pod) -> str:
     return ""
 
 
-def _is_last_schedulable(api: Api, node: str) -> bool:
-    some = map(Node.parse, api.get(paths.NODES, fieldSelector="spec.unschedulable=false", limit=2)["items"])
-    return not any(other.name != node for other in some)
+def _fits_elsewhere(api: Api, pod_spec: Object, node: str) -> bool:
+    """Reads nodes only until one fits, which is mostly the first."""
+    query = {
+        "fieldSelector": f"spec.unschedulable=false,metadata.name!={node}",
+        "labelSelector": ",".join(f"{name}={value}" for name, value in pod_spec.get("nodeSelector", {}).items()),
+    }
+    candidates = chain(api.get(paths.NODES, limit=1, **query)["items"], api.items(paths.NODES, **query))
+    return any(can_run(pod_spec, Node.parse(raw)) for raw in candidates)
 
 
 def _hands_nodes_over(pod: Pod) -> bool:

@@ -36,15 +36,16 @@ class Helm:
                 "`snap install helm --classic` or `brew install helm`, or set gpu_helm_binary."
             )
         try:
-            done = subprocess.run(
-                [program, *arguments, *(() if values is None else ("--values", "-"))],
-                input=json.dumps(values or {}),
-                env={**os.environ, **self._api.access.helm_environment()},
-                capture_output=True,
-                text=True,
-                timeout=_TIMEOUT,
-                check=False,
-            )
+            with self._api.connection.helm_environment(self._api.access.scratch) as environment:
+                done = subprocess.run(
+                    [program, *arguments, *(() if values is None else ("--values", "-"))],
+                    input=json.dumps(values or {}),
+                    env=environment,
+                    capture_output=True,
+                    text=True,
+                    timeout=_TIMEOUT,
+                    check=False,
+                )
         except subprocess.TimeoutExpired:
             raise ClusterError(f"helm {arguments[0]} didn't end within {_TIMEOUT} s.") from None
         if done.returncode:
@@ -59,7 +60,13 @@ class Helm:
             raise ClusterError(f"{self._binary} is version {version}. Helm 3 (from 3.13) or 4 is needed.")
         return int(major)
 
+    def render(self, namespace: str, name: str, chart: str, values: Object) -> str:
+        """The chart's manifests for this cluster, with the CRDs of the chart and of the subcharts that are on."""
+        cluster = ("--namespace", namespace, "--kube-version", self._api.get("/version")["gitVersion"])
+        return self.run("template", name, chart, *cluster, "--include-crds", values=values)
+
     def deploy(self, namespace: str, name: str, chart: str, values: Object) -> None:
+        """Without hooks: their Jobs need a node that takes pods, and a failure may have left the only one cordoned."""
         self._clear_interrupted(namespace, name)
         # Helm 4 applies server-side, and would stop at a field that someone once changed with kubectl.
         take_over = ["--force-conflicts"] if self.major >= 4 and self._applies_server_side(namespace, name) else []
@@ -67,7 +74,7 @@ class Helm:
         revision = int(earlier[-1]["metadata"]["labels"]["version"]) + 1 if earlier else 1
         ours = ("--labels", f"{_OUR_REVISION}={revision}")
         arguments = ("--install", name, chart, "--namespace", namespace, "--reset-values", *ours, *take_over)
-        self.run("upgrade", *arguments, values=values)
+        self.run("upgrade", *arguments, "--no-hooks", values=values)
 
     def uninstall(self, namespace: str, name: str) -> None:
         """Without hooks: NFD's would prune the labels by which the other plugin finds its nodes."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from . import paths
 from .api import Api, Object
-from .chart import Chart, fetch_chart, same_version
+from .chart import Chart, fetch_chart, same_version, untemplated_crds
 from .crd_schema import spec_schema
 from .driver_groups import GroupPlan, Schemas, group_values, plan_groups, rehearse_groups
 from .driver_settings import Group
@@ -29,6 +29,7 @@ from .workloads import DaemonSet, Pod
 _DRIVER_POD = ("driver.", "daemonsets.", "gds.", "gdrcopy.", "hostPaths.")
 _NOT_THE_POD = (".updateStrategy", ".rollingUpdate.maxUnavailable")
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_CRD_SECONDS = 60
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
 
@@ -167,9 +168,7 @@ def _schemas(api: Api, plan: ReleasePlan) -> Schemas:
 def rehearse_release(api: Api, helm: Helm, plan: ReleasePlan) -> None:
     """Has Helm render the chart, so that values it rejects stop us before anything has changed."""
     if plan.changed:
-        cluster_version = api.get("/version")["gitVersion"]
-        arguments = (plan.name, plan.chart.path, "--namespace", plan.namespace, "--kube-version", cluster_version)
-        helm.run("template", *arguments, values=plan.values)
+        helm.render(plan.namespace, plan.name, plan.chart.path, plan.values)
     if not plan.changes_chart:
         rehearse_groups(api, plan.groups)
 
@@ -188,15 +187,26 @@ def apply_release(api: Api, helm: Helm, plan: ReleasePlan) -> bool:
     changed = prepare_namespace(api, plan.namespace)
     if not plan.changed:
         return changed
-    if plan.changes_chart:
-        # Helm creates CRDs only on an install, and never updates them, not even those left over from an uninstall.
-        for crd in plan.chart.parsed_crds():
-            if plan.installed or api.find(api.path_of(crd)):
-                api.apply(crd, manager="helm")
+    if plan.changes_chart or lookup(plan.effective, "operator.upgradeCRD"):
+        _update_crds(api, helm, plan)
     helm.deploy(plan.namespace, plan.name, plan.chart.path, plan.values)
     if plan.installed and (version := lookup(plan.values, "driver.version")):
         take_over_version(api, version)
     return True
+
+
+def _update_crds(api: Api, helm: Helm, plan: ReleasePlan) -> None:
+    """Does the work of the chart's pre-upgrade Job. Helm creates CRDs only on an install, and never updates them."""
+    for crd in untemplated_crds(helm.render(plan.namespace, plan.name, plan.chart.path, plan.values)):
+        if (plan.installed or api.find(api.path_of(crd))) and not _is_established(api.apply(crd, manager="helm")):
+            name = crd["metadata"]["name"]
+            seen = states(api, _CRDS, _CRD_SECONDS, fieldSelector=f"metadata.name={name}")
+            if not any(_is_established(found) for items in seen for found in items):
+                raise DeadlineError(f"The API server doesn't serve the CRD {name} after {_CRD_SECONDS} s.")
+
+
+def _is_established(crd: Object) -> bool:
+    return any(c["type"] == "Established" and c["status"] == "True" for c in lookup(crd, "status.conditions", ()))
 
 
 def wait_for_operands(api: Api, namespace: str, timeout: float) -> None:

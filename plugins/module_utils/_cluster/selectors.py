@@ -7,6 +7,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from .api import Object
+from .node import Node
 
 _DAEMONSET_TOLERATED = "node.kubernetes.io/"  # the DaemonSet controller adds these tolerations itself
 
@@ -64,13 +65,19 @@ def tolerates(toleration: Object, taint: Object) -> bool:
     return toleration.get("key") == taint["key"] and toleration.get("value", "") == taint.get("value", "")
 
 
+def untolerated(taints: Iterable[Object], tolerations: Iterable[Object] | None) -> list[Object]:
+    """The taints that keep a pod off a node."""
+    given = list(tolerations or ())
+    hard = (taint for taint in taints if taint["effect"] != "PreferNoSchedule")
+    return [taint for taint in hard if not any(tolerates(toleration, taint) for toleration in given)]
+
+
 def blocking_taints(taints: Iterable[Object], tolerations: Iterable[Object] | None) -> list[Object]:
     """The taints that keep a DaemonSet's pod off a node."""
-    given = list(tolerations or ())
-    return [
-        taint
-        for taint in taints
-        if taint["effect"] != "PreferNoSchedule"
-        and not taint["key"].startswith(_DAEMONSET_TOLERATED)
-        and not any(tolerates(toleration, taint) for toleration in given)
-    ]
+    return [taint for taint in untolerated(taints, tolerations) if not taint["key"].startswith(_DAEMONSET_TOLERATED)]
+
+
+def can_run(pod_spec: Object, node: Node) -> bool:
+    """Whether the scheduler may put such a pod on the node now, room apart."""
+    takes_it = node.ready and not node.cordoned and not untolerated(node.taints, pod_spec.get("tolerations"))
+    return takes_it and may_land(pod_spec, node.name, node.labels)
