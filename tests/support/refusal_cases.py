@@ -64,6 +64,11 @@ def two_nodes(**second):
     return b.cluster(b.node(), b.node("gpu-2", **second))
 
 
+def tainted(taint):
+    """Beside a node on which the operator's controller can run."""
+    return b.cluster(b.node(taints=(taint,)), b.node("gpu-2"))
+
+
 def budget(name="web", app="web", allowed=0):
     return Budget("default", name, {"matchLabels": {"app": app}}, allowed)
 
@@ -172,6 +177,10 @@ CASES = {
         plan(b.host(platform="vgpu"), driver__repository=OWN),
         plan(b.host(platform="vgpu"), driver__repository=OWN, driver__licensingConfig={"secretName": "licence"}),
     ),
+    "driver-settings-conflict": (
+        plan(gdrcopy__enabled=True, driver__usePrecompiled=True),
+        plan(gdrcopy__enabled=True, driver__kernelModuleType="proprietary"),
+    ),
     "jetson-unsupported": (
         plan(b.host(platform="jetson"), choices={"driver_owner": "host"}),
         plan(b.host(platform="dgx")),
@@ -250,8 +259,8 @@ CASES = {
         plan(devicePlugin__config={"name": "slicing", "default": "any"}),
     ),
     "taint-not-tolerated": (
-        plan(cluster=with_node(taints=(TAINT,)), daemonsets__tolerations=[TAINT]),
-        plan(cluster=with_node(taints=({"key": b.GPU, "effect": "NoSchedule"},))),
+        plan(cluster=tainted(TAINT), daemonsets__tolerations=[TAINT]),
+        plan(cluster=tainted({"key": b.GPU, "effect": "NoSchedule"})),
     ),
     "second-nfd": (
         plan(cluster=b.cluster(daemonsets=(b.nfd_daemonset(),))),

@@ -44,6 +44,7 @@ class ReleasePlan:
     warnings: tuple[str, ...] = ()
     drifted: bool = False  # the live ClusterPolicy isn't what the release says
     groups: GroupPlan = field(default_factory=GroupPlan)
+    live: Object = field(default_factory=dict, repr=False)  # the ClusterPolicy's spec, where that runs the drivers
 
     @property
     def changes_chart(self) -> bool:
@@ -74,8 +75,12 @@ class ReleasePlan:
     def changed_driver_values(self) -> list[str]:
         """The changes that make the operator restart the drivers that it runs."""
         reaching = ("hostPaths.", "driver.enabled", "driver.nvidiaDriverCRD.") if self.by_groups else _DRIVER_POD
-        changed = (name for name in self.changed_values() if name.startswith(reaching))
+        changed = (name for name in self.changed_values() if name.startswith(reaching) and not self._in_force(name))
         return [name for name in changed if not name.endswith(_NOT_THE_POD) and ".upgradePolicy." not in name]
+
+    def _in_force(self, name: str) -> bool:
+        """Whether someone has patched this value in already, so that only the release lacks it."""
+        return lookup(self.live, name) is not None and lookup(self.live, name) == lookup(self.effective, name)
 
     def _over_defaults(self, values: Object) -> Object:
         return merge(self.chart.defaults, values)
@@ -147,6 +152,7 @@ def amended(api: Api, cluster: Cluster, plan: ReleasePlan, values: Object, group
     return replace(
         plan,
         values=values,
+        live={} if lookup(cluster.policy, "spec.driver.useNvidiaDriverCRD") else lookup(cluster.policy, "spec", {}),
         drifted=cluster.policy is None or live not in (None, lookup(values, "driver.version")),
         groups=plan_groups(groups, schemas, values, plan.chart.defaults, cluster.drivers),
     )

@@ -15,21 +15,23 @@ from .lookup import gpu_text, has_nvswitch, mixes_mig, name_of, own_gpus
 TOO_OLD = declare(
     "gpu-too-old",
     "The driver's branch no longer supports this generation of GPU.",
-    "Set gpu_driver_version to a release of the last branch that does.",
+    "Set gpu_driver_version, or the version of the node's driver group, to a release of the last branch that does. "
+    "Where NVIDIA has no image of that branch, as for Kepler, set gpu_driver_owner=host.",
     layer=DRIVER,
     waivable=True,
 )
 TOO_NEW = declare(
     "gpu-too-new",
     "The driver's branch is older than this generation of GPU.",
-    "Set gpu_driver_version to a release of a newer branch.",
+    "Set gpu_driver_version, or the version of the node's driver group, to a release of a newer branch.",
     layer=DRIVER,
     waivable=True,
 )
 WRONG_MODULE = declare(
     "gpu-module-type",
     "The GPU works with only one of the open and the proprietary kernel module, and the other is chosen.",
-    "Choose the other: driver.kernelModuleType in the operator's values, or the other flavour of the host's packages.",
+    "Set driver.kernelModuleType=auto in gpu_operator_values, or kernelModuleType in the node's driver group. "
+    "For a driver on the host, install the other flavour of its packages.",
     layer=DRIVER,
     waivable=True,
 )

@@ -32,7 +32,8 @@ DRIVER_VERSION_MISSING = declare(
 DRIVERS_WOULD_RESTART = declare(
     "drivers-would-restart",
     "The values differ from the release's in a way that restarts the driver on nodes that are serving.",
-    "Migrate with the values that the release has, and change them with `upgrade_driver` or `install`.",
+    "Migrate with the values that the release has, and change them afterwards with `upgrade_driver` or `install`. If a "
+    "waiting node can't do without the new ones, run `rollback` first.",
 )
 OWNER_CHANGED = declare(
     "driver-owner-changed",
@@ -42,7 +43,7 @@ OWNER_CHANGED = declare(
 NODE_IN_FLIGHT = declare(
     "node-in-flight",
     "An earlier run left this node out of service, and this run leaves it out.",
-    "Add it to --limit, or set it aside with gpu_skip_nodes=NODE_NAME.",
+    "Run the playbook that took it out, with the node in --limit. Or set it aside with gpu_skip_nodes=NODE_NAME.",
 )
 SKIP_UNKNOWN = declare(
     "skip-node-unknown", "gpu_skip_nodes names neither a Node nor an inventory host.", "Correct the name."
@@ -55,13 +56,15 @@ PLUGIN_CONFIG_MISSING = declare(
 PLUGINS_DIFFER = declare(
     "plugins-differ",
     "Standalone plugins share GPUs in different ways, and the operator has one plugin for all nodes.",
-    "Put the configs in one ConfigMap, name it as devicePlugin.config.name in gpu_operator_values, and choose per node "
-    "with the label nvidia.com/device-plugin.config.",
+    "Put the configs into one ConfigMap in the operator's namespace, under the names that they have. In "
+    "gpu_operator_values, name it as devicePlugin.config.name, and set devicePlugin.config.default and mig.strategy. "
+    "Choose another config per node with the label nvidia.com/device-plugin.config.",
 )
 MODULE_OPTIONS_DIFFER = declare(
     "module-options-differ",
     "The host's options for the nvidia modules aren't those that the operator will use on every node.",
-    "Make the hosts agree, or name a ConfigMap as driver.kernelModuleConfig.name in gpu_operator_values.",
+    "Make the hosts agree. Or put every host's options into a ConfigMap in the operator's namespace, with a key such "
+    "as nvidia.conf for each module, and name it as driver.kernelModuleConfig.name in gpu_operator_values.",
     waivable=True,
 )
 SNAPSHOT_MISSING = declare(
@@ -193,6 +196,7 @@ SHARED_RELEASE = declare(
     "plugin-in-shared-release",
     "The standalone plugin is part of another chart's release. Only its DaemonSets would be removed, and that "
     "release's next upgrade would bring them back.",
-    "Don't upgrade that release during the migration, and switch the plugin off in its values afterwards.",
+    "Waive this refusal, don't upgrade that release during the migration, and switch the plugin off in its values "
+    "afterwards.",
     waivable=True,
 )

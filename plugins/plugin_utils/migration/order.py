@@ -93,8 +93,9 @@ def check_turns(
     in_run = {plan.host.node for plan in plans if plan.action != SKIP}
     aside, out = set_aside((plan.host for plan in plans), choices), nodes_out(cluster)
     starting = any(plan.action not in (SKIP, DISCARD) and plan.host.node not in out for plan in plans)
+    taken_out_by = {name: f"taken out by: {turn.operation}" for name, turn in cluster.turns.items()}
     findings = [
-        kinds.NODE_IN_FLIGHT(name, evidence=[f"phase: {cluster.nodes[name].phase}"])
+        kinds.NODE_IN_FLIGHT(name, evidence=[f"phase: {cluster.nodes[name].phase}", taken_out_by.get(name, "")])
         for name in sorted(out - in_run - aside)
         if starting
     ]

@@ -38,11 +38,11 @@ def test_a_near_miss_passes(name):
 @pytest.mark.parametrize("version", ["v25.3.0", "v25.10.1", "v26.3.3", "v26.7.0"])
 def test_the_rules_read_the_real_charts_values(upstream, version):
     defaults = yaml.safe_load((upstream / "gpu-operator" / version / "values.yaml").read_text())
-    tainted = with_node(taints=({"key": b.GPU, "effect": "NoSchedule"},))
+    cluster = b.cluster(b.node(taints=({"key": b.GPU, "effect": "NoSchedule"},)), b.node("gpu-2"))
 
     def ids(host):
         migration = b.migration_plan(host, effective_values=defaults, chart_version=version)
-        return {finding.id for finding in check_migration(migration, tainted)}
+        return {finding.id for finding in check_migration(migration, cluster)}
 
     assert ids(b.host()) == set()
     assert ids(b.host(os=DEBIAN, platform="vgpu")) == {"no-driver-image", "vgpu-guest"}

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -17,7 +18,7 @@ from ...migration.model import MigrationPlan, NodePlan
 from .. import tables
 from ..catalogue import declare
 from ..finding import OPERATOR, PLUGIN, WARNING, Finding
-from ..lookup import dig, name_of, some, taint_text
+from ..lookup import dig, env_of, name_of, some, taint_text
 
 RIGHTS = declare(
     "missing-rights",
@@ -27,40 +28,43 @@ RIGHTS = declare(
 TAINT = declare(
     "taint-not-tolerated",
     "A taint would keep the operator's pods, or Node Feature Discovery, off the node.",
-    "Add a toleration in gpu_operator_values: to daemonsets.tolerations, which replaces the default list, and to "
-    "node-feature-discovery.worker.tolerations. An NFD of your own needs it in its own settings.",
+    "In gpu_operator_values, add a toleration to each list that the evidence names. Yours replaces the list, so "
+    "repeat the entries that it has. An NFD of your own needs it in its own settings.",
     layer=OPERATOR,
 )
 SECOND_NFD = declare(
     "second-nfd",
     "Two installations of Node Feature Discovery overwrite each other's labels.",
-    "Set nfd.enabled=false in the operator's values, or remove the other one.",
+    "Set nfd.enabled=false in gpu_operator_values, or remove the other one.",
     layer=OPERATOR,
     waivable=True,
 )
 NO_NFD = declare(
     "nfd-labels-missing",
     "The node lacks Node Feature Discovery's PCI label, so the operator takes it for a node without GPUs.",
-    "Set nfd.enabled=true in the operator's values, or make your own NFD run there and label PCI devices by vendor.",
+    "Where the cluster has an NFD of its own, make it run on the node and label PCI devices by vendor. Otherwise set "
+    "nfd.enabled=true in gpu_operator_values.",
     layer=OPERATOR,
 )
 GITOPS = declare(
     "gitops-managed",
     "A controller keeps this object in line with a source of its own, and would revert our change.",
-    "Suspend its reconciliation for the run.",
+    "Suspend its reconciliation for the run. Its mark stays on the object, so then waive this refusal.",
     layer=PLUGIN,
     waivable=True,
 )
 NRI = declare(
     "nri-mode",
     "In NRI mode the operator deletes the RuntimeClass nvidia at once, under the nodes that still wait.",
-    "Set cdi.nriPluginEnabled=false for the migration, and turn it on afterwards.",
+    "Set cdi.nriPluginEnabled=false in gpu_operator_values, and turn it on after the migration.",
     layer=OPERATOR,
 )
 RUNTIME_CLASS = declare(
     "runtime-class-conflict",
-    "The RuntimeClass nvidia has another handler than nvidia. The operator can't change that field, and stops there.",
-    "Name the runtime's handler nvidia and create the RuntimeClass anew, or set operator.runtimeClass to another name.",
+    "The operator's RuntimeClass exists with another handler, which it can't change; or its toolkit wouldn't add the "
+    "handler of that name.",
+    "Set operator.runtimeClass in gpu_operator_values to a name that is free, or whose RuntimeClass has the handler of "
+    "the same name. With a runtime other than containerd, also set NVIDIA_RUNTIME_NAME in toolkit.env to it.",
     layer=OPERATOR,
 )
 MIXED_OS = declare(
@@ -76,6 +80,10 @@ FAULTY_OPERATOR = declare(
     WARNING,
     OPERATOR,
 )
+
+_NFD_VALUES = "node-feature-discovery"
+_ON_CONTROL_PLANE = [{"key": "node-role.kubernetes.io/control-plane", "operator": "Equal", "effect": "NoSchedule"}]
+_TOOLKITS_OTHER_HANDLERS = ("nvidia-cdi", "nvidia-legacy")
 
 # A label or annotation, the controller that sets it, and how that one is stopped.
 _CONTROLLERS = (
@@ -111,9 +119,9 @@ def check(work: Sequence[NodePlan], plan: MigrationPlan, cluster: Cluster) -> It
         yield from _check_node(cluster.nodes[name_of(step.host)], values, foreign_nfd)
     if dig(values, "cdi.nriPluginEnabled"):
         yield NRI(None, "", ["cdi.nriPluginEnabled is on"])
-    handler = dig(cluster.runtime_class, "handler", "nvidia")
-    if handler != "nvidia" and dig(values, "operator.runtimeClass", "nvidia") == "nvidia":
-        yield RUNTIME_CLASS(None, "", [f"Its handler is {handler}"])
+    if not cluster.policy:
+        yield from _check_deployments(values, cluster)
+    yield from _check_runtime_class(work, values, cluster)
     if plan.choices.driver_owner != "host":
         yield from _check_driver_values(plan, cluster)
     yield from check_operator_version(plan.chart_version)
@@ -128,16 +136,53 @@ def check_operator_version(version: str) -> Iterator[Finding]:
 
 def _check_node(node: Node, values: Object, foreign_nfd: Sequence[DaemonSet]) -> Iterator[Finding]:
     labelled = any(node.labels.get(name) == "true" for name in label.PCI_LABELS)
-    blocked = {"the operands": blocking_taints(node.taints, dig(values, "daemonsets.tolerations"))}
+    lists = {"daemonsets.tolerations": dig(values, "daemonsets.tolerations")}
     if dig(values, "nfd.enabled"):
-        blocked["NFD"] = blocking_taints(node.taints, dig(values, "node-feature-discovery.worker.tolerations"))
+        lists[f"{_NFD_VALUES}.worker.tolerations"] = dig(values, f"{_NFD_VALUES}.worker.tolerations")
     elif not labelled:
-        for nfd in foreign_nfd:
-            blocked[nfd.title] = blocking_taints(node.taints, nfd.pod_spec.get("tolerations"))
-        yield NO_NFD(node.name, "", ["nfd.enabled is off", f"The node has no label {label.PCI}"])
-    evidence = [f"{taint_text(taint)} is not tolerated by {who}" for who, taints in blocked.items() for taint in taints]
+        lists |= {nfd.title: nfd.pod_spec.get("tolerations") for nfd in foreign_nfd}
+        evidence = ["nfd.enabled is off", f"The node has no label {label.PCI}"]
+        yield NO_NFD(node.name, "", [*evidence, *(f"{nfd.title} is the cluster's own NFD" for nfd in foreign_nfd)])
+    evidence = [line for name, given in lists.items() for line in _not_tolerated(node, name, given)]
     if evidence:
         yield TAINT(node.name, "", evidence)
+
+
+def _check_deployments(values: Object, cluster: Cluster) -> Iterator[Finding]:
+    """The operator's controller and NFD's master need one node whose taints they tolerate."""
+    names = ["operator.tolerations", *([f"{_NFD_VALUES}.master.tolerations"] if dig(values, "nfd.enabled") else ())]
+    evidence: list[str] = []
+    for name in names:
+        by_node = (_not_tolerated(node, name, dig(values, name, _ON_CONTROL_PLANE)) for node in cluster.nodes.values())
+        evidence += min(by_node, key=len)
+    if evidence:
+        yield TAINT(None, "Every node has a taint that keeps the operator's controller or NFD's master off.", evidence)
+
+
+def _not_tolerated(node: Node, name: str, tolerations: list[Object] | None) -> list[str]:
+    taints = blocking_taints(node.taints, tolerations)
+    return [f"{taint_text(taint)} is not tolerated by {name}: {json.dumps(tolerations or [])}" for taint in taints]
+
+
+def _check_runtime_class(work: Sequence[NodePlan], values: Object, cluster: Cluster) -> Iterator[Finding]:
+    name = dig(values, "operator.runtimeClass") or "nvidia"
+    handlers = {"nvidia": dig(cluster.runtime_class, "handler", "nvidia"), **cluster.runtime_handlers}
+    # The operator tells its toolkit the name only under containerd.
+    others = sorted({dig(step.host.facts, "runtime.name", "containerd") for step in work} - {"containerd"})
+    added = env_of(values, "toolkit.env").get("NVIDIA_RUNTIME_NAME") or ("nvidia" if others else name)
+    if (handler := handlers.get(name, name)) != name:
+        # Under the name of the host's handler, the operator's toolkit goes on serving the pods of that class.
+        of_hosts = {found["name"] for step in work for found in dig(step.host.facts, "runtime.handlers", ())}
+        kept = handler in of_hosts and handler not in _TOOLKITS_OTHER_HANDLERS
+        free = handler if kept and handlers.get(handler, handler) == handler else f"{name}-operator"
+        also = f", and NVIDIA_RUNTIME_NAME={free} in toolkit.env" if others else ""
+        summary = f"The RuntimeClass {name} has another handler, which the operator can't change. It stops there."
+        fix = f"Set operator.runtimeClass={free} in gpu_operator_values{also}."
+        yield RUNTIME_CLASS(None, summary, [f"Its handler is {handler}"], fix=fix)
+    elif added != name:
+        summary = f"The operator's pods would ask for the handler {name}, and its toolkit would add {added}."
+        fix = f"Set NVIDIA_RUNTIME_NAME={name} in toolkit.env."
+        yield RUNTIME_CLASS(None, summary, [f"operator.runtimeClass is {name}", *others], fix=fix)
 
 
 def _check_gitops(cluster: Cluster) -> Iterator[Finding]:
@@ -152,7 +197,8 @@ def _check_gitops(cluster: Cluster) -> Iterator[Finding]:
         for key, controller, stop in _CONTROLLERS:
             if key in marks:
                 summary = f"{controller} manages {title}, and would revert our change to it."
-                yield GITOPS(None, summary, [f"{key}: {marks[key]}"], fix=f"{stop}, {afterwards}.")
+                fix = f"{stop}, {afterwards}. Its mark stays on the object, so then waive this refusal."
+                yield GITOPS(None, summary, [f"{key}: {marks[key]}"], fix=fix)
                 break
 
 

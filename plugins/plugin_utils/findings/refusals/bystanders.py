@@ -17,8 +17,8 @@ from ..lookup import dig, some
 TOOLKIT = declare(
     "plugin-on-operator-toolkit",
     "The standalone plugin runs on the operator's toolkit. The fence would stop that on every waiting node at once.",
-    "Move to the operator's plugin first: uninstall the standalone one, and set devicePlugin.enabled=true in the "
-    "operator's release.",
+    "Move to the operator's plugin first, with Helm: uninstall the standalone one, and set devicePlugin.enabled=true "
+    "in the operator's release.",
     layer=OPERATOR,
 )
 MIG_MANAGER = declare(
