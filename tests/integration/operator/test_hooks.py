@@ -70,7 +70,7 @@ class Operator:
         return {s["names"]["kind"]: s["versions"][0]["schema"]["openAPIV3Schema"]["description"] for s in specs}
 
 
-@pytest.fixture(params=["helm3", "helm"])
+@pytest.fixture(params=[pytest.param("helm3", marks=pytest.mark.slow), "helm"])
 def operator(request, api_server, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(helm_module, "_TIMEOUT", 60)

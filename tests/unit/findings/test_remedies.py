@@ -1,5 +1,6 @@
 """Following a refusal's remedy gives a plan without errors, from the user's variables to the operator's values."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -70,6 +71,14 @@ def test_the_remedies_hold_with_nvidias_defaults_and_name_only_real_values(nvidi
             in_policy = {path: value for path, value in given.items() if not path.startswith(NOT_IN_THE_POLICY)}
             problems = schema_problems(policy, b.changed({}, **in_policy), "spec")
             assert [problem for problem in problems if not problem.endswith(" is missing.")] == [], case
+
+
+def test_the_evidence_of_a_taint_has_the_entries_to_repeat(stand_ins):
+    (finding,) = errors(plan_migration(stand_ins, "v26.3.3", cluster=refusal_cases.tainted(refusal_cases.TAINT)))
+    lists = dict(line.partition(" by ")[2].split(": ", 1) for line in finding.evidence)
+    values = {name.replace(".", "__"): [*json.loads(text), refusal_cases.TAINT] for name, text in lists.items()}
+    assert all(b.TOLERATE_GPU in entries for entries in values.values())
+    assert not errors(plan_migration(stand_ins, "v26.3.3", None, refusal_cases.tainted(refusal_cases.TAINT), values))
 
 
 def test_every_refusal_has_its_remedy_followed():

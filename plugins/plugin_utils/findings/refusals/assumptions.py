@@ -154,7 +154,8 @@ def _check_deployments(values: Object, cluster: Cluster) -> Iterator[Finding]:
     evidence: list[str] = []
     for name in names:
         by_node = (_not_tolerated(node, name, dig(values, name, _ON_CONTROL_PLANE)) for node in cluster.nodes.values())
-        evidence += min(by_node, key=len)
+        fewest = min(by_node, key=len)
+        evidence += fewest
     if evidence:
         yield TAINT(None, "Every node has a taint that keeps the operator's controller or NFD's master off.", evidence)
 
