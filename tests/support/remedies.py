@@ -91,6 +91,10 @@ def group(name, pool, **spec):
     return {"name": name, "nodeSelector": {"pool": pool}, "nodes": [b.NODE], **spec}
 
 
+def with_runtime(cluster, runtime):
+    return replace(cluster, nodes={**cluster.nodes, b.NODE: replace(cluster.nodes[b.NODE], runtime=runtime)})
+
+
 def with_class(handler, *pods):
     return with_pods(*pods, runtime_class={"handler": handler}, runtime_handlers={"nvidia": handler})
 
@@ -132,6 +136,8 @@ BUSY = on(b.host(gpu_processes=[{"pid": 7, "name": "python3"}]))
 SHORT = within(with_node(offers={b.GPU: 3}))
 TEMPLATE = "/var/lib/rancher/rke2/agent/etc/containerd/config.toml"
 NO_ENVVAR = {"ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED": "false"}
+OLD_CONTAINERD = with_node(runtime="containerd://1.6.20")
+K3S = b.host(runtime__toolkit_env={"CONTAINERD_SOCKET": "/run/k3s/containerd/containerd.sock"})
 CONTAINERD_23 = within(with_node(runtime="containerd://2.3.0"))
 
 REMEDIES = {
@@ -351,7 +357,17 @@ REMEDIES = {
             {"config_maps": {"gpu-operator/mine": MODULE_FILES}, **values(driver__kernelModuleConfig__name="mine")},
         ),
     ],
-    "gds-would-be-lost": [Remedy("gds.enabled", on(loaded("nvidia_fs")), values(gds__enabled=True))],
+    "gds-would-be-lost": [
+        Remedy("gds.enabled", on(loaded("nvidia_fs")), values(gds__enabled=True, driver__kernelModuleType="open"))
+    ],
+    "rdma-would-be-lost": [Remedy("gpu_operator_rdma=true", on(loaded("nvidia_peermem")), {"gpu_operator_rdma": True})],
+    "mofed-never-ready": [
+        Remedy(
+            "useHostMofed=true",
+            {"gpu_operator_rdma": True, **values(driver__rdma__useHostMofed=False)},
+            values(driver__rdma__useHostMofed=True),
+        )
+    ],
     "gdrcopy-would-be-lost": [Remedy("gdrcopy.enabled", on(loaded("gdrdrv")), values(gdrcopy__enabled=True))],
     # The drain
     "disruption-budget": [
@@ -391,6 +407,9 @@ REMEDIES = {
     "controller-on-node": [
         Remedy("another machine", {"controller": "boot-gpu-1"}, {"controller": "elsewhere"}),
         Remedy("gpu_allow_controller_node=true", {"controller": "boot-gpu-1"}, {"gpu_allow_controller_node": True}),
+    ],
+    "gpu-pod-not-drainable": [
+        Remedy("off the node", within(with_pods(b.workload("agent", owner_kind="DaemonSet"))), within(with_pods()))
     ],
     "host-gpu-processes": [
         Remedy("Stop them", BUSY, on(b.host())),
@@ -458,6 +477,32 @@ REMEDIES = {
         ),
     ],
     # The runtime
+    "cdi-unsupported": [
+        Remedy(says, within(OLD_CONTAINERD, **values(cdi__enabled=True)), then, charts=CURRENT)
+        for says, then in (("cdi.enabled=false", values(cdi__enabled=False)), ("containerd 1.7", within(b.cluster())))
+    ],
+    "rke2-cdi-unsupported": [
+        Remedy(says, within(with_node(runtime="containerd://1.7.27-k3s1"), **values(cdi__enabled=True)), then)
+        for says, then in (
+            ("cdi.enabled=false", values(cdi__enabled=False)),
+            ("upgrade first", within(with_node(runtime="containerd://2.0.4-k3s2"))),
+        )
+    ],
+    "cdi-with-envvar-strategy": [
+        Remedy(says, within(after_canary(devicePlugin__env=env(DEVICE_LIST_STRATEGY="envvar"))), then, charts=CURRENT)
+        for says, then in (
+            ("MODE=auto", values(toolkit__env=env(NVIDIA_CONTAINER_RUNTIME_MODE="auto"))),
+            ("cdi-annotations,cdi-cri", values(devicePlugin__env=env(DEVICE_LIST_STRATEGY="cdi-annotations,cdi-cri"))),
+        )
+    ],
+    "visible-devices-pods": [
+        Remedy(
+            "SET_AS_DEFAULT=true and",
+            within(replace(after_canary(), pods=(*after_canary().pods, cases.NVIDIA_ENV))),
+            values(toolkit__env=env(NVIDIA_RUNTIME_SET_AS_DEFAULT="true", NVIDIA_CONTAINER_RUNTIME_MODE="auto")),
+            charts=CURRENT,
+        )
+    ],
     "nri-mode": [
         Remedy(
             "cdi.nriPluginEnabled=false",
@@ -503,7 +548,7 @@ REMEDIES = {
         Remedy("UNPRIVILEGED=false", on(cases.RESTRICTED), values(toolkit__env=env(**NO_ENVVAR)), charts=CURRENT),
         Remedy(
             "Without CDI",
-            on(cases.RESTRICTED, **values(cdi__enabled=False)),
+            on(cases.RESTRICTED, cluster=OLD_CONTAINERD, **values(toolkit__env=env(**NO_ENVVAR))),
             values(
                 toolkit__env=env(**NO_ENVVAR, ACCEPT_NVIDIA_VISIBLE_DEVICES_AS_VOLUME_MOUNTS="true"),
                 devicePlugin__env=env(DEVICE_LIST_STRATEGY="volume-mounts"),
@@ -511,14 +556,21 @@ REMEDIES = {
         ),
     ],
     "mixed-runtimes": [
-        Remedy("the same runtime", {**PAIR, **on(b.host(), b.host("gpu-2", runtime__name="cri-o"))}, PAIR)
+        Remedy("the same runtime", {**PAIR, **on(b.host(), b.host("gpu-2", runtime__name="cri-o"))}, PAIR),
+        Remedy("the same runtime", within(after_canary(), **on(K3S)), on(b.host())),
+        Remedy("the same runtime", within(with_runtime(after_canary(), "cri-o://1.31.2")), within(after_canary())),
+        Remedy(
+            "to true or false",
+            {**PAIR, **on(b.host(), b.host("gpu-2", runtime__default_is_nvidia=False))},
+            values(toolkit__env=env(NVIDIA_RUNTIME_SET_AS_DEFAULT="true")),
+        ),
     ],
     "toolkit-edits-template": [
         Remedy(
             "CONTAINERD_CONFIG",
             on(b.host(runtime__toolkit_env={"CONTAINERD_CONFIG": TEMPLATE}))
             | values(toolkit__env=env(CONTAINERD_CONFIG=f"{TEMPLATE}.tmpl")),
-            values(toolkit__env=...),
+            values(toolkit__env=env(CONTAINERD_CONFIG=TEMPLATE)),
         ),
         # A variable that the release has stays when the user's values leave it out.
         Remedy(
@@ -532,15 +584,7 @@ REMEDIES = {
     ],
 }
 
-# Their rules and remedies are being rewritten. Each needs an entry above.
-PENDING = (
-    "visible-devices-pods",
-    "rdma-would-be-lost",
-    "rke2-cdi-unsupported",
-    "cdi-with-envvar-strategy",
-    "gpu-pod-not-drainable",
-    "kernel-headers-unavailable",
-)
+PENDING = ("kernel-headers-unavailable",)
 
 _APT, _FILES = "integration/purge/test_remedies.py", "unit/runtime/test_remedies.py"
 _REFUSALS, _CONTAINERD = "integration/purge/test_refusals.py", "integration/runtime/test_remedies.py"

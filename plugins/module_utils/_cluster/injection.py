@@ -15,7 +15,7 @@ from .workloads import Pod
 AS_DEFAULT = "NVIDIA_RUNTIME_SET_AS_DEFAULT"
 AS_DEFAULT_ALIASES = ("CONTAINERD_SET_AS_DEFAULT", "DOCKER_SET_AS_DEFAULT")  # the toolkit reads them after it
 RUNTIME_MODE = "NVIDIA_CONTAINER_RUNTIME_MODE"
-STRATEGY = "DEVICE_LIST_STRATEGY"
+LIST_STRATEGY = "DEVICE_LIST_STRATEGY"
 
 _NATIVE_CDI = (25, 10)  # before this release of the operator, NVIDIA's runtime resolved CDI names itself
 _TRUE = ("1", "t", "true")
@@ -35,7 +35,7 @@ class Injection:
         controller = {AS_DEFAULT: "false", RUNTIME_MODE: "cdi"} if native else {}
         toolkit = controller | env_of(values, "toolkit.env")
         stated = (toolkit[name] for name in (AS_DEFAULT, *AS_DEFAULT_ALIASES) if toolkit.get(name))
-        strategy = env_of(values, "devicePlugin.env").get(STRATEGY)
+        strategy = env_of(values, "devicePlugin.env").get(LIST_STRATEGY)
         return cls(
             by_cdi=is_cdi_only(strategy) if strategy else native,
             by_default=next(stated, "true").lower() in _TRUE,

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ....module_utils._cluster.injection import STRATEGY, has_cdi, is_cdi_only
+from ....module_utils._cluster.injection import LIST_STRATEGY, has_cdi, is_cdi_only
 from ....module_utils._cluster.workloads import environment
 from ....module_utils._host.versions import version_key
 from .. import tables
@@ -62,7 +62,7 @@ STALE_CDI = declare(
 def check(machine: Machine) -> Iterator[Finding]:
     if machine.node and not has_cdi(machine.node.runtime):
         for strategy in filter(is_cdi_only, _plugin_strategies(machine)):
-            yield NO_CDI(machine.name, "", [f"The runtime is {machine.node.runtime}", f"{STRATEGY}={strategy}"])
+            yield NO_CDI(machine.name, "", [f"The runtime is {machine.node.runtime}", f"{LIST_STRATEGY}={strategy}"])
     runtime = machine.fact("runtime", {})
     for problem in runtime.get("problems", ()):
         yield from_problem(machine.name, problem, WARNING)
@@ -109,7 +109,7 @@ def _needs_no_handler(machine: Machine) -> bool:
 def _plugin_strategies(machine: Machine) -> list[str]:
     plugins = machine.running("plugin")
     owners = [daemonset for daemonset in machine.scene.daemonsets("plugin") if any(map(daemonset.owns, plugins))]
-    return [environment(daemonset.pod_spec).get(STRATEGY, "") for daemonset in owners]
+    return [environment(daemonset.pod_spec).get(LIST_STRATEGY, "") for daemonset in owners]
 
 
 def _plugin_uses_cdi(machine: Machine) -> bool:

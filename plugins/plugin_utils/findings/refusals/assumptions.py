@@ -13,12 +13,13 @@ from ....module_utils._cluster.api import Object
 from ....module_utils._cluster.node import Node
 from ....module_utils._cluster.selectors import blocking_taints
 from ....module_utils._cluster.survey import Cluster
+from ....module_utils._cluster.values import env_of
 from ....module_utils._cluster.workloads import DaemonSet, release_of
 from ...migration.model import MigrationPlan, NodePlan
 from .. import tables
 from ..catalogue import declare
 from ..finding import OPERATOR, PLUGIN, WARNING, Finding
-from ..lookup import dig, env_of, name_of, some, taint_text
+from ..lookup import dig, name_of, some, taint_text
 
 RIGHTS = declare(
     "missing-rights",

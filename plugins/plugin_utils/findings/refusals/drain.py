@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ....module_utils._cluster import eviction
 from ....module_utils._cluster import labels as label
+from ....module_utils._cluster.injection import visible_devices
 from ....module_utils._cluster.node import Node, describe_resources, gpu_resources
 from ....module_utils._cluster.survey import Cluster
 from ....module_utils._cluster.workloads import Budget, Pod, free_resources
@@ -162,11 +163,10 @@ def _holds(names: Sequence[str]) -> str:
 
 
 def _sign_of_gpu_use(pod: Pod, cluster: Cluster) -> str:
-    images = {container.image.rpartition("/")[2].partition(":")[0].partition("@")[0] for container in pod.containers}
-    if pod.component in _GPU_CLIENTS or images & {"dcgm", "dcgm-exporter"}:
+    if pod.component in _GPU_CLIENTS:
         return "it is one of NVIDIA's GPU clients, and not the operator's"
-    if pod.visible_devices:
-        return "" if pod.visible_devices in ("none", "void") else f"NVIDIA_VISIBLE_DEVICES={pod.visible_devices}"
+    if devices := visible_devices(pod):
+        return "" if devices in ("none", "void") else f"NVIDIA_VISIBLE_DEVICES={devices}"
     handler = cluster.runtime_handlers.get(pod.runtime_class, pod.runtime_class)
     return f"RuntimeClass {pod.runtime_class}" if handler.startswith("nvidia") else ""
 

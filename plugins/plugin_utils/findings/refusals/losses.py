@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ....module_utils._cluster import labels as label
 from ....module_utils._cluster.api import Object
-from ....module_utils._cluster.injection import Injection
+from ....module_utils._cluster.injection import LIST_STRATEGY, Injection
 from ....module_utils._cluster.node import Node, describe_resources
 from ....module_utils._cluster.survey import Cluster
 from ....module_utils._cluster.values import env_of
@@ -48,7 +48,7 @@ RDMA = declare(
 GDS = declare(
     "gds-would-be-lost",
     "nvidia_fs is loaded, and the operator is not set to load it: GPUDirect Storage would stop working.",
-    "Set gds.enabled in gpu_operator_values.",
+    "Set gds.enabled=true and driver.kernelModuleType=open in gpu_operator_values.",
     layer=DRIVER,
     waivable=True,
 )
@@ -86,12 +86,13 @@ HANDLER = declare(
     "runtime-handler-would-be-lost",
     "Pods use a RuntimeClass whose handler goes with the host's toolkit, and the operator adds none of that name.",
     "Set operator.runtimeClass in gpu_operator_values to the handler's name, or move those pods to a RuntimeClass "
-    "with the handler nvidia.",
+    "with the handler nvidia. With a runtime other than containerd, also set NVIDIA_RUNTIME_NAME in toolkit.env to it.",
     layer=RUNTIME,
     waivable=True,
 )
 
 _ACCEPT_ENVVAR = "ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED"
+_ACCEPT_MOUNTS = "ACCEPT_NVIDIA_VISIBLE_DEVICES_AS_VOLUME_MOUNTS"
 _ONLY_FOR_DIAGNOSIS = ("kernel_log", "upgrades", "dkms", "initramfs", "fabric_manager", "unattended_upgrades")
 _COMPANIONS = (("nvidia_peermem", "rdma", RDMA), ("nvidia_fs", "gds", GDS), ("gdrdrv", "gdrcopy", GDRCOPY))
 
@@ -137,6 +138,7 @@ def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Fin
     yield from _check_strategy(step, plan.effective_values)
     if not cluster.operands_on(node.name, "toolkit"):
         yield from _check_toolkit(host, plan.effective_values, cluster)
+        yield from _check_isolation(host, plan)
 
 
 def _check_strategy(step: NodePlan, values: Object) -> Iterator[Finding]:
@@ -149,9 +151,6 @@ def _check_strategy(step: NodePlan, values: Object) -> Iterator[Finding]:
 
 def _check_toolkit(host: Host, values: Object, cluster: Cluster) -> Iterator[Finding]:
     """What the host's toolkit does today, and the operator's wouldn't."""
-    accepted = env_of(values, "toolkit.env").get(_ACCEPT_ENVVAR, "true")
-    if dig(host.facts, "runtime.restricts_envvar") and accepted.lower() not in ("false", "0"):
-        yield ISOLATION(name_of(host), "", [f"{_ACCEPT_ENVVAR} is {accepted}"])
     added = {dig(values, "operator.runtimeClass", "nvidia"), "nvidia-cdi", "nvidia-legacy"}
     lost = {found["name"] for found in dig(host.facts, "runtime.handlers", ()) if found["owner"] == "host"} - added
     classes = {name: handler for name, handler in cluster.runtime_handlers.items() if handler in lost}
@@ -162,6 +161,23 @@ def _check_toolkit(host: Host, values: Object, cluster: Cluster) -> Iterator[Fin
     ]
     if pods:
         yield HANDLER(name_of(host), "", pods)
+
+
+def _check_isolation(host: Host, plan: MigrationPlan) -> Iterator[Finding]:
+    """Without CDI, a toolkit that ignores the variable must get the plugin's answer as mounts."""
+    if not dig(host.facts, "runtime.restricts_envvar"):
+        return
+    values = plan.effective_values
+    needed = {("toolkit", _ACCEPT_ENVVAR): ("false", "0")}
+    if not Injection.of_operator(values, plan.chart_version).by_cdi:
+        needed |= {("toolkit", _ACCEPT_MOUNTS): ("true", "1"), ("devicePlugin", LIST_STRATEGY): ("volume-mounts",)}
+    lacking = [
+        f"{part}.env lacks {name}={right[0]}"
+        for (part, name), right in needed.items()
+        if env_of(values, f"{part}.env").get(name, "").lower() not in right
+    ]
+    if lacking:
+        yield ISOLATION(name_of(host), "", lacking)
 
 
 def check_plugin_config(node: Node, values: Object) -> Iterator[Finding]:

@@ -21,19 +21,20 @@ from ..lookup import dig, name_of, some
 MIXED = declare(
     "mixed-runtimes",
     "The nodes need different toolkit settings, and the operator has one set for the whole cluster.",
-    "Give all GPU nodes the same runtime and distribution, or migrate only one kind of them.",
+    "Give all GPU nodes the same runtime and distribution, or keep the other kind in gpu_skip_nodes for good.",
     layer=RUNTIME,
 )
 TEMPLATE = declare(
     "toolkit-edits-template",
     "CONTAINERD_CONFIG names a template of k3s or RKE2. The toolkit overwrites it, and the next start fails.",
-    "Take CONTAINERD_CONFIG out of toolkit.env.",
+    "Set CONTAINERD_CONFIG in toolkit.env to the same path without .tmpl.",
     layer=RUNTIME,
 )
 DROP_IN = declare(
     "containerd-config-version",
     "From containerd 2.3 on the toolkit writes a version 4 drop-in, which containerd rejects under an older main file.",
-    "Convert the main file first, with containerd config migrate.",
+    "Write the output of containerd config migrate to a new file, put that in place of the main file, and restart "
+    "containerd.",
     layer=RUNTIME,
     waivable=True,
 )
@@ -50,6 +51,7 @@ def check(work: Sequence[NodePlan], plan: MigrationPlan, cluster: Cluster) -> It
     values = plan.effective_values
     env = env_of(values, "toolkit.env")
     yield from _check_alike([step.host for step in work])
+    yield from _check_like_served([step.host for step in work], cluster)
     if env.get("CONTAINERD_CONFIG", "").endswith(".tmpl"):
         yield TEMPLATE(None, "", [f"CONTAINERD_CONFIG={env['CONTAINERD_CONFIG']}"])
     for step in work:
@@ -71,6 +73,24 @@ def _check_alike(hosts: Sequence[Host]) -> Iterator[Finding]:
             kinds[" ".join([host.facts["runtime"]["name"], *settings])].append(name_of(host))
     if len(kinds) > 1:
         yield MIXED(None, "", (f"{kind}: {some(names)}" for kind, names in sorted(kinds.items())))
+
+
+def _check_like_served(hosts: Sequence[Host], cluster: Cluster) -> Iterator[Finding]:
+    """The toolkit's settings were made for the nodes of an earlier run."""
+    served = next((node for name, node in cluster.nodes.items() if cluster.operands_on(name, "toolkit")), None)
+    if served is None:
+        return
+    socket = env_of(cluster.policy or {}, "spec.toolkit.env").get("CONTAINERD_SOCKET")
+    for host in hosts:
+        node = cluster.nodes[name_of(host)]
+        needed = dig(host.facts, "runtime.toolkit_env.CONTAINERD_SOCKET", socket)
+        if not cluster.operands_on(node.name, "toolkit") and (_family(node) != _family(served) or needed != socket):
+            evidence = [f"{n.name}: {n.runtime}" for n in (served, node)]
+            yield MIXED(node.name, "", [*evidence, "" if needed == socket else f"It needs CONTAINERD_SOCKET={needed}"])
+
+
+def _family(node: Node) -> tuple[str, bool]:
+    return node.runtime.partition(":")[0], "-k3s" in node.runtime
 
 
 def _check_containerd(node: Node, runtime: Object, plan: MigrationPlan) -> Iterator[Finding]:

@@ -10,8 +10,8 @@ from ....module_utils._cluster.api import Object
 from ....module_utils._cluster.chosen_values import has_mofed_pods
 from ....module_utils._cluster.injection import (
     AS_DEFAULT,
+    LIST_STRATEGY,
     RUNTIME_MODE,
-    STRATEGY,
     Injection,
     has_cdi,
     keeps_cdi_off,
@@ -41,7 +41,7 @@ CDI_KEPT_OFF = declare(
 ENVVAR = declare(
     "cdi-with-envvar-strategy",
     "The plugin names GPUs by UUID while NVIDIA's runtime is in the mode cdi, which resolves only `all`.",
-    f"Take {STRATEGY} out of devicePlugin.env.",
+    f"Set {RUNTIME_MODE}=auto in toolkit.env, or {LIST_STRATEGY}=cdi-annotations,cdi-cri in devicePlugin.env.",
     layer=RUNTIME,
     waivable=True,
 )
@@ -72,7 +72,7 @@ def check_injection(
     elif dig(values, "cdi.enabled") and keeps_cdi_off(node.runtime):
         yield CDI_KEPT_OFF(node.name, "", [f"The runtime is {node.runtime}", "cdi.enabled is on"])
     if not (after.by_cdi or after.any_device):
-        yield ENVVAR(None, "", [f"{RUNTIME_MODE} is cdi", f"{STRATEGY} is not CDI alone"])
+        yield ENVVAR(None, "", [f"{RUNTIME_MODE} is cdi", f"{LIST_STRATEGY} is not CDI alone"])
     elif before:
         classes = {name for name, handler in cluster.runtime_handlers.items() if handler.startswith("nvidia")}
         classes |= {"nvidia", dig(values, "operator.runtimeClass", "nvidia")}
