@@ -273,6 +273,9 @@ ansible_facts:
                 C(file).
               type: list
               elements: dict
+            enable_cdi:
+              description: containerd's setting of that name. Null if no file has it.
+              type: bool
             cdi_specs:
               description: NVIDIA's CDI specs, each with C(path), C(kind), C(missing_paths) and C(owner).
               type: list

@@ -156,7 +156,8 @@ def test_independent_faults_stay_apart():
 
 def test_cdi_reaches_a_handler_that_is_not_the_default():
     containers = [{"name": "nvidia-device-plugin-ctr", "env": [{"name": "DEVICE_LIST_STRATEGY", "value": "cdi-cri"}]}]
-    assert look(b.host(**c.RUNC), cluster=b.cluster(daemonsets=(b.daemonset(containers=containers),))) == []
+    host = b.host(**c.RUNC, runtime__enable_cdi=True)
+    assert look(host, cluster=b.cluster(daemonsets=(b.daemonset(containers=containers),))) == []
     assert verdicts(c.on_host(**c.RUNC)) == [("runtime-handler-unreached", "info")]
 
 

@@ -23,6 +23,7 @@ from support import diagnosis_cases, rollout_cases
 
 CHART = Chart("", "gpu-operator", "v26.3.3", b.values(), "")
 OLD = "containerd://1.6.20~ds1"
+CDI_NAMES = "cdi-annotations,cdi-cri"
 AS_DEFAULT, MODE = "NVIDIA_RUNTIME_SET_AS_DEFAULT", "NVIDIA_CONTAINER_RUNTIME_MODE"
 RUNC = b.host(runtime__default_handler="runc", runtime__default_is_nvidia=False)
 EXPORTER = b.workload("exporter", gpus=0, containers=[b.container(image="nvcr.io/nvidia/k8s/dcgm-exporter:4.1.1")])
@@ -170,15 +171,20 @@ def test_install_refuses_rdma_that_would_wait_for_ever():
 
 
 @pytest.mark.parametrize(
-    ("runtime", "strategy", "found"),
+    ("runtime", "strategy", "hosts", "broken"),
     [
-        (OLD, "cdi-annotations,cdi-cri", ["cdi-unsupported"]),
-        (OLD, "envvar,cdi-annotations", []),
-        ("containerd://1.7.24", "cdi-annotations,cdi-cri", []),
+        (OLD, CDI_NAMES, [], True),
+        (OLD, "envvar,cdi-annotations", [], False),
+        ("containerd://1.7.24", CDI_NAMES, [], False),
+        ("containerd://1.7.24", CDI_NAMES, [b.host()], True),
+        ("containerd://1.7.24", CDI_NAMES, [b.host(runtime__enable_cdi=True)], False),
+        ("containerd://2.1.0", CDI_NAMES, [b.host()], False),
+        ("containerd://2.1.0", CDI_NAMES, [b.host(runtime__enable_cdi=False)], True),
     ],
 )
-def test_diagnose_sees_cdi_names_on_a_runtime_without_cdi(runtime, strategy, found):
+def test_diagnose_sees_cdi_names_on_a_runtime_without_cdi(runtime, strategy, hosts, broken):
     raw = b.changed(b.daemonset().raw)
     raw["spec"]["template"]["spec"]["containers"][0]["env"] = env({"DEVICE_LIST_STRATEGY": strategy})
     cluster = b.cluster(b.node(runtime=runtime), daemonsets=(DaemonSet(raw),))
-    assert [finding.id for finding in diagnosis_cases.look(cluster=cluster)] == found
+    found = [finding.id for finding in diagnosis_cases.look(*hosts, cluster=cluster)]
+    assert found == (["cdi-unsupported"] if broken else [])

@@ -81,3 +81,12 @@ def test_a_toolkit_that_ignores_the_variable_is_noticed(tmp_path, prefix, value,
     config = f"{prefix}accept-nvidia-visible-devices-envvar-when-unprivileged = {value}\n"
     files = {ROOT: drop_in(2), "/etc/nvidia-container-runtime/config.toml": config}
     assert Node(tmp_path, files).facts().restricts_envvar is restricts
+
+
+@pytest.mark.parametrize(("version", "plugin"), [(2, "io.containerd.grpc.v1.cri"), (3, "io.containerd.cri.v1.runtime")])
+def test_an_import_decides_whether_cdi_is_on(tmp_path, version, plugin):
+    root = f'version = {version}\nimports = ["conf.d/*.toml"]\n[plugins."{plugin}"]\n'
+    imported = {"/etc/containerd/conf.d/99.toml": f'version = {version}\n[plugins."{plugin}"]\nenable_cdi = true\n'}
+    layouts = ({ROOT: root}, {ROOT: root + "enable_cdi = false"}, {ROOT: root + "enable_cdi = false", **imported})
+    found = [Node(tmp_path / str(number), files).facts().enable_cdi for number, files in enumerate(layouts)]
+    assert found == [None, False, True]

@@ -88,6 +88,7 @@ class Runtime:
     docker: Docker | None = None
     managed_by: str | None = None
     systemd_cgroup: bool | None = None
+    enable_cdi: bool | None = None  # None: no file says, and containerd has it on from 2.0
     config_files: list[str] = field(default_factory=list)
     toolkit_env: dict[str, str] = field(default_factory=dict)
     restricts_envvar: bool = False

@@ -28,6 +28,7 @@ class _Merged:
     default: str | None = None
     default_unexplained: bool = False
     version: int | None = None
+    enable_cdi: bool | None = None
     binaries: dict[str, tuple[str, str]] = field(default_factory=dict)  # handler: its binary, and the file
     systemd_cgroup: dict[str, bool] = field(default_factory=dict)
     sources: list[Source] = field(default_factory=list)
@@ -35,6 +36,9 @@ class _Merged:
     def add(self, path: str, kind: str, data: dict[str, Any]) -> None:
         section = schema.section_of(kind, data, self.version)
         self.default = section.default(data) or self.default
+        switch = schema.dig(data, (*section.path[:-1], "enable_cdi"))
+        if kind == "containerd" and isinstance(switch, bool):
+            self.enable_cdi = switch
         for name, handler in section.handlers(data).items():
             binary = section.binary(handler)
             if binary:
@@ -106,6 +110,7 @@ def _describe(files: Files, choice: detect.Choice, merged: _Merged) -> Runtime:
         default_is_nvidia=merged.default_is_nvidia(),
         managed_by=detect.managed_by(files, [source.path for source in merged.sources]),
         systemd_cgroup=cgroup,
+        enable_cdi=merged.enable_cdi,
         toolkit_env=dict(layout.toolkit_env),
     )
 

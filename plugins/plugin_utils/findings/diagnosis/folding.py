@@ -59,6 +59,7 @@ _CAUSES: dict[Kind, Kinds] = {
     driver.FABRIC_STOPPED: (driver.LOST, mismatch.MISMATCH, driver.NOT_LOADED, driver.FABRIC_MISMATCH),
     driver.MISSING: (*_KEPT_OUT, handover.UNFINISHED),
     pods.DRIVER_POD: (runtime.NO_BINARY, *_DRIVER_CAUSES, next_boot.NO_HEADERS, handover.NOT_READY),
+    runtime.NO_CDI: _NO_RUNTIME,
     runtime.STALE_CDI: (*_KEPT_OUT, driver.COMPETING, mismatch.MISMATCH, pods.DRIVER_POD, driver.MISSING),
     runtime.NO_TOOLKIT: (*_KEPT_OUT, handover.PAUSED, handover.UNFINISHED),
     pods.TOOLKIT_POD: (*_NO_DRIVER, runtime.NO_BINARY, handover.NOT_READY),

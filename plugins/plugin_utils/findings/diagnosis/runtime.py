@@ -60,9 +60,7 @@ STALE_CDI = declare(
 
 
 def check(machine: Machine) -> Iterator[Finding]:
-    if machine.node and not has_cdi(machine.node.runtime):
-        for strategy in filter(is_cdi_only, _plugin_strategies(machine)):
-            yield NO_CDI(machine.name, "", [f"The runtime is {machine.node.runtime}", f"{LIST_STRATEGY}={strategy}"])
+    yield from _check_cdi(machine)
     runtime = machine.fact("runtime", {})
     for problem in runtime.get("problems", ()):
         yield from_problem(machine.name, problem, WARNING)
@@ -77,6 +75,22 @@ def check(machine: Machine) -> Iterator[Finding]:
         yield NO_BINARY(machine.name, "", (f"{e.get('file') or e['path']} names {e['binary']}" for e in gone))
     elif machine.fact("versions.loaded") or machine.has_host_driver:
         yield from _check_toolkit(machine)
+
+
+def _check_cdi(machine: Machine) -> Iterator[Finding]:
+    strategy = next(filter(is_cdi_only, _plugin_strategies(machine)), None)
+    if machine.node is None or strategy is None:
+        return
+    evidence = [f"The runtime is {machine.node.runtime}", f"{LIST_STRATEGY}={strategy}"]
+    read = machine.fact("runtime.name") == "containerd" and not machine.fact("runtime.problems")
+    switched_on = machine.fact("runtime.enable_cdi", version_key(machine.node.runtime) >= (2,))
+    if not has_cdi(machine.node.runtime):
+        yield NO_CDI(machine.name, "", evidence)
+    elif read and not (switched_on or machine.awaits_toolkit):
+        fix = "Set enable_cdi = true in containerd's CRI section, and restart containerd."
+        if machine.running("toolkit"):
+            fix = "Stop whatever overwrites containerd's config, and delete the node's toolkit pod."
+        yield NO_CDI(machine.name, "", [*evidence, "enable_cdi is off"], fix=fix)
 
 
 def _check_toolkit(machine: Machine) -> Iterator[Finding]:
