@@ -105,7 +105,7 @@ class ActionModule(ClusterAction):
         earlier = self.this_run.outcome(name)
         if name in read_turns(api) or (step["takes_turn"] and "in-service" not in earlier.get("timeline", {})):
             return {}  # its runtime is still to come
-        service = Service(api, name, shared.patience(options["proof"]), shared.probe(api, options["proof"]))
+        service = Service(api, name, shared.patience(options["proof"]), shared.probe(api, options["proof"], self.say))
         if step["needs_label"]:
             update_node(api, name, {label.GPU_PRESENT: "true"})
         if step["plugin_is_stuck"]:

@@ -8,6 +8,7 @@ import time
 from dataclasses import asdict
 from typing import Any
 
+from ..module_utils._cluster.cuda import pull_cuda_image
 from ..module_utils._cluster.errors import ClusterError
 from ..module_utils._cluster.probes import pull_images, run_gpu_pod
 from ..module_utils._cluster.turn_taking import Pace, put_back, resolve_limit
@@ -27,7 +28,7 @@ class ActionModule(ClusterAction):
         if self.check_mode:
             return {"changed": state in _CHANGING}
         api = self.connect_to_change()
-        service = Service(api, name, shared.patience(options["proof"]), shared.probe(api, options["proof"]))
+        service = Service(api, name, shared.patience(options["proof"]), shared.probe(api, options["proof"], self.say))
         goal = Goal(**options["goal"])
         if state == "drained":
             return self._drain(service, goal, options)
@@ -35,6 +36,7 @@ class ActionModule(ClusterAction):
             return self._put_back(service, goal, options)
         if state == "pulled":
             pull_images(api, name, [service.probe.image], service.probe)
+            pull_cuda_image(api, name, service.probe)
         elif state == "runtime-proven":
             service.wait_for_boot("")
             run_gpu_pod(api, name, None, service.probe)

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from ..module_utils._cluster import labels as label
@@ -15,6 +16,7 @@ from ..module_utils._cluster.node_steps import NodeSteps
 from ..module_utils._cluster.node_update import read_node
 from ..module_utils._cluster.operator_values import OperatorSettings
 from ..module_utils._cluster.record import NodeRecord, load_cluster_record
+from ..module_utils._cluster.trial import FirstPull, try_images
 from ..module_utils._cluster.turn_taking import Pace, resolve_limit
 from ..plugin_utils import options as shared
 from ..plugin_utils.cluster_action import ClusterAction
@@ -45,7 +47,13 @@ class ActionModule(ClusterAction):
         steps = ClusterSteps(api, self.helm(api), settings, chart, self.this_run.folder, timeout)
         if options["phase"] == "begun":
             known = {name: Known(**facts) for name, facts in options["plan"].get("known", {}).items()}
-            return {"changed": steps.begin(known, Carried(**options["plan"].get("carried", {})))}
+            pulls = [FirstPull(**pull) for pull in options["plan"].get("first_pulls", ())]
+            probe = shared.probe(api, options["proof"], self.say)
+
+            def try_first(namespace: str) -> None:
+                try_images(api, pulls, replace(probe, namespace=namespace))
+
+            return {"changed": steps.begin(known, Carried(**options["plan"].get("carried", {})), try_first)}
         return {"changed": steps.finish() if options["phase"] == "finished" else steps.revert()}
 
     def _node_step(self, api: Api, options: dict[str, Any]) -> dict[str, Any]:
@@ -57,14 +65,14 @@ class ActionModule(ClusterAction):
                 resolve_limit(api, pace["max_unavailable"]), shared.names(pace["skip_nodes"]), shared.drain_policy(pace)
             ),
             patience=shared.patience(options["proof"]),
-            probe=shared.probe(api, options["proof"]),
+            probe=shared.probe(api, options["proof"], self.say),
             say=self.say,
             still_ours=lambda: self.this_run.hold_lease(api, 0, self.say),
         )
         if expected := parse_expected_resources(options["expected_resources"], steps.name):
             steps.correct_record(expected)
         changed = {
-            "pulled": lambda: steps.pull(options["kernel"]),
+            "pulled": lambda: steps.pull(options["kernel"], known_broken=bool(expected)),
             label.DRAINED: steps.drain,
             "runtime-proven": steps.prove_runtime,
             label.CLEANED: steps.mark_cleaned,

@@ -4,11 +4,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from ..module_utils._cluster import labels as label
 from ..module_utils._cluster.operator_values import OperatorSettings
+from ..module_utils._cluster.trial import untried
 from ..plugin_utils import options as shared
 from ..plugin_utils.cluster_action import ClusterAction
 from ..plugin_utils.hosts import Host
@@ -40,7 +42,10 @@ class ActionModule(ClusterAction):
         )
         migrating = options["operation"] == "migrate"
         outlook = planner.migration(hosts, options["checks"]) if migrating else planner.rollback(hosts)
-        result = publish(self, _report("plan" if migrating else "rollback", outlook), options["report_dir"])
+        report = _report("plan" if migrating else "rollback", outlook)
+        if not options["confirm"] or self.check_mode:
+            report = replace(report, unseen=untried(outlook.first_pulls))
+        result = publish(self, report, options["report_dir"])
         has_work = bool(outlook.plan.work) or outlook.cluster_has_work
         go = options["confirm"] and not self.check_mode and not result.get("failed")
         if not go:

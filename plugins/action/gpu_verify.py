@@ -24,7 +24,7 @@ class ActionModule(ClusterAction):
         matched = match_nodes(map(Host.parse, options["hosts"]), cluster.nodes)
         hosts = without(matched, shared.names(options["skip_nodes"]))
         rows, findings = verify_hosts(
-            api, cluster, hosts, None if self.check_mode else shared.probe(api, options["proof"])
+            api, cluster, hosts, None if self.check_mode else shared.probe(api, options["proof"], self.say)
         )
         findings += check_findings(api, options["checks"])
         return publish(self, Report("verify", findings, rows), options["report_dir"])

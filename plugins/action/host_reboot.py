@@ -13,7 +13,7 @@ from typing import Any
 from ansible.errors import AnsibleActionFail, AnsibleError
 from ansible.plugins.action import ActionBase
 
-_ARGUMENTS = {"boot_id": {"type": "str", "required": True}, "timeout": {"type": "int", "default": 1200}}
+_ARGUMENTS = {"boot_id": {"type": "str", "required": True}, "timeout": {"type": "int", "default": 3600}}
 _READ_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 _BOOT_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _POLL_SECONDS = 0.5

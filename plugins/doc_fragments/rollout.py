@@ -54,11 +54,13 @@ options:
     type: dict
     suboptions:
       test_image:
-        description: An image in which C(nvidia-smi) runs.
+        description:
+          - An image in which C(nvidia-smi) runs.
+          - CUDA is tried with C(vectorAdd), from the operator's validator image or, failing that, from this one.
         type: str
         default: nvcr.io/nvidia/cuda:12.6.3-base-ubuntu24.04
       registry_mirrors:
-        description: Replacements for the start of the test image's name.
+        description: Replacements for the start of the test images' names.
         type: dict
         default: {}
       pull_secrets:
@@ -69,7 +71,7 @@ options:
       timeout:
         description: Seconds for the images to be pulled, and again for the operator's pods to become ready.
         type: int
-        default: 1200
+        default: 3600
       resource_timeout:
         description: Seconds for the node to offer the expected resources once its pods are ready.
         type: int
@@ -78,6 +80,13 @@ options:
         description: A pod that the node needs is given up after this many restarts.
         type: int
         default: 4
+      waive:
+        description:
+          - The ids of the tests that are left out. Of a run's waivers, V(cuda-proof-failed), V(proof-fails-already)
+            and V(kernel-headers-unavailable) count here.
+        type: list
+        elements: str
+        default: []
 """
 
     HOSTS = r"""

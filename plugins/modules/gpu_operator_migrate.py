@@ -26,8 +26,8 @@ options:
     type: str
     required: true
     choices:
-      begun: The cluster is recorded, its GPU nodes are fenced, and the operator is installed.
-      pulled: The node has the images that it will need. It still serves.
+      begun: The plan's driver images are pulled, the cluster recorded, its nodes fenced, and the operator installed.
+      pulled: The node has the operator's images, its driver can get the headers, and its GPUs work. It still serves.
       drained: The node has its turn, is cordoned and empty, and runs no device plugin.
       runtime-proven: The drained node has started a plain pod with its default runtime.
       cleaned: The node's host driver is noted as gone.
@@ -48,11 +48,11 @@ options:
     type: dict
     default: {}
   kernel:
-    description: For V(pulled), the kernel that the node will boot. It is part of a precompiled driver's tag.
+    description: For V(pulled), the kernel that the node will boot, if not the one that runs.
     type: str
     default: ""
   expected_resources:
-    description: Replaces the resources in the node's record.
+    description: Replaces the resources in the node's record. For V(pulled), the GPUs then needn't work yet.
     type: dict
 attributes:
   check_mode:

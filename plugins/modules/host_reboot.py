@@ -28,7 +28,7 @@ options:
   timeout:
     description: Seconds to wait for the host.
     type: int
-    default: 1200
+    default: 3600
 """
 
 EXAMPLES = r"""

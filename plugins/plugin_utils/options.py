@@ -4,13 +4,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..module_utils._cluster import paths
 from ..module_utils._cluster.api import Api
 from ..module_utils._cluster.eviction import DrainPolicy
-from ..module_utils._cluster.operator_values import mirrored_image
+from ..module_utils._cluster.operator_values import DEFAULT_CHART_VERSION, mirrored_image
 from ..module_utils._cluster.probes import Probe
 from ..module_utils._cluster.proof import Patience
 from ..module_utils._cluster.record import STATE_NAMESPACE
@@ -51,7 +51,7 @@ def patience(proof: Mapping[str, Any]) -> Patience:
     return Patience(proof["timeout"], proof["resource_timeout"], proof["max_restarts"])
 
 
-def probe(api: Api, proof: Mapping[str, Any]) -> Probe:
+def probe(api: Api, proof: Mapping[str, Any], say: Callable[[str], None]) -> Probe:
     """Our pods run in the operator's namespace, where its pull secrets are."""
     policy = next(api.items(paths.CLUSTER_POLICIES), None)
     release = release_of(policy) if policy else None
@@ -61,4 +61,8 @@ def probe(api: Api, proof: Mapping[str, Any]) -> Probe:
         pull_secrets=tuple(proof["pull_secrets"] or lookup(policy, "spec.validator.imagePullSecrets", ())),
         timeout=proof["timeout"],
         cdi=bool(lookup(policy, "spec.cdi.enabled")),
+        sandbox_timeout=proof["resource_timeout"],
+        cuda_image=mirrored_image(f"nvcr.io/nvidia/gpu-operator:{DEFAULT_CHART_VERSION}", proof["registry_mirrors"]),
+        waive=names(proof["waive"]),
+        say=say,
     )

@@ -24,6 +24,7 @@ from .hosts import Host
 from .reports import NodeRow
 
 _AT_ONCE = 4  # the client's pool has no more connections to spare
+_BUSY = ("busy", "every GPU is in use, so no test pod ran")
 
 
 def verify_hosts(
@@ -53,13 +54,13 @@ def _verify(api: Api, cluster: Cluster, host: Host, probe: Probe | None) -> Node
     try:
         if node is None:
             raise ClusterError(f"No Node matches the host {host.name}. Set gpu_node_name for it.")
-        status, lines = _prove(api, cluster, node, expected, probe), [""]
+        status, *lines = _prove(api, cluster, node, expected, probe)
     except ClusterError as error:
         status, lines = "failed", str(error).splitlines()
     return NodeRow(
         node=host.node or host.name,
         status=status,
-        reason="every GPU is in use, so no test pod ran" if status == "busy" else lines[0],
+        reason=lines[0],
         resources_before=expected,
         resources_after=node.allocatable if node else None,
         driver_after=host.driver_version,
@@ -68,7 +69,10 @@ def _verify(api: Api, cluster: Cluster, host: Host, probe: Probe | None) -> Node
     )
 
 
-def _prove(api: Api, cluster: Cluster, node: Node, expected: Mapping[str, int] | None, probe: Probe | None) -> str:
+def _prove(
+    api: Api, cluster: Cluster, node: Node, expected: Mapping[str, int] | None, probe: Probe | None
+) -> tuple[str, str]:
+    """The node's status, and a remark on it."""
     if node.phase in label.OUT_OF_SERVICE:
         raise ClusterError(f"{node.name} is out of service, in the phase {node.phase}.")
     if complaint := resource_complaint(node, expected or node.capacity or None):
@@ -76,15 +80,14 @@ def _prove(api: Api, cluster: Cluster, node: Node, expected: Mapping[str, int] |
     pods = cluster.pods_on(node.name)
     free = gpu_resources(free_resources(node.allocatable, (pod for pod in pods if label.PROBE not in pod.labels)))
     if not free:
-        return "busy"
+        return _BUSY
     if probe is None:
-        return "counted"
+        return "counted", ""
     plugin = next((pod for pod in pods if pod.component == "plugin"), None)
     try:
-        run_workload(api, node.name, min(free), probe, plugin)
+        return "verified", run_workload(api, node.name, min(free), probe, plugin)
     except GpuBusy:
         # Either a workload has just taken the last one, or the plugin refuses what it offers.
         if gpu_resources(free_resources(node.allocatable, read_pods_on(api, node.name))):
             raise
-        return "busy"
-    return "verified"
+        return _BUSY

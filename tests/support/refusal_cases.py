@@ -6,6 +6,7 @@ from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.eviction im
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.workloads import Budget
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import check_migration
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import Choices
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.systems import check_systems
 from support import builders as b
 
 TAINT = {"key": "team", "value": "ml", "effect": "NoSchedule"}
@@ -39,6 +40,14 @@ def beginning(cluster, **values):
     """The findings of a run that would enrol gpu-1, and whichever other nodes it must."""
     enrolments = tuple(plan_enrolments(cluster, {b.NODE: Known()}, "operator"))
     return check_migration(b.migration_plan(enrolments=enrolments, effective_values=b.values(**values)), cluster)
+
+
+def systems(values=None, **changes):
+    """The findings on gpu-0, which is outside the run, and on which no NFD has ever run."""
+    bare = b.node("gpu-0", dict.fromkeys((label.PCI, label.OS_ID, label.OS_VERSION)), **changes)
+    cluster = b.cluster(bare, b.node())
+    enrolments = tuple(plan_enrolments(cluster, {b.NODE: Known()}, "operator"))
+    return check_systems(b.migration_plan(enrolments=enrolments, effective_values=values or b.values()), cluster)
 
 
 def beside_operator(*operands):
@@ -158,10 +167,7 @@ CASES = {
         plan(b.host(kernel__next_has_module=False), choices={"driver_owner": "host"}),
         plan(b.host(kernel__next_has_module=False)),
     ),
-    "kernel-headers-unavailable": (
-        plan(b.host(kernel__next_headers_available=False)),
-        plan(b.host(kernel__next_headers_available=False), driver__usePrecompiled=True),
-    ),
+    "system-labels-missing": (systems(ready=False), systems()),
     "no-driver-image": (plan(b.host(os=DEBIAN)), plan(b.host(os=DEBIAN), driver__repository=OWN)),
     "os-release-unsupported": (plan(b.host(os__version_id="20.04")), plan(b.host(os__version_id="22.04"))),
     "secure-boot-unsigned": (

@@ -1,6 +1,7 @@
 """Nodes without hosts, as a program: it plays their kubelets, and runs the operator's controller.
 
-A pod is ready when the layer below it is. Node annotations name a driver version that `crashes` or `stalls` there.
+A pod is ready when the layer below it is. Node annotations name a driver version that `crashes` or `stalls` there,
+or one that finds `no-headers`.
 """
 
 import contextlib
@@ -64,6 +65,8 @@ class Kubelet:
         if version and version not in DRIVER_VERSIONS:
             return "Pending", "ErrImagePull", 0
         if pod["spec"]["restartPolicy"] != "Always":
+            if pod["spec"]["containers"][0]["name"] == "headers" and faults.get("no-headers") == version:
+                return "Failed", "", 0
             wants_gpu = GPU in pod["spec"]["containers"][0]["resources"].get("limits", ())
             return "Failed" if wants_gpu and not {LAYERS[0], LAYERS[2]} <= ready else "Succeeded", "", 0
         if version and faults.get("crashes") == version:
@@ -74,6 +77,8 @@ class Kubelet:
     def _report(self, pod, phase, waiting, restarts):
         ready = phase == "Running" and not waiting
         state = {"waiting": {"reason": waiting}} if waiting else {"running": {}}
+        if waiting == "ErrImagePull":
+            state["waiting"]["message"] = "failed to resolve reference: not found"
         if phase in ("Succeeded", "Failed"):
             state = {"terminated": {"exitCode": int(phase == "Failed")}}
         common = {

@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,7 @@ from .node_update import update_node
 from .operator_release import ReleasePlan, apply_release, plan_release, prepare_namespace, wait_for_operands
 from .operator_values import OperatorSettings
 from .proof import resource_complaint
-from .record import ClusterRecord, SavedPlugin, delete_cluster_record, store_cluster_record
+from .record import STATE_NAMESPACE, ClusterRecord, SavedPlugin, delete_cluster_record, store_cluster_record
 from .releases import Release
 from .survey import Cluster, read_whole_cluster
 from .values import lookup, merge, tree
@@ -86,11 +86,17 @@ class ClusterSteps:
     def __post_init__(self) -> None:
         self.cluster = read_whole_cluster(self.api)
 
-    def begin(self, known: Mapping[str, Known], carried: Carried) -> bool:
+    def begin(self, known: Mapping[str, Known], carried: Carried, try_first: Callable[[str], None]) -> bool:
+        """`try_first` gets a namespace for its pods, and is called before the first change."""
         release = carried.plan(self.api, self.helm, self.cluster, self.settings, self.cache)
         enrolments = plan_enrolments(self.cluster, known, self.settings.driver_owner)
         record = self._record_for(release, reopen=any(e.labels.get(label.PHASE) == label.PENDING for e in enrolments))
         changes = [record != self.cluster.record, bool(enrolments)]
+        if enrolments or release.changed or release.groups.changed:
+            # A namespace that doesn't exist yet holds no pull secret either.
+            try_first(
+                release.namespace if self.api.find(f"{paths.NAMESPACES}/{release.namespace}") else STATE_NAMESPACE
+            )
         if record != self.cluster.record:
             store_cluster_record(self.api, record)
         for enrolment in enrolments:

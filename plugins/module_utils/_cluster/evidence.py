@@ -38,7 +38,8 @@ def log_tail(api: Api, pod: Pod, lines: int = _LINES) -> list[str]:
 
 
 def explain(api: Api, pod: Pod) -> str:
-    states = [f"{c.name}: {c.waiting} {c.message}".strip() for c in pod.containers if c.waiting]
+    troubled = (c for c in pod.containers if c.waiting or c.exit_code)
+    states = [f"{c.name}: {c.waiting or f'exit status {c.exit_code}'} {c.message}".strip() for c in troubled]
     sections = {"State": states, "Events": pod_events(api, pod), "Log": log_tail(api, pod)}
     lines = [f"Pod {pod.title} is {pod.phase}, with {pod.restarts} restarts. {pod.message}".strip()]
     for heading, entries in sections.items():

@@ -36,3 +36,4 @@ PCI = NFD + "pci-10de.present"
 PCI_LABELS = (PCI, NFD + "pci-0300_10de.present", NFD + "pci-0302_10de.present")
 OS_ID = NFD + "system-os_release.ID"
 OS_VERSION = NFD + "system-os_release.VERSION_ID"
+KERNEL = NFD + "kernel-version.full"

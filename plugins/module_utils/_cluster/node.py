@@ -51,6 +51,7 @@ class Node:
     runtime: str = ""  # such as containerd://1.7.24
     capacity: dict[str, int] = field(default_factory=dict)
     allocatable: dict[str, int] = field(default_factory=dict)
+    kernel: str = ""  # the one that runs
 
     @classmethod
     def parse(cls, raw: Object) -> Node:
@@ -69,6 +70,7 @@ class Node:
             runtime=info.get("containerRuntimeVersion", ""),
             capacity=nvidia_resources(status.get("capacity")),
             allocatable=nvidia_resources(status.get("allocatable")),
+            kernel=info.get("kernelVersion", ""),
         )
 
     @property

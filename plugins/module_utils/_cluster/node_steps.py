@@ -14,7 +14,7 @@ from .api import Api, Object
 from .controller import wait_for_controller
 from .errors import ClusterError, DeadlineError
 from .evidence import explain
-from .images import driver_image, driver_spec, has_licence, operand_images
+from .images import Driver, driver_for, has_licence
 from .node import Node, describe_resources, gpu_resources
 from .node_update import read_node, stamped, update_node
 from .probes import Probe, pull_images
@@ -29,12 +29,14 @@ from .proof import (
     wait_for_stack,
 )
 from .record import NodeRecord, load_cluster_record, store_cluster_record
+from .trial import Trial, try_node
 from .turn_taking import Pace, put_back, take_out
 from .values import lookup
 from .waiting import pod_states, wait_for_node
-from .workloads import DaemonSet, Pod
+from .workloads import Pod
 
 _GLANCE_SECONDS = 4
+_OTHER_OPERANDS = ("gfd", "mps", "dcgm", "dcgm-exporter")
 
 
 @dataclass
@@ -56,20 +58,25 @@ class NodeSteps:
             raise ClusterError(f"{self.name} has no migration record. Take the cluster to the phase `begun` first.")
         return self.node.record
 
-    def pull(self, kernel: str) -> bool:
-        """While the node still serves. That NFD has labelled it proves that the operator will see it."""
+    def pull(self, kernel: str, known_broken: bool = False) -> bool:
+        """Tries the node while it still serves. That NFD has labelled it proves that the operator will see it."""
         wait_for_controller(self.api, self.probe.namespace, self.patience.resource_timeout)
-        node = wait_for_node(self.api, self.name, self.patience.resource_timeout, _nfd_complaint)
-        daemonsets = map(DaemonSet, self.api.items(paths.of("daemonsets", self.probe.namespace)))
-        images = [self.probe.image, *operand_images(daemonsets, node.labels, bool(self.record.mig_profile))]
-        secrets = set(self.probe.pull_secrets)
-        if self.record.driver_owner == "operator":
-            spec = self._driver_spec()
-            if spec is None:
-                raise ClusterError(f"No NVIDIADriver selects {self.name}, so it would get no driver.")
-            images.insert(0, driver_image(spec, node.labels, kernel))
-            secrets.update(spec.get("imagePullSecrets") or ())
-        pull_images(self.api, self.name, images, replace(self.probe, pull_secrets=tuple(sorted(secrets))))
+        self.node = wait_for_node(self.api, self.name, self.patience.resource_timeout, _nfd_complaint)
+        driver = self._driver()
+        if driver is None and self.record.driver_owner == "operator":
+            raise ClusterError(f"No NVIDIADriver selects {self.name}, so it would get no driver.")
+        labels = {**self.node.labels, **fence.handed_over(self.node, self.record)}
+        trial = Trial(
+            node=self.name,
+            labels={name: value for name, value in labels.items() if value is not None},
+            required=operator_stack(self._policy(), [label.DEPLOY_DRIVER]).components,
+            optional=(*_OTHER_OPERANDS, *(["mig-manager"] if self.record.mig_profile else [])),
+            driver=driver,
+            kernel=kernel,
+            # On a migrated node, host packages have come back, and their purge is the cure.
+            known_broken=known_broken or self.node.phase == label.DONE,
+        )
+        try_node(self.api, trial, self.patience, self.probe)
         return False
 
     def drain(self) -> bool:
@@ -128,11 +135,11 @@ class NodeSteps:
         self._require(label.HANDED_OVER, label.DONE)
         if self.node.phase == label.DONE:
             return put_back(self.api, self.name)
-        spec = self._driver_spec() if self.record.driver_owner == "operator" else None
-        if spec and has_licence(spec):
+        driver = self._driver()
+        if driver and has_licence(driver.spec):
             self.probe = replace(self.probe, licence_timeout=self.patience.resource_timeout)
         self._prove(operator_stack(self._policy()))
-        self._serve(label.DONE, str(spec["version"]) if spec else self.record.driver_before)
+        self._serve(label.DONE, str(driver.spec["version"]) if driver else self.record.driver_before)
         return True
 
     def start_rollback(self) -> bool:
@@ -258,11 +265,13 @@ class NodeSteps:
             raise ClusterError("The cluster has no ClusterPolicy: the operator is gone. Run migrate again.")
         return policy
 
-    def _driver_spec(self) -> Object | None:
+    def _driver(self) -> Driver | None:
+        if self.record.driver_owner != "operator":
+            return None
         policy = self._policy()
         by_group = lookup(policy, "spec.driver.useNvidiaDriverCRD")
         drivers = list(self.api.items(paths.NVIDIA_DRIVERS)) if by_group else []
-        return driver_spec(policy, drivers, {**self.node.labels, **self.record.group_labels})
+        return driver_for(policy, drivers, {**self.node.labels, **self.record.group_labels})
 
 
 def _nfd_complaint(node: Node) -> str:

@@ -1,24 +1,40 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Short-lived pods on one node: one that pulls images, and one that must see a GPU."""
+"""Short-lived pods on one node: one that pulls images, and those that must run to their end."""
 
 from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from . import labels as label
 from . import paths
 from .api import Api, Object
 from .errors import ClusterError, DeadlineError
 from .evidence import explain
+from .redaction import redact_text
+from .stalls import SandboxWatch, failing_pull, refused_image
 from .waiting import states
-from .workloads import PULL_FAILURES, Pod
+from .workloads import Pod
 
-PULL_PATIENCE = 25  # seconds: long enough for the kubelet's second try
-_PULLED_BUT_NOT_STARTED = ("CreateContainerError", "RunContainerError", "CrashLoopBackOff")
+START_PATIENCE = 25  # seconds: long enough for the kubelet's second try
+NO_PROGRAM = "not found in $PATH"  # runc's and crun's words
+_PULLED_BUT_NOT_STARTED = (
+    "CreateContainerError",
+    "CreateContainerConfigError",
+    "RunContainerError",
+    "CrashLoopBackOff",
+)
+# The first pull comes before we have labelled the namespace, so it must pass any level of Pod Security.
+_RESTRICTED = {
+    "runAsNonRoot": True,
+    "runAsUser": 65534,
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
 # Without its licence a vGPU works at first, and is slowed down later.
 _AWAIT_LICENCE = """nvidia-smi -L || exit
 end=$(($(date +%s) + $1))
@@ -32,8 +48,12 @@ class GpuBusy(ClusterError):
     """The kubelet had no free GPU for the pod."""
 
 
-class GpuPodFailed(ClusterError):
-    """The pod ran, and saw no GPU."""
+class PodFailed(ClusterError):
+    """The pod's program failed, or couldn't be started."""
+
+
+class PullFailed(ClusterError):
+    """The node can't get the pod's image."""
 
 
 @dataclass(frozen=True)
@@ -41,15 +61,23 @@ class Probe:
     image: str
     namespace: str
     pull_secrets: tuple[str, ...] = ()
-    timeout: int = 1200
+    timeout: int = 3600
     cdi: bool = False
     licence_timeout: int = 0  # if set, a vGPU must get its licence within so many seconds
+    sandbox_timeout: int = 300
+    cuda_image: str = ""  # one with vectorAdd, for a cluster without the operator
+    retry_pulls: bool = True  # False: we can do without the image, so the first failure ends the wait
+    waive: tuple[str, ...] = ()  # gpu_waive
+    say: Callable[[str], None] = lambda _message: None
 
     @property
     def command(self) -> list[str]:
         if not self.licence_timeout:
             return ["nvidia-smi", "-L"]
         return ["sh", "-c", _AWAIT_LICENCE, "sh", str(self.licence_timeout)]
+
+    def with_secrets(self, secrets: Iterable[str]) -> Probe:
+        return replace(self, pull_secrets=tuple(sorted({*self.pull_secrets, *secrets})))
 
 
 def pull_images(api: Api, node: str, images: Sequence[str], probe: Probe) -> None:
@@ -60,6 +88,7 @@ def pull_images(api: Api, node: str, images: Sequence[str], probe: Probe) -> Non
             "image": image,
             "command": ["/nothing-to-run"],
             "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
+            "securityContext": _RESTRICTED,
         }
         for number, image in enumerate(images)
     ]
@@ -71,12 +100,12 @@ def pull_images(api: Api, node: str, images: Sequence[str], probe: Probe) -> Non
                 raise ClusterError(f"{node} didn't run the pod that pulls its images.\n{explain(api, pod)}")
 
 
-def run_gpu_pod(api: Api, node: str, resource: str | None, probe: Probe, runtime_class: str = "") -> None:
-    """Without a resource it asks the runtime itself for the GPUs, as a device plugin does."""
+def gpu_pod(image: str, command: Sequence[str], resource: str | None, runtime_class: str = "") -> Object:
+    """The spec of a pod with a GPU. Without a resource it asks the runtime itself for them, as a device plugin does."""
     container: Object = {
         "name": "gpu",
-        "image": probe.image,
-        "command": probe.command,
+        "image": image,
+        "command": list(command),
         # A CUDA image would otherwise refuse a driver that is older than its CUDA.
         "env": [{"name": "NVIDIA_DISABLE_REQUIRE", "value": "true"}],
     }
@@ -85,36 +114,30 @@ def run_gpu_pod(api: Api, node: str, resource: str | None, probe: Probe, runtime
     else:
         container["env"].append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"})
         container["securityContext"] = {"privileged": True}  # the toolkit may be set to heed no other pod
-    spec = {"containers": [container], **({"runtimeClassName": runtime_class} if runtime_class else {})}
-    with _running(api, node, "gpu", spec, probe) as pods:
+    return {"containers": [container], **({"runtimeClassName": runtime_class} if runtime_class else {})}
+
+
+def run_gpu_pod(api: Api, node: str, resource: str | None, probe: Probe, runtime_class: str = "") -> None:
+    """Runs nvidia-smi in the test image."""
+    run_pod(api, node, "gpu", "The GPU test pod", gpu_pod(probe.image, probe.command, resource, runtime_class), probe)
+
+
+def run_pod(api: Api, node: str, purpose: str, title: str, spec: Object, probe: Probe) -> None:
+    """Runs a pod of one container, and returns once that has ended well."""
+    with _running(api, node, purpose, spec, probe) as pods:
         give_up = None
         for pod in pods:
-            if pod.containers[0].waiting in _PULLED_BUT_NOT_STARTED:  # the kubelet would try for ever
-                give_up = give_up or time.monotonic() + PULL_PATIENCE
-                if time.monotonic() >= give_up:
-                    raise GpuPodFailed(f"The GPU test pod can't start on {node}.\n{explain(api, pod)}")
-            if pod.phase == "Succeeded" or pod.containers[0].exit_code == 0:
+            container = pod.containers[0]
+            if container.waiting in _PULLED_BUT_NOT_STARTED:  # the kubelet would try for ever
+                give_up = give_up or time.monotonic() + START_PATIENCE
+                if time.monotonic() >= give_up or NO_PROGRAM in container.message:
+                    raise PodFailed(f"{title} can't start on {node}.\n{explain(api, pod)}")
+            if pod.phase == "Succeeded" or container.exit_code == 0:
                 return
             if pod.reason == "UnexpectedAdmissionError" or pod.reason.startswith("OutOf"):
-                raise GpuBusy(f"{node} gave the test pod no {resource}: {pod.message}")
-            if pod.finished or pod.containers[0].exit_code:
-                raise GpuPodFailed(f"The GPU test pod failed on {node}.\n{explain(api, pod)}")
-
-
-class PullWatch:
-    """Tells a registry's hiccup from an image that isn't there."""
-
-    def __init__(self) -> None:
-        self._failing_since: dict[str, float] = {}
-
-    def hopeless(self, pod: Pod) -> str | None:
-        for container in pod.containers:
-            key = f"{pod.uid}/{container.name}"
-            if container.waiting in PULL_FAILURES:
-                since = self._failing_since.setdefault(key, time.monotonic())
-                if container.waiting == "InvalidImageName" or time.monotonic() - since >= PULL_PATIENCE:
-                    return container.image
-        return None
+                raise GpuBusy(f"{title} got no room on {node}: {pod.message}")
+            if pod.finished or container.exit_code:
+                raise PodFailed(f"{title} failed on {node}.\n{explain(api, pod)}")
 
 
 @contextlib.contextmanager
@@ -148,12 +171,18 @@ def _remove_leftovers(api: Api, node: str, purpose: str) -> None:
 
 
 def _progress(api: Api, node: str, name: str, probe: Probe) -> Iterator[Pod]:
-    pulls = PullWatch()
+    sandbox, told = SandboxWatch(api, probe.sandbox_timeout), False
     for items in states(api, paths.of("pods", probe.namespace), probe.timeout, fieldSelector=f"metadata.name={name}"):
         if not items:
             raise ClusterError(f"Someone deleted our pod {probe.namespace}/{name} on {node}.")
         pod = Pod.parse(items[0])
         yield pod
-        if image := pulls.hopeless(pod):
-            raise ClusterError(f"{node} can't pull the image {image}.\n{explain(api, pod)}")
+        if failing := failing_pull(pod):
+            if (image := refused_image(pod)) or not probe.retry_pulls:
+                raise PullFailed(f"{node} can't pull the image {image or failing.image}.\n{explain(api, pod)}")
+            if not told:
+                told = True
+                probe.say(f"{node}: a pull failed, and the kubelet tries again: {redact_text(failing.message)}")
+        if sandbox.stalled(pod):
+            raise PodFailed(f"{node} can't set up our pod.\n{explain(api, pod)}")
     raise DeadlineError(f"Our pod on {node} hasn't run in {probe.timeout} s.\n{explain(api, pod)}")

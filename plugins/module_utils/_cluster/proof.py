@@ -11,22 +11,26 @@ from dataclasses import dataclass
 from . import labels as label
 from . import paths
 from .api import Api, Object
+from .cuda import prove_cuda
 from .errors import ClusterError, DeadlineError
 from .evidence import explain
 from .node import Node, describe_resources, gpu_resources
 from .node_update import read_node, read_pods_on
-from .probes import GpuBusy, GpuPodFailed, Probe, PullWatch, run_gpu_pod
+from .probes import GpuBusy, PodFailed, Probe, run_gpu_pod
+from .stalls import SandboxWatch, refused_image
 from .values import lookup
 from .waiting import pod_states, wait_for_node
 from .workloads import Pod, free_resources
 
 _LAYERS = ("driver", "toolkit", "plugin", "validator")
 _ADMISSION_SECONDS = 30
+_BEFORE_THE_PLUGIN = ("driver-validation", "toolkit-validation")  # the validator's containers for which it waits
+MIG_GRACE = 60  # seconds for a new MIG manager to replace the state that its predecessor left
 
 
 @dataclass(frozen=True)
 class Patience:
-    timeout: int = 1200  # for the pods: building a driver takes minutes
+    timeout: int = 3600  # for the pods: NVIDIA gives one try at the driver's build 1,260 s
     resource_timeout: int = 300
     max_restarts: int = 4  # a driver pod often crashes once or twice at first, and heals
 
@@ -58,24 +62,90 @@ def wait_for_stack(
     api: Api, node: str, stack: Stack, patience: Patience, meanwhile: Callable[[str], None] = lambda waiting_for: None
 ) -> list[Pod]:
     """Ends early when the lowest layer that isn't ready can't heal."""
-    pulls = PullWatch()
-    restarts_before: dict[str, int] = {}
-    lowest: str | None = None
-    suspects: list[Pod] = []
+    sandbox, mig = SandboxWatch(api, patience.resource_timeout), _MigWatch(api)
+    restarts_before: dict[tuple[str, str], int] = {}
+
+    def crashing(pod: Pod, names: Collection[str] = ()) -> str | None:
+        """Restarts from while a lower layer was missing are not this pod's fault."""
+        for container in (container for container in pod.containers if not names or container.name in names):
+            before = restarts_before.setdefault((pod.uid, container.name), container.restarts)
+            if container.restarts - before >= patience.max_restarts and not pod.ready:
+                return container.name
+        return None
+
+    def evidence(*components: str) -> str:
+        return "\n".join(explain(api, pod) for component in components for pod in stack.pods(pods, component))
+
+    lowest = ""
+    pods: list[Pod] = []
     for pods in pod_states(api, node, patience.timeout):
-        lowest = stack.lowest_unready(pods)
-        if lowest is None:
+        lowest = stack.lowest_unready(pods) or ""
+        if not lowest:
             return pods
-        suspects = stack.pods(pods, lowest)
-        for pod in suspects:
-            if image := pulls.hopeless(pod):
+        for pod in stack.pods(pods, lowest):
+            if image := refused_image(pod):
                 raise ClusterError(f"{node} can't pull the image {image}.\n{explain(api, pod)}")
-            # Restarts from while a lower layer was missing are not this pod's fault.
-            if pod.restarts - restarts_before.setdefault(pod.uid, pod.restarts) >= patience.max_restarts:
+            if crashing(pod):
                 raise ClusterError(f"The {lowest} pod on {node} keeps crashing.\n{explain(api, pod)}")
+            if sandbox.stalled(pod):
+                shown = (lowest, "toolkit") if pod.runtime_class else (lowest,)
+                raise ClusterError(f"{node} can't set up its {lowest} pod.\n{evidence(*dict.fromkeys(shown))}")
+        # The toolkit's pod is ready whether it works or not. Only the validator tells, and the plugin waits for that.
+        for pod in stack.pods(pods, "validator") if lowest == "plugin" else ():
+            if name := crashing(pod, _BEFORE_THE_PLUGIN):
+                layer = name.partition("-")[0]
+                raise ClusterError(
+                    f"The {layer} on {node} doesn't work: the validator keeps crashing in {name}.\n"
+                    f"{evidence('validator', layer)}"
+                )
+        if lowest in ("plugin", "validator") and any(pod.component == "mig-manager" for pod in pods):
+            mig.check(read_node(api, node))
         meanwhile(lowest)
-    detail = explain(api, suspects[0]) if suspects else "It has no such pod: see the node's labels and taints."
-    raise DeadlineError(f"The {lowest} pod on {node} isn't ready after {patience.timeout} s.\n{detail}")
+    detail = evidence(lowest) or "It has no such pod: see the node's labels and taints."
+    below = evidence("validator") if lowest == "plugin" else ""
+    raise DeadlineError(
+        f"The {lowest} pod on {node} isn't ready after {patience.timeout} s.\n{detail}\n{below}".strip()
+    )
+
+
+class _MigWatch:
+    """Raises once the MIG manager has given up on the node's layout. It doesn't try again by itself."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._since: dict[str, float] = {}
+
+    def check(self, node: Node) -> None:
+        if node.labels.get(label.MIG_STATE) != "failed":
+            self._since.clear()
+            return
+        for pod in _mig_managers(read_pods_on(self._api, node.name)):
+            if time.monotonic() - self._since.setdefault(pod.uid, time.monotonic()) >= MIG_GRACE:
+                raise ClusterError(
+                    f"The MIG manager can't give {node.name} the layout {node.labels.get(label.MIG_CONFIG)}: "
+                    f"{label.MIG_STATE} is failed.\n{explain(self._api, pod)}"
+                )
+
+
+def _mig_managers(pods: Iterable[Pod]) -> list[Pod]:
+    return [pod for pod in pods if pod.component == "mig-manager" and pod.serving]
+
+
+def wait_for_resources(api: Api, name: str, patience: Patience, complaint: Callable[[Node], str]) -> Node:
+    """Until `complaint` has nothing to say. The time that the MIG manager takes doesn't count against the plugin."""
+    mig = _MigWatch(api)
+
+    def unless_mig_failed(node: Node) -> str:
+        if said := complaint(node):
+            mig.check(node)
+        return said
+
+    def while_mig_works(node: Node) -> str:
+        working = node.labels.get(label.MIG_STATE) in ("pending", "rebooting") and complaint(node)
+        return "the MIG manager is still at work" if working and _mig_managers(read_pods_on(api, name)) else ""
+
+    wait_for_node(api, name, patience.timeout, while_mig_works)
+    return wait_for_node(api, name, patience.resource_timeout, unless_mig_failed)
 
 
 def wait_for_fresh_status(api: Api, name: str, old_boot: str, stack: Stack, patience: Patience) -> None:
@@ -100,6 +170,8 @@ def restart_stuck_pods(api: Api, node: str, stack: Stack) -> None:
             not pod.ready and pod.restarts
         ):
             api.delete(paths.of("pods", pod.namespace, pod.name))
+    if (managers := _mig_managers(pods)) and read_node(api, node).labels.get(label.MIG_STATE) == "failed":
+        api.delete(paths.of("pods", managers[0].namespace, managers[0].name))
 
 
 def resource_complaint(node: Node, expected: Mapping[str, int] | None) -> str:
@@ -124,7 +196,7 @@ def prove_gpus(
     """For a node that has a GPU free."""
     plugin = next(pod for pod in pods if pod.component == "plugin" and not pod.deleted)
     try:
-        node = wait_for_node(api, name, patience.resource_timeout, lambda node: resource_complaint(node, expected))
+        node = wait_for_resources(api, name, patience, lambda node: resource_complaint(node, expected))
     except DeadlineError as error:
         raise DeadlineError(f"{error}\n{explain(api, plugin)}") from None
     give_up = time.monotonic() + _ADMISSION_SECONDS
@@ -139,15 +211,26 @@ def prove_gpus(
             time.sleep(2)
 
 
-def run_workload(api: Api, node: str, resource: str, probe: Probe, plugin: Pod | None) -> None:
-    """As the node's workloads run: with the plugin's RuntimeClass, unless CDI or a default runtime spares them that."""
+def run_workload(api: Api, node: str, resource: str, probe: Probe, plugin: Pod | None) -> str:
+    """Runs nvidia-smi on one GPU, and then CUDA. Returns a remark if CUDA couldn't be tried."""
+    reason = prove_cuda(api, node, resource, probe, _run_nvidia_smi(api, node, resource, probe, plugin))
+    if not reason:
+        return ""
+    remark = f"only nvidia-smi ran, and no CUDA: {reason}"
+    probe.say(f"{node}: {remark}")
+    return remark
+
+
+def _run_nvidia_smi(api: Api, node: str, resource: str, probe: Probe, plugin: Pod | None) -> str:
+    """Returns the RuntimeClass that worked: the plugin's, unless CDI or a default runtime spares workloads that."""
     runtime_class = plugin.runtime_class if plugin else ""
     if plugin and plugin.operand:
         try:
             run_gpu_pod(api, node, resource, probe)
-        except GpuPodFailed:
+        except PodFailed:
             if probe.cdi or not runtime_class:
                 raise
         else:
-            return
+            return ""
     run_gpu_pod(api, node, resource, probe, runtime_class)
+    return runtime_class

@@ -208,6 +208,16 @@ class DaemonSet:
         return any(owner["kind"] in ("ClusterPolicy", "NVIDIADriver") for owner in owners)
 
     @property
+    def group(self) -> str:
+        """The NVIDIADriver that made it. Empty for one of the ClusterPolicy's."""
+        owners = self.raw["metadata"].get("ownerReferences", ())
+        return next((owner["name"] for owner in owners if owner["kind"] == "NVIDIADriver"), "")
+
+    @property
+    def pull_secrets(self) -> list[str]:
+        return [secret["name"] for secret in self.pod_spec.get("imagePullSecrets") or ()]
+
+    @property
     def standalone(self) -> bool:
         return not self.operand and self.component in ("plugin", "gfd", "mps")
 

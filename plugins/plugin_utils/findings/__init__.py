@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from . import rollout_kinds, run_kinds
+from . import rollout_kinds, run_kinds, system_labels
 from .catalogue import CATALOGUE, apply_waivers, declare
 from .diagnosis import diagnose
 from .diagnosis.scene import Scene
@@ -27,4 +27,5 @@ __all__ = [
     "diagnose",
     "rollout_kinds",
     "run_kinds",
+    "system_labels",
 ]

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...module_utils._cluster import headers
 from ...module_utils._cluster.api import Object
 from ...module_utils._host.versions import same_version
 from ..hosts import Host
@@ -22,7 +23,7 @@ NO_MODULE = declare(
     layer=DRIVER,
 )
 NO_HEADERS = declare(
-    "kernel-headers-unavailable",
+    headers.NO_HEADERS,
     "The driver pod builds its module at each boot, and no repository offers headers for the kernel that boots next.",
     "Install a kernel whose headers are in the archive, name a repository that has them in driver.repoConfig, or use "
     "driver.usePrecompiled.",
@@ -76,4 +77,8 @@ def check_headers(host: Host, driver: Object, sure: bool = True) -> Iterator[Fin
     summary = (
         f"No repository offers the headers of kernel {kernel.get('next')}, which the driver pod needs after a boot."
     )
-    yield NO_HEADERS(name_of(host), summary, evidence, severity=WARNING if own_image or not sure else "")
+    if host.has_host_driver:
+        summary = f"The host's apt knows no headers for kernel {kernel.get('next')}, and the driver pod may find none."
+        evidence.append("A confirmed `migrate` has the driver image try its own sources before the node is cordoned")
+    guess = own_image or host.has_host_driver or not sure
+    yield NO_HEADERS(name_of(host), summary, evidence, severity=WARNING if guess else "")

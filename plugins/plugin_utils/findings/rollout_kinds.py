@@ -1,9 +1,10 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""The findings of `install`, `driver_groups` and `upgrade_driver`."""
+"""The findings of `install`, `driver_groups` and `upgrade_driver`, and those of the pods that try a node."""
 
 from __future__ import annotations
 
+from ...module_utils._cluster import cuda, trial
 from .catalogue import declare
 from .finding import DRIVER, INFO, OPERATOR, WARNING
 
@@ -115,6 +116,20 @@ HELD = declare(
     "Run the same playbook for them. A driver pod that is deleted meanwhile comes back with the new settings.",
     WARNING,
     DRIVER,
+)
+CUDA_FAILED = declare(
+    cuda.CUDA_FAILED,
+    "A pod sees the GPU, and NVIDIA's CUDA sample fails on it. This shows in a node's proof, not in the plan.",
+    "See whether nvidia-uvm is loaded and, with NVSwitches, whether Fabric Manager runs. Waived, only nvidia-smi runs.",
+    layer=DRIVER,
+    waivable=True,
+)
+FAILS_ALREADY = declare(
+    trial.FAILS_ALREADY,
+    "The GPU proof fails on the node before its cordon. This shows in a confirmed run, not in the plan.",
+    "Run `diagnose`, and see that nvidia-smi can run in the test image. Waive this if the run is to cure the node.",
+    layer=DRIVER,
+    waivable=True,
 )
 ROLLOUT_FAILED = declare(
     "rollout-failed",

@@ -23,6 +23,7 @@ from ...module_utils._cluster.operator_values import OperatorSettings
 from ...module_utils._cluster.rights import missing_rights
 from ...module_utils._cluster.standalone import plugins_to_save
 from ...module_utils._cluster.survey import Cluster, read_cluster
+from ...module_utils._cluster.trial import FirstPull
 from ...module_utils._cluster.turns import unavailable_limit
 from ...module_utils._cluster.user_checks import UserCheck, selected_objects
 from ...module_utils._cluster.values import lookup
@@ -38,6 +39,7 @@ from . import order
 from .carry import carry_over
 from .groups import plan_grouping
 from .model import MIGRATE, ROLL_BACK, SKIP, Choices, MigrationPlan, NodePlan
+from .systems import check_systems, first_pulls
 
 _KUBELET_SECONDS = 60
 _OWN_TURNS = ("migrate", "rollback")
@@ -53,6 +55,7 @@ class Outlook:
     cluster_has_work: bool = False
     release: ReleasePlan | None = None
     begin: Object = field(default_factory=dict)
+    first_pulls: Sequence[FirstPull] = ()
 
 
 @dataclass
@@ -87,7 +90,7 @@ class Planner:
                 standalone_chart(self.helm, self.plugin_chart, plugin, self.cache)
         except ClusterError as error:
             findings.append(kinds.CHART_UNUSABLE(None, evidence=str(error).splitlines()))
-        foreseen = cluster
+        foreseen, pulls = cluster, []
         if release:
             working = [p.host.node for p in plan.work if p.host.node]
             grouping = plan_grouping(self.settings.groups, release, cluster, hosts, working)
@@ -97,12 +100,24 @@ class Planner:
             )
             plan, foreseen = replace(plan, groups=grouping.versions), grouping.cluster
             findings += [*check_release(release, cluster, self.settings), *grouping.findings]
+            pulls = first_pulls(plan, release, foreseen)
         plan = replace(plan, enrolments=tuple(plan_enrolments(cluster, known, self.settings.driver_owner)))
         findings += [*carry.findings, *check_migration(plan, foreseen)]
-        begin = {"known": {name: asdict(k) for name, k in known.items()}, "carried": asdict(carry.carried)}
+        findings += check_systems(plan, cluster)
+        begin = {
+            "known": {name: asdict(k) for name, k in known.items()},
+            "carried": asdict(carry.carried),
+            "first_pulls": [asdict(pull) for pull in pulls],
+        }
         finishing = unfinished and all(node.phase in (None, label.DONE) for node in cluster.nodes.values())
         has_work = bool(plan.enrolments) or finishing or release is None or release.changed or release.groups.changed
-        return replace(self._outlook(plan, cluster, findings), cluster_has_work=has_work, release=release, begin=begin)
+        return replace(
+            self._outlook(plan, cluster, findings),
+            cluster_has_work=has_work,
+            release=release,
+            begin=begin,
+            first_pulls=pulls,
+        )
 
     def rollback(self, given: Sequence[Host]) -> Outlook:
         cluster, hosts = read_with_hosts(self.api, given, self.choices)

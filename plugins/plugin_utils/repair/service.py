@@ -23,6 +23,7 @@ from ...module_utils._cluster.proof import (
     prove_gpus,
     resource_complaint,
     restart_stuck_pods,
+    wait_for_resources,
     wait_for_stack,
 )
 from ...module_utils._cluster.survey import Cluster
@@ -104,7 +105,7 @@ class Service:
         stack = self._stack()
         pods = wait_for_stack(self.api, self.name, stack, self.patience)
         try:
-            return wait_for_node(self.api, self.name, self.patience.resource_timeout, goal.complaint), pods
+            return wait_for_resources(self.api, self.name, self.patience, goal.complaint), pods
         except DeadlineError as error:
             raise DeadlineError(f"{error}\n{explain(self.api, stack.pods(pods, 'plugin')[0])}") from None
 

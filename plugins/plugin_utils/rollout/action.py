@@ -15,6 +15,7 @@ from ...module_utils._cluster.operator_release import rehearse_release
 from ...module_utils._cluster.operator_values import OperatorSettings
 from ...module_utils._cluster.rights import missing_rights
 from ...module_utils._cluster.survey import read_whole_cluster
+from ...module_utils._cluster.trial import untried
 from ...module_utils._cluster.turn_taking import Pace
 from ...module_utils._cluster.turns import unavailable_limit
 from .. import options as shared
@@ -22,6 +23,7 @@ from ..cluster_action import ClusterAction
 from ..findings import ERROR, Finding, access, apply_waivers, run_kinds
 from ..findings import rollout_kinds as kinds
 from ..findings.refusals.assumptions import check_rights
+from ..findings.system_labels import check_system_labels
 from ..hosts import Host, match_nodes
 from ..migration.order import set_aside
 from ..migration.planner import controller_boot_id
@@ -123,18 +125,21 @@ class RolloutAction(ClusterAction):
             *check_rights(tuple(missing_rights(api))),
             *check_rollout(change, cluster, todo, scope, choices, controller_boot_id()),
             *check_excuses(todo),
+            *check_system_labels(cluster.nodes.values(), change.release.effective if change.release else {}),
         ]
         pace = Pace(unavailable_limit(choices.max_unavailable, len(todo)), tuple(aside), choices.drain)
         return Plan(change, Sight(cluster, operands, todo), scope, pace, apply_waivers(findings, choices.waive))
 
     def roll_out(self, plan: Plan, deadline: float | None = None, may_disrupt: bool = True) -> Rollout:
         api, proof = self.connect_to_change(), self.options["proof"]
+        probe = shared.probe(api, proof, self.say)
+        waive = (*probe.waive, *shared.names(self.options["consent"]["waive"]))
         tools = Tools(
             api=api,
             namespace=plan.change.namespace,
             pace=plan.pace,
             patience=shared.patience(proof),
-            probe=replace(shared.probe(api, proof), namespace=plan.change.namespace),
+            probe=replace(probe, namespace=plan.change.namespace, waive=waive),
             say=self.say,
             still_ours=lambda: self.this_run.hold_lease(api, 0, self.say),
         )
@@ -150,6 +155,7 @@ class RolloutAction(ClusterAction):
 
     def _stop(self, plan: Plan) -> dict[str, Any]:
         report = self._report(plan, plan.findings, planned_rows(plan.sight))
+        report = replace(report, unseen=untried(plan.sight.first_pulls(plan.change)))
         result = publish(self, report, self.options["report_dir"])
         if plan.has_work and not plan.refused:
             command = f"make {self.PLAYBOOK.replace('_', '-')} CONFIRM=1 (-e gpu_confirm=true)"

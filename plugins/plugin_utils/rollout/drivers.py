@@ -7,12 +7,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from ...module_utils._cluster import labels as label
 from ...module_utils._cluster import paths
 from ...module_utils._cluster.api import Api, Object
-from ...module_utils._cluster.images import driver_image
+from ...module_utils._cluster.images import driver_container, driver_image
 from ...module_utils._cluster.node import Node
 from ...module_utils._cluster.selectors import drivers_selecting
+from ...module_utils._cluster.trial import FirstPull
 from ...module_utils._cluster.values import lookup
 from ...module_utils._cluster.workloads import DaemonSet, Pod
 from .holds import Hold
@@ -49,10 +49,10 @@ def title(source: str) -> str:
     return f"the group {source}" if source else "the ClusterPolicy"
 
 
-def image_for(spec: Object, node: Node) -> str | None:
-    if label.OS_ID not in node.labels or not {"repository", "image", "version"} <= spec.keys():
-        return None
-    return driver_image(spec, node.labels, node.labels.get(f"{label.NFD}kernel-version.full", ""))
+def first_pull(spec: Object, node: Node, operator: str) -> FirstPull | None:
+    """The driver image that this release of the operator will give the node, if its labels tell."""
+    image = driver_image(spec, node.labels, operator)
+    return FirstPull(node.name, image, list(spec.get("imagePullSecrets") or ())) if image else None
 
 
 def version_in(image: str) -> str:
@@ -74,12 +74,7 @@ def running_version(pods: Iterable[Pod]) -> str | None:
 
 
 def template_version(daemonset: DaemonSet) -> str:
-    return next(version_in(c["image"]) for c in daemonset.pod_spec["containers"] if c["name"] == "nvidia-driver-ctr")
-
-
-def owner_of(daemonset: DaemonSet) -> str:
-    owners = daemonset.raw["metadata"].get("ownerReferences", ())
-    return next((owner["name"] for owner in owners if owner["kind"] == "NVIDIADriver"), POLICY)
+    return version_in(driver_container(daemonset.pod_spec)["image"])
 
 
 @dataclass(frozen=True)
@@ -121,4 +116,4 @@ class Operands:
 
     def source_running(self, pods: Iterable[Pod]) -> str | None:
         pod = driver_pod(pods)
-        return owner_of(self.daemonsets[pod.owner_name]) if pod and pod.owner_name in self.daemonsets else None
+        return self.daemonsets[pod.owner_name].group if pod and pod.owner_name in self.daemonsets else None

@@ -15,9 +15,10 @@ from ...module_utils._cluster import labels as label
 from ...module_utils._cluster import paths
 from ...module_utils._cluster.api import Api, Object
 from ...module_utils._cluster.errors import ApiError, ClusterError, DeadlineError
+from ...module_utils._cluster.images import Driver
 from ...module_utils._cluster.node import Node
 from ...module_utils._cluster.node_update import read_node, read_pods_on, update_node
-from ...module_utils._cluster.probes import Probe, pull_images
+from ...module_utils._cluster.probes import Probe
 from ...module_utils._cluster.proof import (
     Patience,
     Stack,
@@ -26,15 +27,17 @@ from ...module_utils._cluster.proof import (
     prove_gpus,
     resource_complaint,
     restart_stuck_pods,
+    wait_for_resources,
     wait_for_stack,
 )
+from ...module_utils._cluster.trial import Trial, try_node
 from ...module_utils._cluster.turn_taking import Pace, put_back, take_out
 from ...module_utils._cluster.turns import Turn, claim_turn, mark_touched
 from ...module_utils._cluster.values import lookup
-from ...module_utils._cluster.waiting import node_states, states, wait_for_node, wait_until_none
+from ...module_utils._cluster.waiting import node_states, states, wait_until_none
 from ...module_utils._cluster.workloads import Pod
 from . import holds, steps
-from .drivers import Operands, driver_pod, image_for, read_sources, running_version
+from .drivers import Operands, driver_pod, read_sources, running_version
 from .steps import OPERATION, Step
 
 _OWNER = "nvidia.com/gpu-operator.driver.owner"
@@ -100,17 +103,17 @@ class NodeTurn:
         self._glanced_at = 0.0
         self._waiting_for = ""
 
-    def pull(self) -> None:
-        """While the node still serves."""
-        outdated = (pod for pod in read_pods_on(self._api, self._name) if self._operands.is_outdated(pod))
-        daemonsets = [self._operands.daemonsets[pod.owner_name] for pod in outdated]
-        probe = self._tools.probe
-        secrets = {secret["name"] for d in daemonsets for secret in d.pod_spec.get("imagePullSecrets") or ()}
-        images = {probe.image, *(image for daemonset in daemonsets for image in daemonset.images)}
-        if self._moves and (image := image_for(self._spec, read_node(self._api, self._name))):
-            images.add(image)
-            secrets.update(self._spec.get("imagePullSecrets") or ())
-        pull_images(self._api, self._name, sorted(images), replace(probe, pull_secrets=(*secrets, *probe.pull_secrets)))
+    def try_first(self) -> None:
+        """Tries the node while it still serves."""
+        node, step = read_node(self._api, self._name), self._step
+        restarts = step.source is not None and step.drains
+        trial = Trial(
+            node=self._name,
+            labels={**node.labels, **step.labels},
+            required=[component for component in stack_for(self._api, step).components if component != "driver"],
+            driver=Driver(str(step.source), self._spec) if restarts else None,
+        )
+        try_node(self._api, trial, self._tools.patience, self._tools.probe)
 
     def take(self) -> dict[str, float]:
         """The timeline of the turn."""
@@ -281,7 +284,7 @@ def wait_until_serving(tools: Tools, step: Step) -> None:
         pods = wait_for_stack(api, step.node, stack_for(api, step), tools.patience, meanwhile)
     except _DriverOnHost:
         pods = wait_for_stack(api, step.node, stack_for(api, replace(step, source=None)), tools.patience)
-    wait_for_node(api, step.node, tools.patience.resource_timeout, lambda n: resource_complaint(n, step.resources))
+    wait_for_resources(api, step.node, tools.patience, lambda node: resource_complaint(node, step.resources))
     prove(tools, step, pods)
 
 

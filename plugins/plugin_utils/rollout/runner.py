@@ -13,15 +13,16 @@ from ...module_utils._cluster import labels as label
 from ...module_utils._cluster.driver_groups import remove_group, write_groups
 from ...module_utils._cluster.errors import ClusterError
 from ...module_utils._cluster.helm import Helm
+from ...module_utils._cluster.images import operator_version
 from ...module_utils._cluster.node import Node
 from ...module_utils._cluster.node_update import update_node
 from ...module_utils._cluster.operator_release import apply_release, wait_for_operands
-from ...module_utils._cluster.probes import pull_images
 from ...module_utils._cluster.survey import Cluster, read_cluster
+from ...module_utils._cluster.trial import FirstPull, one_per_image, try_images
 from ...module_utils._cluster.waiting import wait_for_node
 from . import holds, steps
 from .change import Change, is_paused, patch_version, paused, resumed
-from .drivers import Operands, image_for
+from .drivers import Operands, first_pull
 from .node_turn import NodeTurn, Tools, group_patch, wait_until_serving
 from .settling import Expected, settle, wait_for_new_operator
 from .steps import Scope, Step, plan_steps
@@ -49,6 +50,15 @@ class Sight:
     def doing(self, *actions: str) -> list[Step]:
         return [step for step in self.steps if step.action in actions]
 
+    def first_pulls(self, change: Change) -> list[FirstPull]:
+        """Each driver image that the change brings, with one node that will need it."""
+        sources, nodes = change.sources(self.cluster), self.cluster.nodes
+        operator = change.release.chart.version if change.release else operator_version(self.cluster.policy)
+        restarting = self.doing(steps.UPGRADE, steps.MOVE)
+        return one_per_image(
+            filter(None, (first_pull(sources[str(s.source)], nodes[s.node], operator) for s in restarting))
+        )
+
 
 @dataclass
 class Rollout:
@@ -69,7 +79,7 @@ class Rollout:
     def run(self, planned: Sight) -> None:
         """After a failure, the nodes that are outdated stay held."""
         try:
-            self._try_images(planned)
+            try_images(self.tools.api, planned.first_pulls(self.change), self.tools.probe)
             self._apply(planned)  # if it fails, the operator may yet act on the change, so every hold stays
             try:
                 self._work_through(planned)
@@ -89,21 +99,6 @@ class Rollout:
         }
         left = Change(self.change.namespace, labels=lacking, only=self.change.only)
         return Sight(cluster, operands, plan_steps(cluster, operands, left, self.scope))
-
-    def _try_images(self, planned: Sight) -> None:
-        """One node of each source pulls its new driver before anything changes: a wrong tag then harms nobody."""
-        sources, tried = self.change.sources(planned.cluster), set()
-        for step in planned.doing(steps.UPGRADE, steps.MOVE):
-            node, spec = planned.cluster.nodes[step.node], sources[str(step.source)]
-            image = image_for(spec, node)
-            if image and image not in tried:
-                tried.add(image)
-                self.tools.say(f"{step.node}: pulling {image}")
-                probe = replace(self.tools.probe, pull_secrets=tuple(spec.get("imagePullSecrets") or ()))
-                try:
-                    pull_images(self.tools.api, step.node, [image], probe)
-                except ClusterError as error:
-                    raise ClusterError(f"{error}\nNothing was changed.") from None
 
     def _apply(self, planned: Sight) -> None:
         api, change, cluster, release = self.tools.api, self.change, planned.cluster, self.change.release
@@ -190,7 +185,7 @@ class Rollout:
         turn = NodeTurn(self.tools, step)
         if step.action != steps.RESUME:
             if not self._stopped():
-                turn.pull()
+                turn.try_first()
             if self._stopped():
                 return None
         self.changed = True

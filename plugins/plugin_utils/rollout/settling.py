@@ -15,7 +15,7 @@ from ...module_utils._cluster.evidence import explain
 from ...module_utils._cluster.values import lookup
 from ...module_utils._cluster.waiting import states
 from ...module_utils._cluster.workloads import DaemonSet, Pod
-from .drivers import POLICY, Operands, Sources, owner_of, read_sources, template_version, title
+from .drivers import POLICY, Operands, Sources, read_sources, template_version, title
 
 _QUIET_SECONDS = 1.5
 _QUIET_AFTER_START = 5  # a new operator renders every DaemonSet again, one after the other
@@ -76,8 +76,7 @@ def settle(api: Api, namespace: str, timeout: float, expected: Expected) -> None
         complaints = [text for daemonset in daemonsets.values() for text in _lagging(daemonset, sources, strategy)]
         unchanged = seen.items() & _generations(expected.before.daemonsets).items()
         awaited = any(
-            daemonsets[n].component == "driver" and owner_of(daemonsets[n]) in expected.likely
-            for n, _unused in unchanged
+            daemonsets[n].component == "driver" and daemonsets[n].group in expected.likely for n, _unused in unchanged
         )
         quiet = now - quiet_since >= (_QUIET_AFTER_START if expected.new_operator else _QUIET_SECONDS)
         if not complaints and quiet and not (awaited and now - started < _LIKELY_SECONDS):
@@ -98,9 +97,9 @@ def _lagging(daemonset: DaemonSet, sources: Sources, strategy: str | None) -> It
     if not daemonset.observed:
         yield f"The DaemonSet controller hasn't seen the change to {daemonset.title}."
     elif daemonset.component == "driver":
-        wanted = sources.get(owner_of(daemonset), {}).get("version")
+        wanted = sources.get(daemonset.group, {}).get("version")
         if wanted and template_version(daemonset) != wanted:
-            yield f"{daemonset.title} has {template_version(daemonset)}, and {title(owner_of(daemonset))} {wanted}."
+            yield f"{daemonset.title} has {template_version(daemonset)}, and {title(daemonset.group)} {wanted}."
     elif strategy == "OnDelete" and lookup(daemonset.raw, "spec.updateStrategy.type") != strategy:
         yield f"{daemonset.title} is as it was."
 

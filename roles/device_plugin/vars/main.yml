@@ -18,5 +18,7 @@ _device_plugin_proof:
   pull_secrets: "{{ device_plugin_pull_secrets }}"
   timeout: "{{ device_plugin_timeout }}"
   resource_timeout: "{{ device_plugin_timeout }}"
+  registry_mirrors: "{{ gpu_operator_registry_mirrors | default({}) }}"
+  waive: "{{ gpu_waive | default([]) }}"
 
 _device_plugin_key: /usr/share/keyrings/gpuops-nvidia-container-toolkit.asc

@@ -2,7 +2,7 @@
 - name: Secure the way back while the node still serves
   when: _gpu_step.needs_cleaning
   block:
-    - name: Pull the images that the node will need
+    - name: Pull the node's images, and try its headers and its GPUs
       gpuops.nvidia.gpu_operator_migrate:
         phase: pulled
         kernel: "{{ _gpu_step.kernel }}"

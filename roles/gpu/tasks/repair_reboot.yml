@@ -2,8 +2,8 @@
 - name: Reboot
   gpuops.nvidia.host_reboot:
     boot_id: "{{ _gpu_host.facts.boot_id }}"
-    timeout: "{{ host_driver_purge_reboot_timeout | default(1200) }}"
-  timeout: "{{ host_driver_purge_reboot_timeout | default(1200) | int + 120 }}"  # ends a connection that hangs
+    timeout: "{{ host_driver_purge_reboot_timeout | default(3600) }}"
+  timeout: "{{ host_driver_purge_reboot_timeout | default(3600) | int + 120 }}"  # ends a connection that hangs
 
 - name: Prove that the host driver works
   gpuops.nvidia.nvidia_driver_repair:

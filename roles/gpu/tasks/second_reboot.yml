@@ -10,8 +10,8 @@
     - name: Reboot a second time
       gpuops.nvidia.host_reboot:
         boot_id: "{{ _gpu_proven.boot_id }}"
-        timeout: "{{ host_driver_purge_reboot_timeout | default(1200) }}"
-      timeout: "{{ host_driver_purge_reboot_timeout | default(1200) | int + 120 }}"  # ends a connection that hangs
+        timeout: "{{ host_driver_purge_reboot_timeout | default(3600) }}"
+      timeout: "{{ host_driver_purge_reboot_timeout | default(3600) | int + 120 }}"  # ends a connection that hangs
 
     - name: Wait for the kubelet
       gpuops.nvidia.gpu_operator_migrate:

@@ -14,7 +14,7 @@ gpu_operator_proxy: {}
 gpu_operator_values_files: []
 gpu_operator_values: {}
 gpu_operator_test_image: nvcr.io/nvidia/cuda:12.6.3-base-ubuntu24.04
-gpu_operator_timeout: 1200
+gpu_operator_timeout: 3600
 gpu_operator_resource_timeout: 300
 gpu_operator_max_restarts: 4
 gpu_operator_kubeconfig: "{{ gpu_kubeconfig | default('') }}"

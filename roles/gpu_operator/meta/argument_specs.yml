@@ -68,7 +68,7 @@ argument_specs:
       gpu_operator_timeout:
         description: Seconds for a node's images to be pulled, and again for its pods to become ready.
         type: int
-        default: 1200
+        default: 3600
       gpu_operator_resource_timeout:
         description: Seconds for a node to offer its resources, and for the operator to act on a change.
         type: int

@@ -8,7 +8,7 @@ host_driver_purge_default_handler: ""
 host_driver_purge_runtime_proof: ""
 host_driver_purge_boot_id: ""
 host_driver_purge_lock_timeout: 600
-host_driver_purge_reboot_timeout: 1200
+host_driver_purge_reboot_timeout: 3600
 host_driver_purge_verify_timeout: 120
 host_driver_purge_refresh_snapshot: false
 host_driver_purge_force_reboot: false

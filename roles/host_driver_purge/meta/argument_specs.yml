@@ -48,7 +48,7 @@ argument_specs:
       host_driver_purge_reboot_timeout: &reboot_timeout
         description: Seconds to wait for the host after its reboot.
         type: int
-        default: 1200
+        default: 3600
 
   rehearse:
     short_description: Say what save and main would do or refuse, in host_driver_purge_rehearsal

@@ -29,11 +29,11 @@ def outcome(api, state, probe):
         ({"terminated": {"exitCode": 0}}, None),
         ({"terminated": {"exitCode": 18}}, "The GPU test pod failed"),
         ({"waiting": {"reason": "CreateContainerError", "message": "no such hook"}}, "can't start"),
-        ({"waiting": {"reason": "ImagePullBackOff"}}, "can't pull"),
+        ({"waiting": {"reason": "ErrImagePull", "message": "test: not found"}}, "can't pull"),
     ],
 )
 def test_the_gpu_pod_ends_early_on_what_cannot_heal(api_server, monkeypatch, state, cause):
-    monkeypatch.setattr(probes, "PULL_PATIENCE", 0)
+    monkeypatch.setattr(probes, "START_PATIENCE", 0)
     api, probe = api_server.api(), probes.Probe("test", "default")
     error = outcome(api, state, lambda: probes.run_gpu_pod(api, "gpu-1", "nvidia.com/gpu", probe))
     assert cause in str(error) if cause else error is None

@@ -61,6 +61,17 @@ def test_without_confirmation_it_plans(cluster):
     assert set(result.statuses("upgrade_driver").values()) == {"upgrade"}
     assert (result.changed, cluster.driver_pods(), cluster.held()) == (0, pods, [])
     assert cluster.values()["driver"]["version"] == cluster.old
+    assert f"driver:{cluster.new}-ubuntu24.04: this plan hasn't tried the image" in result.output
+
+
+def test_a_node_whose_new_driver_finds_no_headers_is_never_cordoned(cluster):
+    cluster.set_fault("gpu-1", **{"no-headers": cluster.new})
+    with Observer(cluster) as observer:
+        result = upgrade(cluster, cluster.new, gpu_on_failure="rollback", succeeds=False)
+    cluster.set_fault("gpu-1", **{"no-headers": None})
+    assert "can't get the headers of kernel 6.8.0-40-generic" in result.output
+    assert observer.ever_out == set()
+    cluster.assert_at_rest(*[cluster.old] * 3)
 
 
 def test_a_version_that_yaml_read_as_a_number_is_refused(cluster):
@@ -106,7 +117,6 @@ def test_a_bad_tag_from_kubectl_costs_one_node_which_is_restored(cluster):
     assert helm_upgrade(cluster) == cluster.old
 
 
-@pytest.mark.slow
 def test_a_bad_tag_is_refused_before_any_change(cluster):
     with Observer(cluster) as observer:
         result = upgrade(cluster, MISSING, succeeds=False)

@@ -14,7 +14,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import (
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.tables import generation_of
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import Choices
 from support import builders as b
-from support.refusal_cases import CASES, DEBIAN, MIXED_MIG, OWN, WEB, budget, cards, plan, rehearsed, with_node
+from support.refusal_cases import CASES, DEBIAN, MIXED_MIG, WEB, budget, cards, plan, rehearsed, with_node
 
 CLEANED = {label.PHASE: "cleaned", label.FENCE: "false"}
 
@@ -132,9 +132,10 @@ def test_debian_is_offered_the_host_driver_and_passes_with_it():
     assert plan(b.host(os=DEBIAN, secure_boot=True), choices={"driver_owner": "host"}) == []
 
 
-def test_an_image_of_the_users_own_may_not_need_the_archives_headers():
-    found = plan(b.host(os=DEBIAN, kernel__next_headers_available=False), driver__repository=OWN)
-    assert verdicts(found) == [("kernel-headers-unavailable", "warning")]
+def test_the_hosts_apt_lists_refuse_no_node_since_the_driver_image_is_tried():
+    host = b.host(kernel__next_headers_available=False)
+    assert verdicts(plan(host)) == [("kernel-headers-unavailable", "warning")]
+    assert plan(host, driver__usePrecompiled=True) == []
 
 
 def test_a_node_is_judged_by_the_nvidiadriver_that_selects_it():

@@ -51,7 +51,7 @@ def test_no_state_label_spares_a_node_and_those_under_way_go_first(states, in_ru
 )
 def test_the_version_is_read_back_from_the_image(version, repository):
     spec = {"repository": repository, "image": "driver", "version": version, "usePrecompiled": version == "580"}
-    assert version_in(driver_image(spec, build.node().labels, build.KERNEL)) == version
+    assert version_in(driver_image(spec, build.node(labels={label.KERNEL: build.KERNEL}).labels, "")) == version
 
 
 def test_a_ready_pod_of_an_earlier_revision_does_not_count():
