@@ -185,4 +185,6 @@ def _progress(api: Api, node: str, name: str, probe: Probe) -> Iterator[Pod]:
                 probe.say(f"{node}: a pull failed, and the kubelet tries again: {redact_text(failing.message)}")
         if sandbox.stalled(pod):
             raise PodFailed(f"{node} can't set up our pod.\n{explain(api, pod)}")
+    if not (probe.retry_pulls or pod.containers[0].started):
+        raise PullFailed(f"{node} hasn't pulled {pod.containers[0].image} in {probe.timeout} s.")
     raise DeadlineError(f"Our pod on {node} hasn't run in {probe.timeout} s.\n{explain(api, pod)}")

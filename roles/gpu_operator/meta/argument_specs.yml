@@ -62,7 +62,8 @@ argument_specs:
         type: dict
         default: {}
       gpu_operator_test_image:
-        description: An image in which C(nvidia-smi) runs.
+        description: >-
+          An image in which C(nvidia-smi) runs. Its C(vectorAdd), if any, runs where no validator image can be had.
         type: str
         default: nvcr.io/nvidia/cuda:12.6.3-base-ubuntu24.04
       gpu_operator_timeout:

@@ -212,6 +212,12 @@ def test_without_an_operator_cuda_is_tried_where_an_image_has_it(kubelet, public
     assert kubelet.ran("vectorAdd") == (["public", "test"] if own else ["public"])
 
 
+def test_a_cuda_image_that_never_arrives_is_no_fault_of_the_node(kubelet):
+    kubelet.answer = lambda c: {"waiting": {"reason": "ContainerCreating"}} if c["image"] == "public" else PASSES
+    assert proof.run_workload(kubelet.api, NODE, GPU, replace(PROBE, timeout=2), None) == ""
+    assert kubelet.ran("vectorAdd") == ["public", "test"]
+
+
 def test_a_dead_fabric_fails_the_proof_that_nvidia_smi_passes(serving):
     serving.answer = failing("vectorAdd", ends("error code system not yet initialized"))
     with pytest.raises(ClusterError, match="system not yet initialized"):
