@@ -62,13 +62,14 @@ argument_specs:
         type: dict
         default: {}
       gpu_operator_test_image:
-        description: An image in which C(nvidia-smi) runs.
+        description: >-
+          An image in which C(nvidia-smi) runs. Its C(vectorAdd), if any, runs where no validator image can be had.
         type: str
         default: nvcr.io/nvidia/cuda:12.6.3-base-ubuntu24.04
       gpu_operator_timeout:
         description: Seconds for a node's images to be pulled, and again for its pods to become ready.
         type: int
-        default: 1200
+        default: 3600
       gpu_operator_resource_timeout:
         description: Seconds for a node to offer its resources, and for the operator to act on a change.
         type: int
