@@ -17,7 +17,7 @@ class _Entry:
     children: list[_Entry] = field(default_factory=list)
 
 
-def default_kernel(config: str, environment: str = "") -> str | None:
+def default_kernel(config: str, environment: str = "", skip_once: bool = False) -> str | None:
     """The release that the default entry of a generated grub.cfg boots, given the text of grubenv."""
     saved = parse_assignments(environment)
     stated = re.findall(r'^\s*set default="?(.*?)"?\s*$', config, re.M)
@@ -25,7 +25,8 @@ def default_kernel(config: str, environment: str = "") -> str | None:
     if "saved_entry" in default:
         default = saved.get("saved_entry", "")
     menu = _menu(config)
-    return _follow(menu, saved.get("next_entry") or default) or _follow(menu, "0")
+    once = None if skip_once else saved.get("next_entry")
+    return _follow(menu, once or default) or _follow(menu, "0")
 
 
 def _menu(config: str) -> list[_Entry]:

@@ -13,7 +13,9 @@ from . import dkms, grub
 from .dpkg import Package
 from .module_files import find_module, module_version
 from .system import System
-from .versions import DRIVER_VERSION, driver_version, version_key
+from .versions import DRIVER_VERSION, driver_version, kernel_key
+
+_NO_KERNEL = re.compile(r"\.(old|bak|sig|efi\.signed|dpkg-\w+)$")
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,16 @@ def running_kernel(system: System) -> str | None:
 def installed_kernels(system: System) -> tuple[str, ...]:
     """Oldest first."""
     releases = [path.split("-", 1)[1] for path in system.glob("/boot/vmlinu[xz]-*")]
-    return tuple(sorted((name for name in releases if not name.endswith((".old", ".dpkg-tmp"))), key=version_key))
+    return tuple(sorted((name for name in releases if not _NO_KERNEL.search(name)), key=kernel_key))
 
 
-def next_kernel(system: System) -> str | None:
+def next_kernel(system: System, after_that: bool = False) -> str | None:
+    """The kernel of the next boot, or of the one `after_that`, when a choice by `grub-reboot` is used up."""
     installed = installed_kernels(system)
     if not installed:
         return running_kernel(system)  # started from outside, as over the network
     config = system.read_text("/boot/grub/grub.cfg") or ""
-    chosen = grub.default_kernel(config, system.read_value("/boot/grub/grubenv") or "")
+    chosen = grub.default_kernel(config, system.read_value("/boot/grub/grubenv") or "", after_that)
     return chosen if chosen in installed else installed[-1]
 
 
@@ -86,7 +89,7 @@ def read_initramfs(system: System, kernel: str, look_inside: bool) -> Initramfs:
     older = image.st_mtime < module_file.st_mtime if image and module_file else None
     if not (image and look_inside and system.live):
         return Initramfs(older)
-    listing = system.run(["lsinitramfs", path], timeout=30)
+    listing = system.run(["lsinitramfs" if system.which("lsinitramfs") else "lsinitrd", path], timeout=30)
     if not listing.ok:
         return Initramfs(older)
     has_module = re.search(r"/nvidia(-current)?(-open)?\.ko", listing.stdout) is not None

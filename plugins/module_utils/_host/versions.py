@@ -10,8 +10,18 @@ DRIVER_VERSION = r"\d{3,4}\.\d+(?:\.\d+)?"
 
 
 def version_key(version: str) -> tuple[int, ...]:
-    """A sort key for driver versions and kernel releases."""
+    """A sort key for versions that are only numbers, as a driver's."""
     return tuple(int(part) for part in re.findall(r"[0-9]+", version))
+
+
+def kernel_key(release: str) -> list[tuple[int, str, int]]:
+    """A sort key for kernel releases, in the order of `linux-version sort`."""
+    parts = re.findall(r"[0-9]+|-[^-0-9]*|[^-0-9]+", release)
+    # A pre-release comes before even the end of a name, and a number stands among words where its digits would.
+    return [
+        (0, part, 0) if part in ("-rc", "-trunk") else (1, "0", int(part)) if "0" <= part[:1] <= "9" else (1, part, 0)
+        for part in (*parts, "")
+    ]
 
 
 def upstream_version(package_version: str) -> str:
