@@ -34,8 +34,14 @@ declare(
 )
 declare(
     "rollback-no-module",
-    "After a rollback, the kernel that boots next would get no NVIDIA module.",
-    "Install that kernel's headers, or make one of the snapshot's kernels the default.",
+    "After a rollback, the kernel that boots next would get no NVIDIA module: none is saved, and none can be compiled.",
+    "Install that kernel's headers if they are missing, or make a kernel that has a module the boot loader's default.",
+    layer=DRIVER,
+)
+declare(
+    "initramfs-read-only",
+    "The initramfs must be rebuilt, but /boot is read-only or update-initramfs is switched off.",
+    "Remount /boot, or set update_initramfs=yes in /etc/initramfs-tools/update-initramfs.conf.",
     layer=DRIVER,
 )
 declare("snapshot-damaged", "The snapshot fails its checksums.", "Bring it back from a backup.")
@@ -83,8 +89,8 @@ declare(
 )
 declare(
     "module-unbuildable",
-    "The next kernel lacks a matching module, and the source or headers to build one.",
-    "Install what the evidence names.",
+    "The next kernel needs a module, but the source or the headers are missing, or the driver doesn't compile for it.",
+    "Install what the evidence names, or choose another kernel or driver version.",
     layer=DRIVER,
 )
 declare(

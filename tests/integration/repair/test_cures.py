@@ -51,7 +51,7 @@ def test_a_killed_change_of_version_is_finished_and_later_undone(node):
 
 def test_a_version_that_does_not_work_is_rolled_back(node):
     hook = node.root / "etc/apt/apt.conf.d/50lose-the-module"
-    hook.write_text(f'DPkg::Post-Invoke {{ "[ ! -e /usr/src/nvidia-{NEW}/dkms.conf ] || {LOSE_THE_MODULE}"; }};\n')
+    hook.write_text(f'DPkg::Post-Invoke {{ "rm -f /usr/src/nvidia-{NEW}/dkms.conf"; }};\n')
     before = host_state(node)
     asked = {"gpu_host_driver_version": NEW, "gpu_on_failure": "rollback", "host_driver_purge_verify_timeout": 2}
 

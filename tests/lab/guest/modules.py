@@ -51,6 +51,11 @@ def _kernels(arguments):
     return [path.name.removeprefix("vmlinuz-") for path in Path("/boot").glob("vmlinuz-*")]
 
 
+def _is_excluded(release):
+    directives = dict(value.split("=") for name, value in os.environ.items() if name.startswith("DKMS_DIRECTIVE"))
+    return not re.search(directives.get("BUILD_EXCLUSIVE_KERNEL", ""), release)
+
+
 def dkms(action, *arguments):
     sources = [path.parent.name.removeprefix("nvidia-") for path in Path("/usr/src").glob("nvidia-*/dkms.conf")]
     for release in _kernels(arguments):
@@ -60,6 +65,8 @@ def dkms(action, *arguments):
             for version in sources:
                 built = f", {release}, {os.uname().machine}: installed" if on_disk(release) == version else ": added"
                 print(f"nvidia/{version}{built}")
+        elif _is_excluded(release):
+            print(f"Module build for kernel {release} was skipped: BUILD_EXCLUSIVE doesn't match it.")
         elif not Path("/lib/modules", release, "build").exists():
             print(f"Module build for kernel {release} was skipped: its headers do not seem to be installed.")
         elif action in ("install", "autoinstall") and sources:

@@ -135,12 +135,13 @@ def test_the_installers_log_tells_its_own_files_from_those_it_displaced():
         ("linux-modules-nvidia-550-generic", "6.8.0-40-generic", False, False),
         ("linux-modules-nvidia-550-generic", "6.8.0-45-generic", True, True),
         ("nvidia-headless-no-dkms-550", "6.8.0-45-generic", True, True),
-        ("nvidia-dkms-550", "6.8.0-45-generic", True, False),
+        ("nvidia-dkms-550", "6.8.0-40-generic", False, False),
         ("nvidia-dkms-550", "6.8.0-45-generic", False, True),
     ],
 )
-def test_whether_the_next_kernel_can_get_a_module(package, kernel, headers, refused):
-    assert bool(module_problems(saved(package), kernel, headers)) == refused
+def test_whether_the_next_kernel_can_get_a_module(tmp_path, package, kernel, headers, refused):
+    (tmp_path / "lib/modules" / kernel / ("build" if headers else "kernel")).mkdir(parents=True)
+    assert bool(module_problems(System(root=tmp_path), saved(package), {}, kernel)) == refused
 
 
 def test_a_restore_skips_modules_of_removed_kernels_and_leaves_newer_dependencies():

@@ -13,11 +13,13 @@ from dataclasses import dataclass
 from typing import Collection, Iterable, Mapping, Sequence
 
 from ..dpkg import Package, read_packages, was_interrupted
-from ..system import HostError, System
-from . import detached
+from ..system import HostError, Result, System
+from . import detached, module_build
 from .journal import read_journal
 
+CONFIGURE = ("dpkg", "--force-confold", "--configure", "--pending")
 _LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/cache/apt/archives/lock")
+_DOWNLOAD = ("apt-get", "-o", "APT::Sandbox::User=root", "-o", "Acquire::Retries=1", "-o", "Acquire::http::Timeout=15")
 _FLOCK = "hhqqi4x"  # struct flock
 _ALWAYS = (
     "Dir::Cache::pkgcache=",
@@ -85,8 +87,20 @@ def simulate(system: System, arguments: Sequence[str], online: bool = False) -> 
     return parse_simulation(result.stdout) if result.ok else Simulation(error=result.output[-2000:])
 
 
-def run(system: System, arguments: Sequence[str], lock_timeout: int, online: bool = False) -> None:
-    detached.run(system, [*_apt_get(online), "-o", f"DPkg::Lock::Timeout={lock_timeout}", *arguments])
+def run(
+    system: System,
+    arguments: Sequence[str],
+    lock_timeout: int,
+    online: bool = False,
+    env: Mapping[str, str] | None = None,
+) -> None:
+    detached.run(system, [*_apt_get(online), "-o", f"DPkg::Lock::Timeout={lock_timeout}", *arguments], env)
+
+
+def download(system: System, versions: Mapping[str, str], folder: str) -> Result:
+    """Fetch the debs of these packages into a folder."""
+    wanted = [f"{key}={version}" for key, version in versions.items()]
+    return system.run(["env", f"--chdir={folder}", *_DOWNLOAD, "download", *wanted], 1800)
 
 
 def mark(system: System, word: str, keys: Iterable[str]) -> None:
@@ -117,7 +131,7 @@ def _settle(system: System, ours: Sequence[str]) -> None:
     Failures don't count here: the transaction that follows may cure them, and reports them if it doesn't.
     """
     if was_interrupted(system):
-        detached.attempt(system, ["dpkg", "--force-confold", "--configure", "--pending"])
+        detached.attempt(system, CONFIGURE, module_build.dpkg_environment(ours))
     torn = [
         package.id
         for key, package in read_database(system).items()

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Mapping, Sequence
 
 from ..snapshot.store import make_private_folder
 from ..system import HostError, Result, System
@@ -20,16 +20,16 @@ _ENVIRONMENT = {
 _TO_LOG = 'log=$1; shift; PATH=$PATH:/usr/sbin:/sbin; umask 022; exec "$@" </dev/null >"$log" 2>&1'
 
 
-def attempt(system: System, argv: Sequence[str]) -> Result:
+def attempt(system: System, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Result:
     """Run in a session of its own, with no pipe to this process, holding the command lock."""
     make_private_folder(system, FOLDER)
     wrapper = ["setsid", "--fork", "--wait", "flock", "--close", COMMAND_LOCK, "sh", "-c", _TO_LOG, "sh", LOG]
-    result = system.run([*wrapper, *argv], LONGEST_STEP, _ENVIRONMENT)
+    result = system.run([*wrapper, *argv], LONGEST_STEP, {**_ENVIRONMENT, **(env or {})})
     return Result(result.rc, system.read_tail(LOG, 3000) or "", result.stderr)
 
 
-def run(system: System, argv: Sequence[str]) -> None:
-    result = attempt(system, argv)
+def run(system: System, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+    result = attempt(system, argv, env)
     if not result.ok:
         raise HostError(
             f"{argv[0]} failed. Remove the cause and run the same command again; it continues from here. "

@@ -58,7 +58,7 @@ def make_plan(system: System, options: Options) -> Plan:
             problems += _leftover_problems(system, database, installed)
     driver = bool(host_driver or modules or boot_files or loaded)
     if driver:
-        problems += guards.initramfs_space_problems(system)
+        problems += guards.initramfs_space_problems(system) + boot.initramfs_problems(system)
     return Plan(
         database=database,
         journal=journal,

@@ -4,13 +4,13 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
+from typing import Sequence
 
 from ..dpkg import read_packages
 from ..families import is_candidate
 from ..kernel import next_kernel, on_disk_version
-from ..purge import boot, detached
+from ..purge import boot, detached, module_build
 from ..purge.journal import Journal
 from ..purge.problems import Problem
 from ..system import System
@@ -25,17 +25,24 @@ class Build:
 def plan_build(system: System, library: str | None) -> tuple[Build | None, list[Problem]]:
     kernel = next_kernel(system)
     if not (library and kernel):
-        return None, [_unbuildable("the host has no driver library", "Install a driver.")]
+        return None, [_unbuildable(["the host has no driver library"], "Install a driver.")]
     if on_disk_version(system, kernel, read_packages(system, is_candidate)) == library:
         return None, []
-    sources = system.glob(f"/usr/src/nvidia*-{library}/dkms.conf")
-    if not (sources and system.which("dkms")):
+    names = module_build.sources(system, library)
+    if not (names and system.which("dkms")):
         fix = f"Install the precompiled module for {kernel}, or the driver's DKMS package."
-        return None, [_unbuildable(f"DKMS has no source of {library}", fix)]
-    if not system.is_dir(f"/lib/modules/{kernel}/build"):
-        return None, [_unbuildable(f"{kernel} has no headers", f"Install linux-headers-{kernel}.")]
-    name = os.path.basename(os.path.dirname(sources[0])).rpartition("-")[0]
-    return Build(f"{name}/{library}", kernel), []
+        return None, [_unbuildable([f"DKMS has no source of {library}"], fix)]
+    problems = build_problems(system, library, kernel)
+    return None if problems else Build(f"{names[0]}/{library}", kernel), problems
+
+
+def build_problems(system: System, version: str, kernel: str, debs: Sequence[str] = ()) -> list[Problem]:
+    """Compile this version, whose source is on the host or in `debs`, as a trial."""
+    if not module_build.has_headers(system, kernel):
+        return [_unbuildable([f"{kernel} has no headers"], f"Install linux-headers-{kernel}.")]
+    errors = module_build.trial_errors(system, version, kernel, debs)
+    fix = f"Make a kernel that {version} supports the boot loader's default, or choose another driver version."
+    return [_unbuildable(errors, fix)] if errors else []
 
 
 def apply_build(system: System, journal: Journal, build: Build | None) -> None:
@@ -46,5 +53,5 @@ def apply_build(system: System, journal: Journal, build: Build | None) -> None:
     journal.finish(system)
 
 
-def _unbuildable(evidence: str, fix: str) -> Problem:
-    return Problem("module-unbuildable", "No matching module can be built for the next kernel.", [evidence], fix)
+def _unbuildable(evidence: list[str], fix: str) -> Problem:
+    return Problem("module-unbuildable", "No matching module can be built for the next kernel.", evidence, fix)

@@ -15,6 +15,7 @@ from ..purge.journal import Journal, boot_id, exclusively, read_journal
 from ..purge.problems import Problem, refuse
 from ..purge.removal import Options
 from ..purge.run import Preconditions
+from ..snapshot.save import way_back_problems
 from ..system import HostError, System
 from ..versions import DRIVER_VERSION
 from .counterparts import Move
@@ -33,7 +34,8 @@ class Repair:
 
 def rehearse_repair(system: System, target: str | None, options: Options) -> dict[str, Any]:
     plan = _plan(system, target, options)
-    return {**_report(system, plan), "changed": False, "problems": plan.problems}
+    way_back = way_back_problems(system, options) if plan.move.install else []  # a move begins with a snapshot
+    return {**_report(system, plan), "changed": False, "problems": plan.problems + way_back}
 
 
 def repair(
@@ -82,7 +84,7 @@ def _plan(system: System, target: str | None, options: Options) -> Repair:
     stale = read_loaded(system).version != library and not journal.reboot_owed(system)
     changes = bool(move.install or build or stale or not journal.finished)
     if changes:
-        problems += guards.initramfs_space_problems(system)
+        problems += guards.initramfs_space_problems(system) + boot.initramfs_problems(system)
     return Repair(journal, move, build, changes, problems)
 
 

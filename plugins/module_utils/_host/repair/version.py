@@ -13,7 +13,8 @@ from typing import Iterator
 
 from ..dpkg import was_interrupted
 from ..families import DRIVER, KERNEL, classify, is_driver_proper
-from ..purge import apt, boot, detached, driver_files, removal
+from ..kernel import next_kernel
+from ..purge import apt, boot, detached, driver_files, module_build, removal
 from ..purge.journal import Journal
 from ..purge.problems import Problem
 from ..purge.removal import Options
@@ -21,6 +22,7 @@ from ..snapshot.files import unit_links
 from ..system import System
 from ..versions import driver_version
 from .counterparts import Move, candidates, plan_move, tied_packages
+from .rebuild import build_problems
 
 _FIX = "Run `apt-get update`, add a repository that has it, or choose a version that `apt-cache madison` lists."
 
@@ -43,12 +45,13 @@ def plan_version(system: System, journal: Journal, target: str, options: Options
     if move.unavailable or not move.install:
         summary = f"No repository has every needed package at {target}."
         return move, [*problems, Problem("driver-version-unavailable", summary, move.unavailable or tied, _FIX)]
-    return move, problems + _simulate(system, move, target, options)
+    return move, problems + (_simulate(system, move, target, options) or _try_build(system, move, target))
 
 
 def apply_version(system: System, journal: Journal, move: Move, target: str, options: Options) -> None:
     begun = journal.move if journal.move and not journal.finished else {}
     links = begun.get("links", {path: system.readlink(path) for path in unit_links(system)})
+    env = module_build.dpkg_environment(move.install)
     with _pinned(system, target) as pins:
         # A mirror that fails now leaves the old driver whole.
         apt.run(system, [*pins, "--download-only", *_arguments(system, move)], options.lock_timeout, online=True)
@@ -61,14 +64,16 @@ def apply_version(system: System, journal: Journal, move: Move, target: str, opt
             move={"target": target, "packages": asdict(move), "links": links},
         )
         boot.stop_daemons(system)
-        apt.run(system, [*pins, *_arguments(system, move)], options.lock_timeout, online=True)
-    detached.run(system, ["dpkg", "--force-confold", "--configure", "--pending"])
+        apt.run(system, [*pins, *_arguments(system, move)], options.lock_timeout, online=True, env=env)
+    detached.run(system, apt.CONFIGURE, env)
     apt.mark(system, "auto", move.auto)
     apt.mark(system, "hold", move.hold)
     for path, unit in links.items():  # NVIDIA's Fabric Manager package doesn't enable its service
         if not driver_files.lexists(system, path) and system.exists(os.path.join(os.path.dirname(path), unit)):
             os.makedirs(system.path(os.path.dirname(path)), exist_ok=True)
             os.symlink(unit, system.path(path, follow=False))
+    if module_build.uses_dkms(move.install):
+        module_build.build(system, target)
     boot.rebuild_initramfs(system)
     journal.finish(system)
 
@@ -82,6 +87,18 @@ def _simulate(system: System, move: Move, target: str, options: Options) -> list
     kernels = [key for key in simulation.installed if classify(key) == KERNEL and key.startswith("linux-image")]
     further = [key for key in simulation.removed if classify(key) != DRIVER]
     return removal.collateral_problems(further, kernels, options.allow_removal)
+
+
+def _try_build(system: System, move: Move, target: str) -> list[Problem]:
+    kernel = next_kernel(system)
+    if not (kernel and module_build.uses_dkms(move.install)):
+        return []
+    with tempfile.TemporaryDirectory(prefix="gpuops-source-") as folder:
+        fetched = apt.download(system, {k: v for k, v in move.install.items() if module_build.holds_source(k)}, folder)
+        if not fetched.ok:
+            summary = f"apt cannot download {target}."
+            return [Problem("driver-version-unavailable", summary, [fetched.output[-2000:]], _FIX)]
+        return build_problems(system, target, kernel, system.glob(f"{folder}/*.deb"))
 
 
 def _arguments(system: System, move: Move) -> list[str]:

@@ -14,7 +14,6 @@ from ..system import System
 from . import repack
 
 _CACHE = "/var/cache/apt/archives"
-_DOWNLOAD = ("apt-get", "-o", "APT::Sandbox::User=root", "-o", "Acquire::Retries=1", "-o", "Acquire::http::Timeout=15")
 
 
 def file_name(package: Package) -> str:
@@ -41,8 +40,7 @@ def collect(system: System, packages: Mapping[str, Package], folder: str) -> dic
             origins[key] = "cache"
     offered = _offered(system, {key: package for key, package in packages.items() if key not in origins})
     if offered:
-        wanted = [f"{key}={packages[key].version}" for key in offered]
-        download = system.run(["env", f"--chdir={folder}", *_DOWNLOAD, "download", *wanted], 1800)
+        download = apt.download(system, {key: packages[key].version for key in offered}, folder)
         for key in offered:
             path = _at(folder, packages[key])
             if system.readlink(path) is None and (system.is_file(path) if download.ok else _is_whole(system, path)):

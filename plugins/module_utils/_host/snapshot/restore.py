@@ -9,17 +9,14 @@ import shutil
 import tarfile
 from typing import Any
 
-from ..kernel import next_kernel
-from ..module_files import find_module
-from ..purge import apt, boot, detached, driver_files, guards, proof, removal, survivors
+from ..purge import apt, boot, detached, driver_files, guards, module_build, proof, removal, survivors
 from ..purge.journal import boot_id, exclusively
 from ..purge.problems import Problem, Refused, refuse
 from ..purge.removal import Database, Options
 from ..system import HostError, System
 from . import files, store
-from .restore_plan import RestorePlan, make_restore_plan
-from .save import REMOVED
-from .store import Snapshot
+from .restore_plan import RestorePlan, make_restore_plan, uses_dkms
+from .store import REMOVED, Snapshot
 
 
 def rehearse_restore(system: System, options: Options) -> dict[str, Any]:
@@ -84,17 +81,18 @@ def _apply(system: System, plan: RestorePlan, options: Options) -> None:
     if plan.half_done:  # apt cannot reinstall these, and a removal script may have undone part of them
         debs = [snapshot.path(package.deb or "") for package in plan.half_done]
         detached.run(system, ["dpkg", "--unpack", "--force-depends,confold", *debs])
+    env = module_build.dpkg_environment(keys)
     if plan.install or plan.remove:
-        apt.run(system, plan.arguments, options.lock_timeout)
+        apt.run(system, plan.arguments, options.lock_timeout, env=env)
     if plan.journal.dpkg_packages:
-        detached.run(system, ["dpkg", "--force-confold", "--configure", "--pending"])
+        detached.run(system, apt.CONFIGURE, env)
     database = apt.read_database(system)
     for path in (path for key in keys if key in database for path in database[key].conffiles):
         system.remove(f"{path}.dpkg-dist")  # the package's own version of a file that outlived the purge
     _restore_marks(system, snapshot, database)
     files.put_back(system, snapshot, links)
     if plan.driver:
-        _restore_driver_files(system, snapshot)
+        _restore_modules(system, snapshot)
         for path in boot.OWN_FILES:
             system.remove(path)
         boot.rebuild_initramfs(system)
@@ -106,6 +104,17 @@ def _restore_marks(system: System, snapshot: Snapshot, database: Database) -> No
     apt.mark(system, "auto", (p.key for p in saved if p.auto and not database[p.key].auto))
     apt.mark(system, "manual", (p.key for p in saved if not p.auto and database[p.key].auto))
     apt.select(system, {database[p.key].id: "hold" if p.held else "install" for p in saved if p.role == REMOVED})
+
+
+def _restore_modules(system: System, snapshot: Snapshot) -> None:
+    """A runfile's source comes with its files. For packages, saved modules only fill in where DKMS builds none."""
+    if snapshot.runfile:
+        _restore_driver_files(system, snapshot)
+        detached.run(system, ["ldconfig"])
+    if snapshot.driver_version and uses_dkms(snapshot):
+        module_build.build(system, snapshot.driver_version, covered=snapshot.served_kernels)
+    if not snapshot.runfile:
+        _restore_driver_files(system, snapshot)
 
 
 def _restore_driver_files(system: System, snapshot: Snapshot) -> None:
@@ -120,11 +129,6 @@ def _restore_driver_files(system: System, snapshot: Snapshot) -> None:
             if path.partition(".ko")[0] not in built and {*driver_files.kernels_of([path])} <= {*kernels}:
                 _extract(system, archive, entry, path)
     boot.index_modules(system, kernels)
-    if snapshot.runfile:
-        detached.run(system, ["ldconfig"])
-        kernel = next_kernel(system)
-        if kernel and not find_module(system, kernel) and system.is_dir(f"/var/lib/dkms/nvidia/{snapshot.runfile}"):
-            detached.run(system, ["dkms", "install", f"nvidia/{snapshot.runfile}", "-k", kernel])
 
 
 def _extract(system: System, archive: tarfile.TarFile, entry: tarfile.TarInfo, path: str) -> None:

@@ -11,13 +11,12 @@ from typing import Collection
 from ..dpkg import was_interrupted
 from ..families import DRIVER, classify, is_precompiled
 from ..kernel import installed_kernels, next_kernel
-from ..purge import apt, boot, driver_files, guards, removal
+from ..purge import apt, boot, driver_files, guards, module_build, removal
 from ..purge.journal import Journal, read_journal
 from ..purge.problems import Problem
 from ..purge.removal import Database, Options
 from ..system import System
-from .save import DEPENDENCY, REMOVED
-from .store import FOLDER, SavedPackage, Snapshot
+from .store import DEPENDENCY, DRIVER_FILES, FOLDER, REMOVED, SavedPackage, Snapshot
 
 _KERNEL_RELEASE = re.compile(r"\d+\.\d+\.\d+-\d+-[a-z].*$")
 
@@ -59,22 +58,38 @@ def to_install(snapshot: Snapshot, database: Database, kernels: Collection[str])
     return list(filter(wanted, snapshot.packages))
 
 
-def module_problems(snapshot: Snapshot, kernel: str | None, has_headers: bool) -> list[Problem]:
-    if DRIVER not in snapshot.components or not snapshot.driver_version or kernel is None:
+def uses_dkms(snapshot: Snapshot) -> bool:
+    registered = any(path.startswith("/var/lib/dkms/") for path in snapshot.driver_files)
+    return registered or module_build.uses_dkms(package.key for package in snapshot.packages)
+
+
+def module_problems(system: System, snapshot: Snapshot, database: Database, kernel: str | None) -> list[Problem]:
+    """Whether a restore gives this kernel a module. One that the snapshot lacks is compiled as a trial."""
+    version = snapshot.driver_version
+    if DRIVER not in snapshot.components or not version or kernel is None or kernel in snapshot.served_kernels:
         return []
-    keys = [package.key for package in snapshot.packages]
-    builds = any("-dkms" in key and "-no-dkms" not in key and classify(key) == DRIVER for key in keys)
-    builds = builds or any(path.startswith("/var/lib/dkms/") for path in snapshot.driver_files)
-    # Without any module file to go by, the kernel that ran then is as well off as it was.
-    if kernel in (snapshot.module_kernels or [snapshot.kernel]):
+    headers = f"linux-headers-{kernel}"
+    fix = f"Make {snapshot.served_kernels[-1]} the boot loader's default, or remove the kernel {kernel}."
+    if not uses_dkms(snapshot):
+        causes = ["the driver isn't one that DKMS builds"]
+    elif not (module_build.has_headers(system, kernel) or any(p.key == headers for p in snapshot.packages)):
+        causes, fix = [f"{kernel} has no headers"], f"Install {headers}. Or: {fix}"
+    else:
+        causes = module_build.trial_errors(system, version, kernel, _build_archives(system, snapshot, database))
+    if not causes:
         return []
-    if builds and (has_headers or f"linux-headers-{kernel}" in keys):
-        return []
-    saved = ", ".join(snapshot.module_kernels or [snapshot.kernel])
-    evidence = [f"the next kernel is {kernel}", f"the snapshot has modules for {saved}"]
-    fix = f"Install linux-headers-{kernel}, or make" if builds else "Make"
+    evidence = [f"the next kernel is {kernel}", f"there are modules for {', '.join(snapshot.served_kernels)}", *causes]
     summary = "After a rollback, the kernel that will boot would have no NVIDIA module."
-    return [Problem("rollback-no-module", summary, evidence, f"{fix} one of the snapshot's kernels the default.")]
+    return [Problem("rollback-no-module", summary, evidence, fix)]
+
+
+def _build_archives(system: System, snapshot: Snapshot, database: Database) -> list[str]:
+    """What a build needs from the snapshot, since the host no longer has it."""
+    missing = to_install(snapshot, database, installed_kernels(system))
+    names = [p.deb for p in missing if p.deb and (p.role == DEPENDENCY or module_build.holds_source(p.key))]
+    if snapshot.runfile and not module_build.sources(system, snapshot.runfile):
+        names.append(DRIVER_FILES)
+    return [snapshot.path(name) for name in names]
 
 
 def make_restore_plan(system: System, snapshot: Snapshot, options: Options) -> RestorePlan:
@@ -93,8 +108,7 @@ def make_restore_plan(system: System, snapshot: Snapshot, options: Options) -> R
 
     problems = _package_problems(system, snapshot, database, install, remove, options, journal)
     if driver:
-        kernel = next_kernel(system)
-        problems += module_problems(snapshot, kernel, system.is_dir(f"/lib/modules/{kernel}/build"))
+        problems += module_problems(system, snapshot, database, next_kernel(system))
         problems += guards.initramfs_space_problems(system)
     if lost or any(package.key not in database for package in install):
         problems += guards.data_space_problems(system, "/usr", 2 * snapshot.size, "the driver")

@@ -15,7 +15,7 @@ from ..apt_config import read_config
 from ..dpkg import Package
 from ..driver import library_version, read_loaded
 from ..families import DRIVER, TOOLKIT, classify, kernel_patterns
-from ..kernel import running_kernel
+from ..kernel import next_kernel, on_disk_version, running_kernel
 from ..purge import apt, boot, driver_files, guards, removal
 from ..purge.journal import exclusively, read_journal
 from ..purge.plan import Plan, make_plan
@@ -23,10 +23,10 @@ from ..purge.problems import Problem, refuse
 from ..purge.removal import Options
 from ..system import HostError, System
 from ..unattended import BLACKLIST
+from ..versions import kernel_key, same_version
 from . import debs, files, repack, store
-from .store import SavedFile, SavedPackage, Snapshot
-
-REMOVED, DEPENDENCY, KEPT = "removed", "dependency", "kept"
+from .restore_plan import module_problems
+from .store import DEPENDENCY, KEPT, REMOVED, SavedFile, SavedPackage, Snapshot
 
 _PAUSE = (
     "// From gpuops.nvidia: the saved driver may not fit a newer kernel, so unattended kernel upgrades wait.\n"
@@ -56,7 +56,9 @@ def rehearse(system: System, options: Options) -> dict[str, Any]:
             if existing is None:
                 problems += _obstacles(system, plan, options)
             elif not _replaceable(existing, plan):
-                problems += _coverage_problems(existing, plan)
+                problems += _coverage_problems(existing, plan) or _boot_problems(system, existing, plan)
+            else:
+                problems += _boot_problems(system, _describe(system, _survey(system, plan, options), options), plan)
         except (store.Damaged, store.FormatNewer) as error:
             problems.append(_unusable(error))
     return {
@@ -67,6 +69,12 @@ def rehearse(system: System, options: Options) -> dict[str, Any]:
         "reset_runtime": plan.reset_runtime,
         "problems": problems,
     }
+
+
+def way_back_problems(system: System, options: Options) -> list[Problem]:
+    """Why a snapshot taken now couldn't be restored on the kernel that will boot."""
+    plan = make_plan(system, options)
+    return _boot_problems(system, _describe(system, _survey(system, plan, options), options), plan)
 
 
 def save(system: System, options: Options, refresh: bool, check_mode: bool) -> dict[str, Any]:
@@ -122,10 +130,11 @@ def _must_take(system: System, options: Options, refresh: bool, check_mode: bool
     if fault and not may_replace:
         refuse([_unusable(fault)])
     if existing and not may_replace:
-        refuse(_coverage_problems(existing, plan))
+        refuse(_coverage_problems(existing, plan) or _boot_problems(system, existing, plan))
         return None
     contents = _survey(system, plan, options)
     if existing and not _differs(existing, contents):
+        refuse(_boot_problems(system, existing, plan))
         return None
     unfit = [problem for problem in plan.problems if problem.id in ("dpkg-broken", "jetson-unsupported")]
     refuse(unfit + _obstacles(system, plan, options, contents))
@@ -155,6 +164,31 @@ def _survey(system: System, plan: Plan, options: Options) -> Contents:
     )
 
 
+def _describe(system: System, contents: Contents, options: Options) -> Snapshot:
+    """The manifest of these contents, less what only saving them tells."""
+    version = library_version(system) or (read_loaded(system).version if driver_files.telltales(system) else None)
+    modules = {
+        kernel: on_disk_version(system, kernel, list(contents.debs.values()))
+        for kernel in driver_files.kernels_of(driver_files.module_files(system))
+    }
+    fitting = [kernel for kernel, found in modules.items() if same_version(found or "", version or "")]
+    return Snapshot(
+        created=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        folder="",
+        components=sorted(options.components),
+        driver_version=version,
+        runfile=contents.runfile,
+        kernel=running_kernel(system) or "",
+        module_kernels=sorted(fitting, key=kernel_key),
+        services=boot.active_daemons(system),
+        packages=contents.packages,
+        files=contents.files,
+        driver_files=contents.driver_files,
+        checksums={},
+        size=0,
+    )
+
+
 def _differs(snapshot: Snapshot, now: Contents) -> bool:
     packages = [replace(package, deb=None, origin=None) for package in snapshot.packages]
     saved = (packages, snapshot.files, snapshot.driver_files, snapshot.runfile)
@@ -170,7 +204,18 @@ def _obstacles(system: System, plan: Plan, options: Options, contents: Contents 
     size = sum(package.installed_size for package in contents.debs.values())
     size += sum(os.lstat(system.path(path, follow=False)).st_size for path in contents.driver_files)
     space = guards.data_space_problems(system, store.FOLDER, size, "the snapshot")
-    return space + debs.availability_problems(system, contents.debs)
+    unbootable = _boot_problems(system, _describe(system, contents, options), plan)
+    return space + debs.availability_problems(system, contents.debs) + unbootable
+
+
+def _boot_problems(system: System, snapshot: Snapshot, plan: Plan) -> list[Problem]:
+    """Whether the kernel that a restore would boot gets a module. Once the purge has begun, it is too late to ask."""
+    if not (plan.journal.finished and (plan.runfile or any(classify(key) == DRIVER for key in _installed(plan)))):
+        return []
+    kernels = dict.fromkeys((next_kernel(system), next_kernel(system, after_that=True)))
+    if not read_loaded(system).version:
+        kernels.pop(running_kernel(system), None)  # it has no driver to lose, and the change may be its cure
+    return [problem for kernel in kernels for problem in module_problems(system, snapshot, plan.database, kernel)]
 
 
 def _replaceable(snapshot: Snapshot | None, plan: Plan) -> bool:
@@ -217,19 +262,10 @@ def _take(system: System, contents: Contents, options: Options) -> None:
         replace(p, deb=f"debs/{debs.file_name(contents.debs[p.key])}", origin=origins[p.key]) if p.key in origins else p
         for p in contents.packages
     ]
-    library = library_version(system)
-    snapshot = Snapshot(
-        created=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+    snapshot = replace(
+        _describe(system, contents, options),
         folder=name,
-        components=sorted(options.components),
-        driver_version=library or (read_loaded(system).version if driver_files.telltales(system) else None),
-        runfile=contents.runfile,
-        kernel=running_kernel(system) or "",
-        module_kernels=driver_files.kernels_of(driver_files.module_files(system)),
-        services=boot.active_daemons(system),
         packages=packages,
-        files=contents.files,
-        driver_files=contents.driver_files,
         checksums={path[len(folder) + 1 :]: store.sha256(system, path) or "" for path in paths},
         size=sum(os.path.getsize(system.path(path)) for path in paths),
     )

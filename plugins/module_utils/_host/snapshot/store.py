@@ -23,6 +23,7 @@ FOLDER = f"{STATE_FOLDER}/snapshot"
 MANIFEST = f"{FOLDER}/manifest.json"
 KERNEL_PAUSE = "/etc/apt/apt.conf.d/99zzz-gpuops-nvidia-snapshot"
 DRIVER_FILES = "driver-files.tar.gz"
+REMOVED, DEPENDENCY, KEPT = "removed", "dependency", "kept"
 
 
 class Damaged(HostError):
@@ -70,6 +71,11 @@ class Snapshot:
     driver_files: list[str]
     checksums: dict[str, str]
     size: int
+
+    @property
+    def served_kernels(self) -> list[str]:
+        """The kernels that need no build. Without any module to go by, the one that ran is as well off as it was."""
+        return self.module_kernels or [self.kernel]
 
     def path(self, name: str) -> str:
         return f"{FOLDER}/{self.folder}/{name}"
