@@ -10,6 +10,7 @@ description:
   - With O(version), moves the driver's packages and Fabric Manager there in one apt transaction, simulated first.
     Their marks and enabled services carry over. It uses apt's lists as they are, and doesn't update them.
   - Otherwise has DKMS build the module for the kernel that boots next, if that one lacks a matching module.
+  - Either way, a module that DKMS builds is first compiled as a trial, which installs nothing and can take minutes.
   - Then rebuilds the initramfs. The reboot is left to the role P(gpuops.nvidia.host_driver_purge#role).
 author: gpuops.nvidia contributors (!UNKNOWN)
 extends_documentation_fragment: gpuops.nvidia.host_driver

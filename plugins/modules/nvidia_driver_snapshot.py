@@ -10,6 +10,8 @@ description:
   - Keeps in C(/var/lib/gpuops-nvidia/snapshot) all that M(gpuops.nvidia.nvidia_driver_purge) would take, with
     checksums. That is the exact debs or the runfile's files, dependencies, apt's marks and the configuration.
   - A package that no repository offers any more is repacked from its installed files.
+  - Saving and restoring are refused if the kernel that boots next would get no module. If it has none yet, DKMS
+    compiles one as a trial, which installs nothing and can take minutes.
   - Unattended kernel upgrades pause while a snapshot exists.
   - Saving restarts and reloads nothing. Restoring leaves the container runtime's files and the reboot to the role
     P(gpuops.nvidia.host_driver_purge#role).

@@ -154,6 +154,7 @@ def test_a_driver_that_does_not_compile_for_the_next_kernel_is_refused_by_purge_
 @pytest.mark.slow
 def test_the_trial_build_takes_the_compiler_from_the_snapshot(host):
     host.install(real.driver())
+    host.write({"/etc/apt/apt.conf.d/50site": 'APT::AutoRemove::SuggestsImportant "false";\n'})
     host.sh("apt-mark auto dkms")
     host.snapshot("save")
     host.purge()

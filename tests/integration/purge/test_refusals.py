@@ -158,6 +158,28 @@ def test_a_next_kernel_that_could_get_no_module(gpu_host):
     assert gpu_host.path("/usr/lib/modules/99.0.0-1-generic/updates/dkms/nvidia.ko").exists()
 
 
+def test_the_way_back_is_judged_by_the_kernels_that_will_boot(host):
+    old, new = "6.8.0-40-generic", "6.8.0-45-generic"
+    host.install([Deb("nvidia-utils-570", "570.172.08-1", files=packages.driver_files("570.172.08"))])
+    for kernel, version in {old: "570.172.08", new: "550.90.07"}.items():
+        module = packages.module_file("nvidia", version, kernel)
+        host.write({f"/boot/vmlinuz-{kernel}": "", f"/lib/modules/{kernel}/updates/nvidia.ko": module})
+    menu = "".join(f"menuentry '{kernel}' {{\nlinux /vmlinuz-{kernel}\n}}\n" for kernel in (new, old))
+    host.write({"/boot/grub/grub.cfg": f'set default="${{saved_entry}}"\n{menu}', "/tmp/release": new})
+    runs_new = "mount --bind /tmp/release /proc/sys/kernel/osrelease"
+
+    def problems(choice, before=""):
+        host.write({"/boot/grub/grubenv": choice})
+        return ids(host.purge(operation="rehearse", before=before))
+
+    assert problems("") == ["rollback-no-module"]  # its module is another driver's
+    assert problems(f"next_entry={old}\n") == ["rollback-no-module"]  # the purge's reboot uses that up
+    assert problems(f"saved_entry={old}\n") == []
+    assert problems("", before=runs_new) == []  # with no driver loaded, there is nothing to lose
+    host.sh("mkdir -p /sys/module/nvidia; echo 570.172.08 >/sys/module/nvidia/version")
+    assert problems("", before=runs_new) == ["rollback-no-module"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"), [({"components": []}, "is empty"), ({"allow_removal": ["nvidia*"]}, "exact package names")]
 )

@@ -70,6 +70,23 @@ def test_weeks_later_with_another_driver_edited_settings_and_no_headers(gpu_host
     assert host.path(OPTIONS).read_text() == "options nvidia A=1\noptions mlx5_core B=1\n"
 
 
+def test_headers_that_come_back_with_the_driver(host):
+    version, headers = packages.HOST_DRIVER, "linux-headers-1.0.0-1-generic"
+    hook = {"postinst": "dkms autoinstall -k 1.0.0-1-generic"}
+    source = {f"/usr/src/nvidia-{version}/dkms.conf": ""}
+    debs = [Deb("nvidia-dkms-570", version, f"dkms, {headers}", source), Deb(headers, "1", "dkms", scripts=hook)]
+    host.install([packages.dkms(), *debs], manual=["nvidia-dkms-570"])
+    host.snapshot("save")
+    before = host.packages()
+    host.purge()
+    host.sh("apt-get autoremove --purge --yes")
+    assert headers not in host.packages()
+
+    host.snapshot("restore")
+
+    assert (host.packages(), host.sh("dpkg --audit")) == (before, "")
+
+
 def test_the_toolkit_alone_needs_no_block_and_no_reboot(gpu_host):
     host = gpu_host
     start = host.state()

@@ -67,6 +67,8 @@ def dkms(action, *arguments):
                 print(f"nvidia/{version}{built}")
         elif _is_excluded(release):
             print(f"Module build for kernel {release} was skipped: BUILD_EXCLUSIVE doesn't match it.")
+            if action == "autoinstall" and sources:  # as DKMS 3.0.10 does
+                raise SystemExit("One or more modules failed to install during autoinstall.")
         elif not Path("/lib/modules", release, "build").exists():
             print(f"Module build for kernel {release} was skipped: its headers do not seem to be installed.")
         elif action in ("install", "autoinstall") and sources:

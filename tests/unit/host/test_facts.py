@@ -180,10 +180,11 @@ def test_headers_in_apts_lists(host, lists, available):
     assert facts_of(host.healthy().system)["kernel"]["next_headers_available"] is available
 
 
-def test_an_old_module_in_the_initramfs(host):
+@pytest.mark.parametrize("lister", ["lsinitramfs", "lsinitrd"])
+def test_an_old_module_in_the_initramfs(host, lister):
     host.healthy("550.127.05").loaded("550.90.07")
     host.write(f"/boot/initrd.img-{KERNEL}")
-    host.program("lsinitramfs", "echo lib/firmware/nvidia/550.90.07/gsp.bin; echo lib/modules/x/nvidia.ko.zst")
+    host.program(lister, "echo lib/firmware/nvidia/550.90.07/gsp.bin; echo lib/modules/x/nvidia.ko.zst")
     assert facts_of(host.with_commands())["initramfs"]["module_version"] == "550.90.07"
 
 

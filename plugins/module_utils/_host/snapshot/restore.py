@@ -9,14 +9,15 @@ import shutil
 import tarfile
 from typing import Any
 
+from ..families import KERNEL, classify
 from ..purge import apt, boot, detached, driver_files, guards, module_build, proof, removal, survivors
 from ..purge.journal import boot_id, exclusively
 from ..purge.problems import Problem, Refused, refuse
 from ..purge.removal import Database, Options
 from ..system import HostError, System
 from . import files, store
-from .restore_plan import RestorePlan, make_restore_plan, uses_dkms
-from .store import REMOVED, Snapshot
+from .restore_plan import RestorePlan, make_restore_plan, transaction, uses_dkms
+from .store import DEPENDENCY, REMOVED, Snapshot
 
 
 def rehearse_restore(system: System, options: Options) -> dict[str, Any]:
@@ -82,6 +83,10 @@ def _apply(system: System, plan: RestorePlan, options: Options) -> None:
         debs = [snapshot.path(package.deb or "") for package in plan.half_done]
         detached.run(system, ["dpkg", "--unpack", "--force-depends,confold", *debs])
     env = module_build.dpkg_environment(keys)
+    if env and any(classify(package.key) == KERNEL for package in plan.install):
+        # Headers call DKMS too, and Debian 12's takes a skipped build for a failure. So they come before the driver.
+        tools = [package for package in plan.install if package.role == DEPENDENCY]
+        apt.run(system, transaction(snapshot, tools, []), options.lock_timeout)
     if plan.install or plan.remove:
         apt.run(system, plan.arguments, options.lock_timeout, env=env)
     if plan.journal.dpkg_packages:

@@ -78,7 +78,11 @@ def module_problems(system: System, snapshot: Snapshot, database: Database, kern
         causes = module_build.trial_errors(system, version, kernel, _build_archives(system, snapshot, database))
     if not causes:
         return []
-    evidence = [f"the next kernel is {kernel}", f"there are modules for {', '.join(snapshot.served_kernels)}", *causes]
+    evidence = [
+        f"the next kernel is {kernel}",
+        f"the driver is saved for {', '.join(snapshot.served_kernels)}",
+        *causes,
+    ]
     summary = "After a rollback, the kernel that will boot would have no NVIDIA module."
     return [Problem("rollback-no-module", summary, evidence, fix)]
 
