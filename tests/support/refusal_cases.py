@@ -96,6 +96,7 @@ REHEARSAL_IDS = (
     "disk-space",
     "rollback-unavailable",
     "rollback-no-module",
+    "initramfs-read-only",
     "snapshot-missing",
     "snapshot-damaged",
     "snapshot-format-newer",
