@@ -10,6 +10,7 @@ import lab
 from lab.guest.kube import is_ready
 from lab.images import REPOSITORY, TEST_IMAGE
 from lab.machine import CGROUP, LINK, STATE
+from lab.operator.upgrades import REQUEUE
 
 pytestmark = pytest.mark.lab
 FOUR_GPUS = {"nvidia.com/gpu": 4}
@@ -117,7 +118,7 @@ def test_the_upgrade_controller_honours_skip_and_an_earlier_cordon():
     assert driver_version(node) == "580.126.20"
 
     running.api.label(node.name, {"nvidia.com/gpu-driver-upgrade.skip": None})
-    lab.wait_for(lambda: upgrade_state(node) == "upgrade-done", "the upgrade")
+    lab.wait_for(lambda: upgrade_state(node) == "upgrade-done", "the upgrade", timeout=4 * REQUEUE)
     assert driver_version(node) == "580.105.08"
     assert node.get()["spec"]["unschedulable"]
     assert "GPU 0" in running.run_gpu_pod(node.name)

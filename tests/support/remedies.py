@@ -112,6 +112,7 @@ CRIO = b.host(runtime__name="cri-o", runtime__handlers=[b.handler(name="gpu")])
 BY_NVIDIA_CLASS = b.workload("job", gpus=0, runtime_class="nvidia")
 OWN_NFD = {"daemonsets": (b.daemonset(), b.nfd_daemonset())}
 UNLABELLED = b.node(labels={label.PCI: None})
+NEVER_LABELLED = b.node("gpu-0", dict.fromkeys((label.OS_ID, label.OS_VERSION)), ready=False)
 DRAINED = b.cluster(b.node(), recorded(b.node("gpu-2"), "drained"), turns={"gpu-2": Turn("migrate", False, 0)})
 IN_REPAIR = b.cluster(b.node(), b.node("gpu-2"), turns={b.NODE: Turn("repair", False, 0)})
 SLICED = "version: v1\nsharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}\n"
@@ -464,6 +465,14 @@ REMEDIES = {
             values(operator__tolerations=TOLERATIONS, **{"node-feature-discovery__master__tolerations": TOLERATIONS}),
         ),
     ],
+    "system-labels-missing": [
+        Remedy(says, within(b.cluster(NEVER_LABELLED, b.node()), gpu_skip_nodes=["gpu-0"]), then)
+        for says, then in (
+            ("Let NFD's worker run there", within(b.cluster(replace(NEVER_LABELLED, ready=True), b.node()))),
+            ("delete the Node", within(b.cluster(), gpu_skip_nodes=[])),
+            ("kubectl label", within(b.cluster(b.node("gpu-0", ready=False), b.node()))),
+        )
+    ],
     "second-nfd": [
         Remedy(says, within(b.cluster(**OWN_NFD), **values(nfd__enabled=True)), then)
         for says, then in (("nfd.enabled=false", values(nfd__enabled=False)), ("remove the other", within(b.cluster())))
@@ -584,12 +593,13 @@ REMEDIES = {
     ],
 }
 
-PENDING = ("kernel-headers-unavailable",)
-
+_TRIAL = "integration/migration/test_trial.py::test_a_failed_test_refuses_the_node_and_names_a_waiver_that_works"
 _APT, _FILES = "integration/purge/test_remedies.py", "unit/runtime/test_remedies.py"
 _REFUSALS, _CONTAINERD = "integration/purge/test_refusals.py", "integration/runtime/test_remedies.py"
-# What the host refuses, and the test that follows the remedy there.
+# What shows only on the node, and the test that follows the remedy there.
 ON_THE_HOST = {
+    **dict.fromkeys(("kernel-headers-unavailable", "proof-fails-already", "cuda-proof-failed"), _TRIAL),
+    "initramfs-read-only": "integration/purge/test_boot.py::test_an_initramfs_that_would_stay_as_it_is",
     "dpkg-broken": f"{_APT}::test_a_purge_goes_through_after_the_remedies",
     "packages-held": f"{_APT}::test_a_purge_goes_through_after_the_remedies",
     "collateral-removal": f"{_APT}::test_a_purge_goes_through_after_the_remedies",

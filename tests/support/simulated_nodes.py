@@ -129,9 +129,8 @@ class Operator:
 def main(folder, *command):
     control_plane.ACCESS = Path(folder)
     if command == ("controller",):
-        from lab.operator import controller, upgrades
+        from lab.operator import controller
 
-        upgrades.REQUEUE = 0.25
         return controller.main()
     changed = threading.Event()
     nodes, pods = Watched(NODES, changed), Watched("/api/v1/pods", changed)

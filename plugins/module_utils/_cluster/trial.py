@@ -82,6 +82,7 @@ def try_node(api: Api, trial: Trial, patience: Patience, probe: Probe) -> None:
     pulled: set[str] = set()
     while True:  # a pull takes minutes, in which the DaemonSets may change
         daemonsets = _wait_for_daemonsets(api, trial, probe.namespace, patience.resource_timeout)
+        _require_settings(api, daemonsets)
         own = next((daemonset for daemonset in daemonsets if daemonset.component == "driver"), None)
         image = _driver_image(api, trial, own)
         images = {probe.image, *filter(None, [image]), *(name for d in daemonsets for name in d.images)}
@@ -123,6 +124,18 @@ def _wait_for_daemonsets(api: Api, trial: Trial, namespace: str, timeout: float)
             ]
         )
     )
+
+
+def _require_settings(api: Api, daemonsets: Iterable[DaemonSet]) -> None:
+    """The operator makes a DaemonSet without looking for what its values name."""
+    missing = [
+        f"{daemonset.title} needs {resource}/{name}, which doesn't exist."
+        for daemonset in daemonsets
+        for resource, name in sorted(daemonset.needs)
+        if api.find(paths.of(resource, daemonset.namespace, name)) is None
+    ]
+    if missing:
+        raise ClusterError("\n".join([*missing, "Create it in that namespace, or correct the operator's values."]))
 
 
 def _driver_complaints(trial: Trial, own: DaemonSet | None) -> Iterator[str]:

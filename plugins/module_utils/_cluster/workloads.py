@@ -25,6 +25,10 @@ _COMPONENT_OF_CONTAINER = {
     "nvidia-dcgm-exporter": "dcgm-exporter",
     "nvidia-dcgm-ctr": "dcgm",
 }
+_RESOURCE_OF_REFERENCE = {
+    **dict.fromkeys(("configMap", "configMapRef", "configMapKeyRef"), "configmaps"),
+    **dict.fromkeys(("secret", "secretRef", "secretKeyRef"), "secrets"),
+}
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
 
@@ -228,6 +232,23 @@ class DaemonSet:
     @property
     def images(self) -> list[str]:
         return [c["image"] for c in (*self.pod_spec.get("initContainers", ()), *self.pod_spec["containers"])]
+
+    @property
+    def needs(self) -> set[tuple[str, str]]:
+        """The ConfigMaps and Secrets without which its pods don't start, as resource and name."""
+        spec = self.pod_spec
+        containers = (*spec.get("initContainers", ()), *spec["containers"])
+        sources = [
+            *spec.get("volumes", ()),
+            *(source for container in containers for source in container.get("envFrom", ())),
+            *(variable.get("valueFrom", {}) for container in containers for variable in container.get("env", ())),
+        ]
+        return {
+            (_RESOURCE_OF_REFERENCE[key], reference.get("name") or reference["secretName"])
+            for source in sources
+            for key, reference in source.items()
+            if key in _RESOURCE_OF_REFERENCE and not reference.get("optional")
+        }
 
     @property
     def observed(self) -> bool:

@@ -7,7 +7,7 @@ argument_specs:
       - Takes no snapshot; run the entry point C(save) first if you want a way back.
     options:
       host_driver_purge_components: &components
-        description: What leaves the host. With V(toolkit) alone there is no block of nouveau and no reboot.
+        description: What leaves the host. With V(toolkit) alone nouveau isn't blocked. The host reboots either way.
         type: list
         elements: str
         choices: [driver, toolkit]
@@ -49,6 +49,10 @@ argument_specs:
         description: Seconds to wait for the host after its reboot.
         type: int
         default: 3600
+      host_driver_purge_verify_timeout: &verify_timeout
+        description: Seconds that the driver and Fabric Manager get to come up.
+        type: int
+        default: 120
 
   rehearse:
     short_description: Say what save and main would do or refuse, in host_driver_purge_rehearsal
@@ -85,10 +89,7 @@ argument_specs:
       host_driver_purge_boot_id: *boot_id
       host_driver_purge_lock_timeout: *lock_timeout
       host_driver_purge_reboot_timeout: *reboot_timeout
-      host_driver_purge_verify_timeout: &verify_timeout
-        description: Seconds that the driver and Fabric Manager get to come up.
-        type: int
-        default: 120
+      host_driver_purge_verify_timeout: *verify_timeout
       host_driver_purge_force_reboot:
         description: Whether to reboot even if nothing on the host had to change.
         type: bool

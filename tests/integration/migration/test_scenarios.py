@@ -60,7 +60,12 @@ def layout_kept(cluster, start):
     assert cluster.node("gpu-1").get()["metadata"]["labels"]["nvidia.com/mig.config"].startswith("gpuops-")
 
 
+def cdi_is_off(cluster, start):
+    assert operator_values(cluster, "gpu-operator")["cdi"] == {"enabled": False}
+
+
 PARTICULARS = {
+    "containerd-1.6": cdi_is_off,
     "static-manifest": static_plugin_gone,
     "runtime-class": runtime_class_still_serves,
     "time-slicing": nfd_stays,

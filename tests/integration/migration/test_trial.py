@@ -133,6 +133,8 @@ def test_the_headers_pod_has_the_drivers_sources_and_none_of_its_power(serving):
     volumes = [{"name": name, "hostPath": {"path": f"/{name}"}} for name in ("run", "rhsm")]
     volumes.append({"name": "repo", "configMap": {"name": "sources"}})
     serving.add_daemonset("driver", IMAGE, container=container, volumes=volumes, hostPID=True, hostNetwork=True)
+    for resource, name in (("configmaps", "sources"), ("secrets", "tokens")):
+        serving.api.create(paths.of(resource, NAMESPACE), {"metadata": {"name": name}})
     attempt(serving)
     pod = headers_pod(serving)
     (found,) = pod["containers"]
@@ -178,6 +180,26 @@ def test_a_failed_test_refuses_the_node_and_names_a_waiver_that_works(serving, p
     with pytest.raises(ClusterError, match=f"add {waiver} to gpu_waive"):
         attempt(serving)
     attempt(serving, waive=(waiver,))
+
+
+@pytest.mark.parametrize(
+    ("resource", "reference"),
+    [
+        ("configmaps", {"volumes": [{"name": "v", "configMap": {"name": "mine"}}]}),
+        ("secrets", {"volumes": [{"name": "v", "secret": {"secretName": "mine"}}]}),
+        ("secrets", {"container": {"envFrom": [{"secretRef": {"name": "mine"}}]}}),
+    ],
+)
+def test_what_an_operand_mounts_must_exist(serving, resource, reference):
+    serving.add_daemonset("driver", IMAGE, **reference)
+    serving.add_daemonset(
+        "plugin", "plugin", "-b", volumes=[{"name": "v", "configMap": {"name": "x", "optional": True}}]
+    )
+    with pytest.raises(ClusterError, match=f"driver needs {resource}/mine, which doesn't exist.\nCreate it"):
+        attempt(serving)
+    serving.api.create(paths.of(resource, NAMESPACE), {"metadata": {"name": "mine"}})
+    attempt(serving)
+    serving.api.delete(paths.of(resource, NAMESPACE, "mine"))
 
 
 def test_a_driver_image_without_a_shell_passes(serving):

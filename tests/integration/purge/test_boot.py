@@ -112,6 +112,9 @@ def test_an_initramfs_that_would_stay_as_it_is(host, before, cause):
     (problem,) = host.purge(before=before, fails=True)["problems"]
     assert problem["id"] == "initramfs-read-only"
     assert cause in problem["evidence"][0]
+    assert host.purge(before="sed -i s/=no$/=yes/ /etc/initramfs-tools/update-initramfs.conf", check_mode=True)[
+        "changed"
+    ]
 
 
 def test_kernels_are_in_the_order_of_linux_version(host):

@@ -47,3 +47,10 @@ def test_a_driver_that_stays_must_come_back(gpu_host):
     assert "The host driver doesn't work" in host.purge(fails=True, **verify)["msg"]
     host.write({"/usr/bin/nvidia-smi": "#!/bin/sh\necho GPU 0: NVIDIA L4\n"})
     host.purge(**verify)
+
+
+def test_a_restore_that_removes_a_later_toolkit_reboots(host):
+    host.snapshot("save", **TOOLKIT)
+    host.install([Deb("nvidia-container-toolkit-base", "1", "", {"/usr/bin/nvidia-container-runtime": "#!/bin/sh\n"})])
+    assert outcome(host.snapshot("restore")) == (True, True)
+    assert outcome(host.snapshot("restore", before=REBOOTED)) == (False, False)

@@ -14,7 +14,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration import pla
 from support import builders as b
 from support import diagnosis_cases, refusal_cases
 from support.planning import plan_migration, read_chart
-from support.remedies import CHARTS, ELSEWHERE, ON_THE_HOST, PENDING, REMEDIES
+from support.remedies import CHARTS, ELSEWHERE, ON_THE_HOST, REMEDIES
 from support.simulated_cluster import stand_in_charts
 
 EVERY = {f"{name}-{index}": (name, one) for name, all_ in REMEDIES.items() for index, one in enumerate(all_, 1)}
@@ -85,8 +85,8 @@ def test_every_refusal_has_its_remedy_followed():
     only_diagnosed = set(diagnosis_cases.CASES) - set(refusal_cases.CASES)
     elsewhere = {name for names in ELSEWHERE.values() for name in names.split()}
     refusals = {name for name, kind in CATALOGUE.items() if kind.severity == ERROR} - only_diagnosed - elsewhere
-    assert refusals - {*REMEDIES, *ON_THE_HOST, *PENDING} == set()
-    assert {*REMEDIES, *ON_THE_HOST, *PENDING, *elsewhere} <= set(CATALOGUE)
+    assert refusals - {*REMEDIES, *ON_THE_HOST} == set()
+    assert {*REMEDIES, *ON_THE_HOST, *elsewhere} <= set(CATALOGUE)
 
 
 def test_the_planner_gives_none_of_those_that_are_left_to_other_playbooks():

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..driver import library_version, read_loaded
-from ..gpus import has_nvlink5, read_bus
 from ..purge import apt, boot, guards, proof
 from ..purge.journal import Journal, boot_id, exclusively, read_journal
 from ..purge.problems import Problem, refuse
@@ -55,8 +54,7 @@ def repair(
 
 
 def prove_repaired(system: System, target: str | None, timeout: int) -> None:
-    has_fabric = system.which("nv-fabricmanager") and (read_bus(system)[1] or has_nvlink5(system))
-    proof.prove_working(system, target or library_version(system), [boot.FABRIC_MANAGER] if has_fabric else [], timeout)
+    proof.prove_working(system, target or library_version(system), proof.needed_services(system), timeout)
 
 
 def _checked_plan(system: System, target: str | None, options: Options, required: Preconditions) -> Repair:

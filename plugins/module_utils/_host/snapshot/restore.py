@@ -76,7 +76,7 @@ def _apply(system: System, plan: RestorePlan, options: Options) -> None:
     resumed = plan.journal.operation == "restore" and not plan.journal.finished
     links = plan.journal.unit_links if resumed else files.unit_links(system)
     journal = plan.journal.begin(
-        system, "restore", plan.driver, plan.driver, dpkg_packages=keys, removing=[], runfile_paths=[], unit_links=links
+        system, "restore", plan.driver, plan.reboot, dpkg_packages=keys, removing=[], runfile_paths=[], unit_links=links
     )
     survivors.put_back(system, journal.kept_files)
     if plan.half_done:  # apt cannot reinstall these, and a removal script may have undone part of them
@@ -160,7 +160,7 @@ def _report(system: System, plan: RestorePlan) -> dict[str, Any]:
     return {
         "changed": plan.changes,
         "packages": removal.names(package.key for package in plan.install),
-        "reboot_required": plan.driver or plan.journal.reboot_owed(system),
+        "reboot_required": plan.reboot or plan.journal.reboot_owed(system),
         "boot_id": boot_id(system),
         "saved_dir": plan.snapshot.path("files"),
         "diff": {

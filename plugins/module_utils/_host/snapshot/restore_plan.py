@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Collection
 
 from ..dpkg import was_interrupted
-from ..families import DRIVER, classify, is_precompiled
+from ..families import DRIVER, TOOLKIT, classify, is_precompiled
 from ..kernel import installed_kernels, next_kernel
 from ..purge import apt, boot, driver_files, guards, module_build, removal
 from ..purge.journal import Journal, read_journal
@@ -31,6 +31,11 @@ class RestorePlan:
     changes: bool
     driver: bool
     problems: list[Problem]
+
+    @property
+    def reboot(self) -> bool:
+        """As in a purge, no container may outlive the runtime that started it."""
+        return self.driver or _has_toolkit(self.remove)
 
     @property
     def arguments(self) -> list[str]:
@@ -114,6 +119,8 @@ def make_restore_plan(system: System, snapshot: Snapshot, options: Options) -> R
     if driver:
         problems += module_problems(system, snapshot, database, next_kernel(system))
         problems += guards.initramfs_space_problems(system)
+    elif _has_toolkit(remove):
+        problems += guards.next_boot_problems(system, list(database.values()))
     if lost or any(package.key not in database for package in install):
         problems += guards.data_space_problems(system, "/usr", 2 * snapshot.size, "the driver")
     half_done = [package for package in install if package.key in database and database[package.key].broken]
@@ -142,6 +149,10 @@ def _package_problems(
         summary = "The saved packages no longer fit this host."
         problems.append(Problem("rollback-unavailable", summary, [simulation.error], fix))
     return problems
+
+
+def _has_toolkit(keys: Collection[str]) -> bool:
+    return any(classify(key) == TOOLKIT for key in keys)
 
 
 def _is_for_removed_kernel(key: str, kernels: Collection[str]) -> bool:

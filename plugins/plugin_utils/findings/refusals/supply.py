@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....module_utils._cluster.api import Object
-from ....module_utils._cluster.images import has_licence
+from ....module_utils._cluster.images import has_licence, system_tag
 from ....module_utils._cluster.node import Node
 from ....module_utils._cluster.selectors import drivers_selecting
 from ....module_utils._cluster.survey import Cluster
@@ -101,7 +101,8 @@ def _check_image(host: Host, driver: Object, chart_version: str) -> Iterator[Fin
     node, system, release = name_of(host), dig(host.facts, "os.id", ""), dig(host.facts, "os.version_id", "")
     repository = str(driver.get("repository") or tables.STOCK_REPOSITORY).rstrip("/")
     stock = repository == tables.STOCK_REPOSITORY
-    image = f"{repository}/{driver.get('image') or 'driver'}:{driver.get('version')}-{system}{release}"
+    tag = f"{driver.get('version')}-{system_tag(system, release, chart_version)}"
+    image = f"{repository}/{driver.get('image') or 'driver'}:{tag}"
     if stock and release not in tables.STOCK_IMAGES.get(system, ()):
         kind = OLD_OS if system in tables.STOCK_IMAGES else NO_IMAGE
         yield kind(node, f"NVIDIA publishes no driver image for {system} {release}.", [f"The node would pull {image}"])
