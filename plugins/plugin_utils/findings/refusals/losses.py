@@ -168,7 +168,7 @@ def _check_isolation(host: Host, plan: MigrationPlan) -> Iterator[Finding]:
     if not dig(host.facts, "runtime.restricts_envvar"):
         return
     values = plan.effective_values
-    needed = {("toolkit", _ACCEPT_ENVVAR): ("false", "0")}
+    needed: dict[tuple[str, str], tuple[str, ...]] = {("toolkit", _ACCEPT_ENVVAR): ("false", "0")}
     if not Injection.of_operator(values, plan.chart_version).by_cdi:
         needed |= {("toolkit", _ACCEPT_MOUNTS): ("true", "1"), ("devicePlugin", LIST_STRATEGY): ("volume-mounts",)}
     lacking = [
