@@ -7,6 +7,7 @@ from __future__ import annotations
 import functools
 import re
 from dataclasses import dataclass
+from typing import Iterable
 
 DRIVER = "driver"  # with Fabric Manager and its companions, which must match the driver's version
 TOOLKIT = "toolkit"  # the container toolkit
@@ -224,3 +225,8 @@ def _stem(pattern: str) -> str:
 def _matches(pattern: str, name: str) -> bool:
     # Compiling every pattern would cost more than reading the whole database.
     return name.startswith(_stem(pattern)[:-1]) and re.fullmatch(pattern, name) is not None
+
+
+def uses_dkms(keys: Iterable[str]) -> bool:
+    """Whether one of these packages has DKMS build the driver's modules."""
+    return any("-dkms" in key and "-no-dkms" not in key and classify(key) == DRIVER for key in keys)

@@ -14,8 +14,10 @@ from .module_files import find_module
 from .system import System
 from .unattended import matching
 
-# A kernel of a new release arrives only as a dependency of one of these.
-_IMAGE_METAPACKAGE = re.compile(r"linux-image-(?!\d|unsigned-|extra-|uc-|.*-(?:dbg|dbgsym|signed-template)$)(.+)")
+# A kernel of a new release arrives only as a dependency of one of these. Some name a series: linux-image-6.12-amd64.
+_IMAGE_METAPACKAGE = re.compile(
+    r"linux-image-(?!\d+\.\d+(?:[.+~]|-(?:rc|trunk|\d))|unsigned-|extra-|uc-|.*-(?:dbg|dbgsym|signed-template)$)(.+)"
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,4 @@ def _headers_metapackages(installed: Collection[str]) -> dict[str, str]:
 
 
 def _uses_dkms(system: System, installed: Collection[str]) -> bool:
-    drivers = (name for name in installed if families.classify(name) == families.DRIVER)
-    packaged = any("-dkms" in name and "-no-dkms" not in name for name in drivers)
-    return packaged or any(entry.state != "broken" for entry in dkms.read_tree(system))
+    return families.uses_dkms(installed) or any(entry.state != "broken" for entry in dkms.read_tree(system))

@@ -30,7 +30,9 @@ _OWN_DAEMONS = (
     "dcgm-exporter",
 )
 _OWN_PODS = ("nvidia-device-p", "gpu-feature-dis", "nvidia-mig-", "mps-control-dae", "nvidia-cuda-mps")
-_DEVICE = re.compile(r"/dev/nvidia[\w/-]*( \(deleted\))?$")
+_DEVICE = re.compile(
+    r"/dev/nvidia(\d+|ctl|-uvm(-tools)?|-modeset|-nvswitch\w*|-nvlink|-fs\d+|-caps[\w-]*/[\w-]+)( \(deleted\))?$"
+)
 _CGROUP_UID = re.compile(r"pod([0-9a-f_-]{32,36})")
 _POD_LOGS = "/var/log/pods"
 _SANDBOX_KEYS = ("uid", "namespace", "name")

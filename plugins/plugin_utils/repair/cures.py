@@ -89,10 +89,6 @@ def check(cure: Cure, cluster: Cluster, choices: Choices) -> Iterator[Finding]:
         yield from (from_problem(name, problem) for problem in host.rehearsal.get("problems", ()))
     if cure.action == CHANGE_VERSION:
         yield from check_driver_target(cure.version, host.facts.get("module_type"), [host])
-        kernel = dig(host.facts, "kernel", {})
-        if host.facts.get("dkms") and kernel.get("next_headers_installed") is False:
-            summary = f"DKMS couldn't build {cure.version}: the kernel that boots next has no headers."
-            yield next_boot.NO_MODULE(name, summary, fix=f"Install linux-headers-{kernel['next']}.")
         if _in_migration(cluster.nodes[name]):
             yield kinds.SNAPSHOT_TAKEN(name, "", [f"It is in the phase {cluster.nodes[name].phase}"])
 

@@ -35,6 +35,7 @@ def test_the_toolkit_alone_takes_one_reboot_however_the_purge_is_cut_off(host):
 def test_a_driver_that_stays_must_come_back(gpu_host):
     host, newer = gpu_host, "99.0.0-1-generic"
     host.install(packages.kernel(newer))
+    assert ids(host.purge(operation="rehearse", **TOOLKIT)) == ["next-boot-no-driver"]
     refusal = host.purge(fails=True, **TOOLKIT)
     assert ids(refusal) == ["next-boot-no-driver"]
     assert "nvidia-container-toolkit" in host.packages()

@@ -275,6 +275,7 @@ def test_only_foreign_gpu_processes_are_listed(host):
         (12, "serve", "/kubepods.slice/pod1", 1, "/dev/nvidia0"),
         (13, "serve", "/elsewhere", 9, "/dev/nvidia0"),
         (14, "bash", "/user.slice", 1, "/dev/pts/0"),
+        (15, "tail", "/user.slice", 1, "/home/me/dev/nvidia-tests/out"),
     ]:
         for file, text in {"comm": name, "cgroup": f"0::{cgroup}", "status": f"PPid:\t{parent}"}.items():
             host.write(f"/proc/{pid}/{file}", text)

@@ -141,7 +141,7 @@ def test_the_installers_log_tells_its_own_files_from_those_it_displaced():
 )
 def test_whether_the_next_kernel_can_get_a_module(tmp_path, package, kernel, headers, refused):
     (tmp_path / "lib/modules" / kernel / ("build" if headers else "kernel")).mkdir(parents=True)
-    assert bool(module_problems(System(root=tmp_path), saved(package), {}, kernel)) == refused
+    assert bool(module_problems(System(root=tmp_path), saved(package), {}, kernel, ["6.8.0-40-generic"])) == refused
 
 
 def test_a_restore_skips_modules_of_removed_kernels_and_leaves_newer_dependencies():

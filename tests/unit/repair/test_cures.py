@@ -164,15 +164,6 @@ def test_the_pci_count_is_met_only_by_enough_healthy_gpus(gpus, capacity, alloca
         ({"rehearsal": ASKED}, b.cluster(enrolled(label.PENDING)), "snapshot-belongs-to-migration"),
         ({"rehearsal": ASKED}, b.cluster(enrolled(label.DONE)), "snapshot-belongs-to-migration"),
         (UPGRADED, b.cluster(turns={b.NODE: Turn("migrate", False, 0)}), "node-in-other-turn"),
-        (
-            {
-                "rehearsal": ASKED,
-                "dkms": [{"module": "nvidia", "version": b.DRIVER, "state": "installed"}],
-                "kernel__next_headers_installed": False,
-            },
-            None,
-            "next-boot-no-driver",
-        ),
     ],
 )
 def test_refusals(facts, cluster, refusal):

@@ -10,9 +10,11 @@ import tempfile
 from typing import Iterable, Sequence
 
 from ..dkms import DkmsEntry, read_tree
-from ..families import DRIVER, classify
+from ..families import DRIVER, classify, uses_dkms
 from ..kernel import installed_kernels, next_kernel, running_kernel
+from ..module_files import find_module, module_version
 from ..system import System
+from ..versions import same_version
 from . import detached
 from .journal import LONGEST_STEP
 
@@ -38,6 +40,7 @@ for top in ${1:+usr bin lib sbin}; do
     [ -L /$top ] || [ ! -d root/$top ] || mount -t overlay -o "lowerdir=$work/root/$top:/$top" overlay /$top
 done
 export mok_signing_key="$work/key" mok_certificate="$work/certificate"  # or DKMS may enrol a new key
+[ ! -d /var/lib/shim-signed ] || mount -t tmpfs tmpfs /var/lib/shim-signed  # DKMS 2 would, if it saw this
 for settings in /usr/src/nvidia*-"$version"/dkms.conf; do
     [ -e "$settings" ] || { echo "DKMS has no source of $version"; exit 1; }
     name=${settings#/usr/src/}
@@ -45,11 +48,6 @@ for settings in /usr/src/nvidia*-"$version"/dkms.conf; do
         { grep -hsim3 'error' dkms/*/*/build/make.log || tail -n 5 log; exit 1; }
 done
 """
-
-
-def uses_dkms(keys: Iterable[str]) -> bool:
-    """Whether one of these packages has DKMS build the driver's modules."""
-    return any("-dkms" in key and "-no-dkms" not in key and classify(key) == DRIVER for key in keys)
 
 
 def holds_source(key: str) -> bool:
@@ -99,10 +97,16 @@ def build(system: System, version: str, covered: Sequence[str] = ()) -> None:
     """
     upcoming, names = next_kernel(system), sources(system, version)
     kernels = dict.fromkeys((upcoming, running_kernel(system), *installed_kernels(system)[-1:]))
-    for kernel in (k for k in kernels if k and has_headers(system, k)):
+    for kernel in (k for k in kernels if k and has_headers(system, k) and not _is_precompiled(system, k, version)):
         lacking = [name for name in names if DkmsEntry(name, version, kernel, "installed") not in read_tree(system)]
         run = detached.run if kernel == upcoming and kernel not in covered else detached.attempt
         for name in lacking:
             run(system, ["dkms", "install", f"{name}/{version}", "-k", kernel, "--force"])
         if lacking and DkmsEntry(lacking[0], version, kernel, "installed") in read_tree(system):
             detached.attempt(system, ["dkms", "autoinstall", "-k", kernel])  # others that came along, as nvidia-fs
+
+
+def _is_precompiled(system: System, kernel: str, version: str) -> bool:
+    """Whether the kernel has this version from elsewhere. That one may be signed, and DKMS's would hide it."""
+    path = find_module(system, kernel)
+    return bool(path and "/updates/dkms/" not in path and same_version(module_version(system, path) or "", version))

@@ -26,7 +26,8 @@ class Plan:
     built_modules: list[str]  # those that no package owns
     boot_files: list[str]
     driver: bool  # whether the kernel's side changes, and with it the initramfs
-    reboot: bool
+    unloads: bool  # whether the reboot is to end a loaded module
+    reboot_required: bool
     reset_runtime: bool
     problems: list[Problem]
 
@@ -59,6 +60,12 @@ def make_plan(system: System, options: Options) -> Plan:
     driver = bool(host_driver or modules or boot_files or loaded)
     if driver:
         problems += guards.initramfs_space_problems(system) + boot.initramfs_problems(system)
+    # A container's shim calls the runtime that started it for as long as the container lives. No drain moves the pods
+    # of DaemonSets, so only a reboot ends them all.
+    removes_runtime = any(classify(key) == TOOLKIT for key in (*installed, *journal.removing))
+    reboot = host_driver or loaded or removes_runtime or journal.reboot_owed(system)
+    if reboot and not with_driver:
+        problems += guards.next_boot_problems(system, list(database.values()))
     return Plan(
         database=database,
         journal=journal,
@@ -67,7 +74,8 @@ def make_plan(system: System, options: Options) -> Plan:
         built_modules=modules,
         boot_files=boot_files,
         driver=driver,
-        reboot=host_driver or loaded,
+        unloads=host_driver or loaded,
+        reboot_required=reboot,
         reset_runtime=TOOLKIT in options.components and bool(installed or host_driver or begun or not operator),
         problems=problems,
     )

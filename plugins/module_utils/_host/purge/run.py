@@ -9,7 +9,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from ..families import DRIVER, TOOLKIT, classify
+from ..families import TOOLKIT
 from ..runtime import read_runtime
 from ..system import HostError, System
 from . import apt, boot, detached, driver_files, guards, removal, survivors
@@ -43,29 +43,12 @@ def _checked_plan(system: System, options: Options, required: Preconditions) -> 
     plan = make_plan(system, options)
     problems = list(plan.problems)
     installed = [key for key in plan.removal.packages if plan.database[key].installed]
-    reboot = _reboot_required(system, plan)
-    if required.drained and (installed or reboot):
+    if required.drained and (installed or plan.reboot_required):
         problems += guards.drain_problems(system, required.allow_host_processes)
-    if reboot and DRIVER not in options.components:
-        problems += guards.next_boot_problems(system, list(plan.database.values()))
     if required.runtime_reset and removal.targets({key: plan.database[key] for key in installed}, [TOOLKIT]):
         problems += guards.runtime_problems(read_runtime(system))
     refuse(problems)
     return plan
-
-
-def _removes_runtime(plan: Plan) -> bool:
-    """Whether the toolkit's programs go, or an unfinished run has begun to remove them.
-
-    A container's shim calls the runtime that started it for as long as the container lives: to stop it, to probe it,
-    and when containerd restarts. No drain moves the pods of DaemonSets, so only a reboot ends them all.
-    """
-    installed = [key for key in plan.removal.packages if plan.database[key].installed]
-    return any(classify(key) == TOOLKIT for key in (*installed, *plan.journal.removing))
-
-
-def _reboot_required(system: System, plan: Plan) -> bool:
-    return plan.reboot or _removes_runtime(plan) or plan.journal.reboot_owed(system)
 
 
 def _apply(system: System, plan: Plan, options: Options) -> None:
@@ -75,11 +58,11 @@ def _apply(system: System, plan: Plan, options: Options) -> None:
         system,
         "purge",
         driver=plan.driver or (journal.driver and not journal.finished),
-        reboot=_reboot_required(system, plan),
+        reboot=plan.reboot_required,
         runfile_paths=sorted({*journal.runfile_paths, *own_paths}),
         kept_files={**survivors.read(system), **journal.kept_files},
     )
-    if plan.reboot:
+    if plan.unloads:
         boot.stop_daemons(system)
     for path in plan.boot_files:
         system.write_atomic(path, boot.OWN_FILES[path], 0o644)
@@ -123,7 +106,7 @@ def _purge_packages(system: System, plan: Plan, journal: Journal, options: Optio
         journal = journal.update(system, removing=going, dpkg_packages=sorted({*journal.dpkg_packages, *going}))
         apt.run(system, ["purge", *going], options.lock_timeout)
     if unfinished:
-        detached.run(system, ["dpkg", "--force-confold", "--configure", "--pending"])
+        detached.run(system, apt.CONFIGURE)
     return journal
 
 
@@ -146,7 +129,7 @@ def _report(system: System, plan: Plan) -> dict[str, Any]:
         "left_alone": plan.removal.left_alone,
         "runfile": plan.runfile.version if plan.runfile else None,
         "reset_runtime": plan.reset_runtime,
-        "reboot_required": _reboot_required(system, plan),
+        "reboot_required": plan.reboot_required,
         "boot_id": boot_id(system),
         "diff": {
             "before": "".join(f"{line}\n" for line in (*lines, *plan.built_modules)),

@@ -12,7 +12,7 @@ from dataclasses import asdict
 from typing import Iterator
 
 from ..dpkg import was_interrupted
-from ..families import DRIVER, KERNEL, classify, is_driver_proper
+from ..families import DRIVER, KERNEL, classify, is_driver_proper, uses_dkms
 from ..kernel import next_kernel
 from ..purge import apt, boot, detached, driver_files, module_build, removal
 from ..purge.journal import Journal
@@ -72,7 +72,7 @@ def apply_version(system: System, journal: Journal, move: Move, target: str, opt
         if not driver_files.lexists(system, path) and system.exists(os.path.join(os.path.dirname(path), unit)):
             os.makedirs(system.path(os.path.dirname(path)), exist_ok=True)
             os.symlink(unit, system.path(path, follow=False))
-    if module_build.uses_dkms(move.install):
+    if uses_dkms(move.install):
         module_build.build(system, target)
     boot.rebuild_initramfs(system)
     journal.finish(system)
@@ -91,7 +91,7 @@ def _simulate(system: System, move: Move, target: str, options: Options) -> list
 
 def _try_build(system: System, move: Move, target: str) -> list[Problem]:
     kernel = next_kernel(system)
-    if not (kernel and module_build.uses_dkms(move.install)):
+    if not (kernel and uses_dkms(move.install)):
         return []
     with tempfile.TemporaryDirectory(prefix="gpuops-source-") as folder:
         fetched = apt.download(system, {k: v for k, v in move.install.items() if module_build.holds_source(k)}, folder)

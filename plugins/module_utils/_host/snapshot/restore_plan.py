@@ -6,8 +6,9 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Collection
+from typing import Collection, Sequence
 
+from .. import families
 from ..dpkg import was_interrupted
 from ..families import DRIVER, TOOLKIT, classify, is_precompiled
 from ..kernel import installed_kernels, next_kernel
@@ -65,16 +66,17 @@ def to_install(snapshot: Snapshot, database: Database, kernels: Collection[str])
 
 def uses_dkms(snapshot: Snapshot) -> bool:
     registered = any(path.startswith("/var/lib/dkms/") for path in snapshot.driver_files)
-    return registered or module_build.uses_dkms(package.key for package in snapshot.packages)
+    return registered or families.uses_dkms(package.key for package in snapshot.packages)
 
 
-def module_problems(system: System, snapshot: Snapshot, database: Database, kernel: str | None) -> list[Problem]:
-    """Whether a restore gives this kernel a module. One that the snapshot lacks is compiled as a trial."""
+def module_problems(
+    system: System, snapshot: Snapshot, database: Database, kernel: str | None, served: Sequence[str]
+) -> list[Problem]:
+    """Whether a restore gives this kernel a module. One that isn't `served` already is compiled as a trial."""
     version = snapshot.driver_version
-    if DRIVER not in snapshot.components or not version or kernel is None or kernel in snapshot.served_kernels:
+    if DRIVER not in snapshot.components or not version or kernel is None or kernel in served:
         return []
-    headers = f"linux-headers-{kernel}"
-    fix = f"Make {snapshot.served_kernels[-1]} the boot loader's default, or remove the kernel {kernel}."
+    headers, fix = f"linux-headers-{kernel}", _other_kernel_remedy(system, kernel, served)
     if not uses_dkms(snapshot):
         causes = ["the driver isn't one that DKMS builds"]
     elif not (module_build.has_headers(system, kernel) or any(p.key == headers for p in snapshot.packages)):
@@ -83,13 +85,18 @@ def module_problems(system: System, snapshot: Snapshot, database: Database, kern
         causes = module_build.trial_errors(system, version, kernel, _build_archives(system, snapshot, database))
     if not causes:
         return []
-    evidence = [
-        f"the next kernel is {kernel}",
-        f"the driver is saved for {', '.join(snapshot.served_kernels)}",
-        *causes,
-    ]
+    evidence = [f"the next kernel is {kernel}", f"the driver is saved for {', '.join(served) or 'no kernel'}", *causes]
     summary = "After a rollback, the kernel that will boot would have no NVIDIA module."
     return [Problem("rollback-no-module", summary, evidence, fix)]
+
+
+def _other_kernel_remedy(system: System, kernel: str, served: Sequence[str]) -> str:
+    installed = [other for other in served if other in installed_kernels(system)]
+    if installed:
+        return f"Make {installed[-1]} the boot loader's default, or remove the kernel {kernel}."
+    if served:
+        return f"Install linux-image-{served[-1]}, and make it the boot loader's default."
+    return "Move the host to a driver that builds for this kernel, with `repair`."
 
 
 def _build_archives(system: System, snapshot: Snapshot, database: Database) -> list[str]:
@@ -117,8 +124,8 @@ def make_restore_plan(system: System, snapshot: Snapshot, options: Options) -> R
 
     problems = _package_problems(system, snapshot, database, install, remove, options, journal)
     if driver:
-        problems += module_problems(system, snapshot, database, next_kernel(system))
-        problems += guards.initramfs_space_problems(system)
+        problems += module_problems(system, snapshot, database, next_kernel(system), snapshot.served_kernels)
+        problems += guards.initramfs_space_problems(system) + boot.initramfs_problems(system)
     elif _has_toolkit(remove):
         problems += guards.next_boot_problems(system, list(database.values()))
     if lost or any(package.key not in database for package in install):

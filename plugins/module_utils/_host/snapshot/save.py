@@ -25,7 +25,7 @@ from ..system import HostError, System
 from ..unattended import BLACKLIST
 from ..versions import kernel_key, same_version
 from . import debs, files, repack, store
-from .restore_plan import module_problems
+from .restore_plan import module_problems, uses_dkms
 from .store import DEPENDENCY, KEPT, REMOVED, SavedFile, SavedPackage, Snapshot
 
 _PAUSE = (
@@ -215,7 +215,8 @@ def _boot_problems(system: System, snapshot: Snapshot, plan: Plan) -> list[Probl
     kernels = dict.fromkeys((next_kernel(system), next_kernel(system, after_that=True)))
     if not read_loaded(system).version:
         kernels.pop(running_kernel(system), None)  # it has no driver to lose, and the change may be its cure
-    return [problem for kernel in kernels for problem in module_problems(system, snapshot, plan.database, kernel)]
+    served = snapshot.module_kernels if uses_dkms(snapshot) else snapshot.served_kernels
+    return [p for kernel in kernels for p in module_problems(system, snapshot, plan.database, kernel, served)]
 
 
 def _replaceable(snapshot: Snapshot | None, plan: Plan) -> bool:

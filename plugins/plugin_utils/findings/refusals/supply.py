@@ -84,7 +84,8 @@ def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Fin
     if host.facts.get("platform") == "jetson":
         yield JETSON(name_of(host), "", ["The host runs NVIDIA's L4T"])
     elif plan.choices.driver_owner == "host":
-        if step.action == MIGRATE:
+        rehearsed = {problem["id"] for problem in dig(host.rehearsal, "problems", ())}
+        if step.action == MIGRATE and next_boot.NO_MODULE.id not in rehearsed:
             yield from next_boot.check_host_module(host)
     elif plan.effective_values:
         driver = driver_settings(plan.effective_values, cluster.nodes[name_of(host)], cluster)
