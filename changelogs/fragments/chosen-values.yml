@@ -11,6 +11,9 @@ bugfixes:
     for ever.
 breaking_changes:
   - >-
+    migrate - a k3s or RKE2 node whose default runtime is NVIDIA's is refused as ``visible-devices-pods``, since it would
+    lose that default. Give its GPU pods ``runtimeClassName: nvidia`` and remove ``default-runtime``, or waive it.
+  - >-
     migrate, install - ``visible-devices-pods`` is a refusal, and no longer a warning. It comes only from your own values,
     or in a migration that is open already. Follow its remedy, or add it to ``gpu_waive``.
   - >-

@@ -82,8 +82,8 @@ options:
         default: 4
       waive:
         description:
-          - The ids of the tests that are left out. Of a run's waivers, V(cuda-proof-failed), V(proof-fails-already)
-            and V(kernel-headers-unavailable) count here.
+          - The ids of the tests that are left out. Of a run's waivers, V(cuda-proof-failed), V(proof-fails-already),
+            V(gpu-pod-not-drainable) and V(kernel-headers-unavailable) count here.
         type: list
         elements: str
         default: []

@@ -315,8 +315,8 @@ CASES = {
         plan(cluster=b.cluster(daemonsets=(b.daemonset("mofed", "mofed-container"),)), driver__rdma__enabled=True),
     ),
     "rke2-cdi-unsupported": (
-        plan(b.host(runtime__distribution="rke2"), cluster=with_node(runtime="containerd://1.7.27-k3s1")),
-        plan(b.host(runtime__distribution="rke2"), cluster=with_node(runtime="containerd://2.0.4-k3s2")),
+        plan(b.host(runtime__default_is_nvidia=False), cluster=with_node(runtime="containerd://1.7.27-k3s1")),
+        plan(b.host(runtime__default_is_nvidia=False), cluster=with_node(runtime="containerd://2.0.4-k3s2")),
     ),
     "cdi-with-envvar-strategy": (
         plan(devicePlugin__env=env(DEVICE_LIST_STRATEGY="envvar")),

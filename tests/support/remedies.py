@@ -15,6 +15,7 @@ from support.refusal_cases import OWN, TAINT, WEB, budget, cards, env, loaded, t
 OPERATOR = ("gpu-operator", "gpu-operator")
 CURRENT = ("v25.10.1", "v26.3.3", "v26.7.0")
 CHARTS = ("v25.3.0", *CURRENT)
+KEPT = env(NVIDIA_RUNTIME_SET_AS_DEFAULT="true")  # as a canary keeps the hosts' default runtime
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def release(manifest="", **changes):
 def after_canary(policy=None, **installed):
     """gpu-2 is migrated, and gpu-1 waits."""
     nodes = recorded(b.node(), label.PENDING), recorded(b.operator_node("gpu-2"), label.DONE)
-    policy = {"kind": "ClusterPolicy", **b.policy(driver__version=VERSION, **policy or {})}
+    policy = {"kind": "ClusterPolicy", **b.policy(driver__version=VERSION, **{"toolkit__env": KEPT, **(policy or {})})}
     operands = [b.plugin_pod(), *b.operand_pods("gpu-2")]
     record = ClusterRecord(*OPERATOR)
     return b.operator_cluster(*nodes, operands=operands, policy=policy, releases=release(**installed), record=record)
@@ -137,6 +138,7 @@ BUSY = on(b.host(gpu_processes=[{"pid": 7, "name": "python3"}]))
 SHORT = within(with_node(offers={b.GPU: 3}))
 TEMPLATE = "/var/lib/rancher/rke2/agent/etc/containerd/config.toml"
 NO_ENVVAR = {"ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED": "false"}
+RUNC = b.host(runtime__default_handler="runc", runtime__default_is_nvidia=False)
 OLD_CONTAINERD = with_node(runtime="containerd://1.6.20")
 K3S = b.host(runtime__toolkit_env={"CONTAINERD_SOCKET": "/run/k3s/containerd/containerd.sock"})
 CONTAINERD_23 = within(with_node(runtime="containerd://2.3.0"))
@@ -491,7 +493,7 @@ REMEDIES = {
         for says, then in (("cdi.enabled=false", values(cdi__enabled=False)), ("containerd 1.7", within(b.cluster())))
     ],
     "rke2-cdi-unsupported": [
-        Remedy(says, within(with_node(runtime="containerd://1.7.27-k3s1"), **values(cdi__enabled=True)), then)
+        Remedy(says, on(RUNC, cluster=with_node(runtime="containerd://1.7.27-k3s1"), **values(cdi__enabled=True)), then)
         for says, then in (
             ("cdi.enabled=false", values(cdi__enabled=False)),
             ("upgrade first", within(with_node(runtime="containerd://2.0.4-k3s2"))),
@@ -507,10 +509,15 @@ REMEDIES = {
     "visible-devices-pods": [
         Remedy(
             "SET_AS_DEFAULT=true and",
-            within(replace(after_canary(), pods=(*after_canary().pods, cases.NVIDIA_ENV))),
+            within(replace(after_canary({"toolkit__env": []}), pods=(*after_canary().pods, cases.NVIDIA_ENV))),
             values(toolkit__env=env(NVIDIA_RUNTIME_SET_AS_DEFAULT="true", NVIDIA_CONTAINER_RUNTIME_MODE="auto")),
             charts=CURRENT,
-        )
+        ),
+        Remedy(
+            "take default-runtime out",
+            within(with_node(runtime="containerd://2.0.4-k3s2")),
+            on(RUNC),
+        ),
     ],
     "nri-mode": [
         Remedy(

@@ -40,7 +40,7 @@ def choose_values(values: Object, chart: Chart, settings: OperatorSettings, clus
         values = merge(values, *(choice.values for choice in chosen))
         after = Injection.of_operator(merge(chart.defaults, values), chart.version)
         if before.by_default > after.by_default or before.any_device > after.any_device:
-            chosen += keeping(before, values)
+            chosen += [*_alias(values, values), *keeping(before, values)]
     return chosen
 
 

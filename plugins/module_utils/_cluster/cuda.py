@@ -19,7 +19,7 @@ _PROGRAM = "vectorAdd"  # what NVIDIA's own validator runs
 # The sample is too new for the driver or the GPU, or the workloads that share the GPU have left it no memory.
 _NO_VERDICT = re.compile(
     "driver version is insufficient|forward compatibility was attempted|no kernel image is available"
-    "|unsupported toolchain|out of memory"
+    "|unsupported toolchain|unsupported display driver|out of memory"
 )
 
 

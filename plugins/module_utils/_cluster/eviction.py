@@ -52,3 +52,8 @@ def guarded_pods(budget: Budget, pods: Iterable[Pod]) -> list[Pod]:
         and not pod.deleted
         and (pod.ready or not budget.evicts_unhealthy)
     ]
+
+
+def staying_pods(pods: Iterable[Pod]) -> list[Pod]:
+    """Those that neither a drain nor the operator takes off the node."""
+    return [pod for pod in pods if (pod.mirror or pod.owner_kind == "DaemonSet") and not (pod.finished or pod.operand)]

@@ -78,9 +78,14 @@ def has_cdi(runtime: str) -> bool:
     return name != "docker" and not (name == "containerd" and () < _numbers(version) < (1, 7))
 
 
+def rewrites_config(runtime: str) -> bool:
+    """Whether it is that of k3s or RKE2, which write their config anew over the toolkit's."""
+    return "-k3s" in runtime
+
+
 def keeps_cdi_off(runtime: str) -> bool:
-    """containerd 1 has CDI off, and k3s and RKE2 write their config anew over the toolkit's."""
-    return "-k3s" in runtime and _numbers(runtime) < (2,)
+    """containerd 1 has CDI off, unless the toolkit's config lasts."""
+    return rewrites_config(runtime) and _numbers(runtime) < (2,)
 
 
 def _numbers(version: str) -> tuple[int, ...]:

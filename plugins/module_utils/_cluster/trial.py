@@ -12,6 +12,7 @@ from . import paths
 from .api import Api
 from .errors import ClusterError, DeadlineError
 from .headers import NO_HEADERS, foreseen_driver_pod, prove_headers
+from .holders import require_no_holders
 from .images import (
     Driver,
     driver_container,
@@ -97,6 +98,8 @@ def try_node(api: Api, trial: Trial, patience: Patience, probe: Probe) -> None:
         # With another command, as under OpenShift's driver toolkit, it gets its headers elsewhere.
         if pod and driver_container(pod).get("command", ["nvidia-driver"])[0] == "nvidia-driver":
             prove_headers(api, trial.node, kernel, pod, probe)
+    if trial.driver:
+        require_no_holders(api, trial.node, probe)
     if not (trial.known_broken or FAILS_ALREADY in probe.waive):
         _prove_as_it_is(api, trial.node, probe)
 

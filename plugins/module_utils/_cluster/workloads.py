@@ -82,6 +82,7 @@ class Pod:
     owner_kind: str = ""
     owner_name: str = ""
     mirror: bool = False
+    host_uid: str = ""  # as its node knows it: a static pod has another than its mirror
     empty_dirs: tuple[str, ...] = ()
     gpus: dict[str, int] = field(default_factory=dict)
     visible_devices: str = ""  # NVIDIA_VISIBLE_DEVICES, where the spec sets it
@@ -113,6 +114,7 @@ class Pod:
             owner_kind=owner.get("kind", ""),
             owner_name=owner.get("name", ""),
             mirror="kubernetes.io/config.mirror" in metadata.get("annotations", ()),
+            host_uid=metadata.get("annotations", {}).get("kubernetes.io/config.mirror") or metadata.get("uid", ""),
             empty_dirs=tuple(volume["name"] for volume in spec.get("volumes", ()) if "emptyDir" in volume),
             gpus=_requested_gpus(spec),
             visible_devices=environment(spec).get("NVIDIA_VISIBLE_DEVICES", ""),

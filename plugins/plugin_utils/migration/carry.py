@@ -12,12 +12,12 @@ from ...module_utils._cluster import mig_profiles
 from ...module_utils._cluster.api import Object
 from ...module_utils._cluster.chosen_values import Chosen, keeping, running_injection
 from ...module_utils._cluster.cluster_steps import STRATEGY, Carried
-from ...module_utils._cluster.injection import AS_DEFAULT, Injection
+from ...module_utils._cluster.injection import AS_DEFAULT, AS_DEFAULT_ALIASES, Injection
 from ...module_utils._cluster.node import Node
 from ...module_utils._cluster.operator_values import OperatorSettings
 from ...module_utils._cluster.standalone import is_plugins_own
 from ...module_utils._cluster.survey import Cluster
-from ...module_utils._cluster.values import env, lookup, merge, tree
+from ...module_utils._cluster.values import env, env_of, lookup, merge, tree
 from ..findings import Finding
 from ..findings import run_kinds as kinds
 from ..findings.lookup import name_of, own_gpus, some
@@ -53,7 +53,7 @@ def carry_over(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettin
         _mig(cluster, hosts, chosen, in_namespace),
         _module_options(hosts, chosen, in_namespace) if settings.driver_owner == "operator" else Carry(),
         Carry(Carried(_nfd(cluster), _hold(cluster))),
-        _toolkit(cluster, hosts, chosen),
+        _toolkit(cluster, hosts, chosen, settings.values),
         Carry(findings=_shared_releases(cluster)),
     ]
     return Carry(
@@ -157,15 +157,20 @@ def _differs(files: Mapping[str, str], common: Mapping[str, str], exactly: bool)
     return any(not set(text.split()) <= set(common.get(name, "").split()) for name, text in files.items())
 
 
-def _toolkit(cluster: Cluster, hosts: Sequence[Host], stated: Object) -> Carry:
+def _toolkit(cluster: Cluster, hosts: Sequence[Host], stated: Object, own: Object) -> Carry:
     """The API server doesn't show an image's NVIDIA_VISIBLE_DEVICES, so the runtime is kept as it is for all pods."""
     paths: dict[str, str] = next((found for host in hosts if (found := lookup(host.facts, "runtime.toolkit_env"))), {})
     found = {name_of(host): Injection.of_host(lookup(host.facts, "runtime", {})) for host in hosts}
     today = {name: injection for name, injection in found.items() if injection}
-    chosen = keeping(today[min(today)], stated) if today and not running_injection(cluster) else []
+    running = running_injection(cluster)
+    chosen = keeping(today[min(today)], stated) if today and not running else []
     findings = []
-    default_on = [name for name, injection in today.items() if injection.by_default]
-    if 0 < len(default_on) < len(today) and any(choice.name == AS_DEFAULT for choice in chosen):
+    defaults = {name: now.by_default for name, now in today.items() if not cluster.operands_on(name, "toolkit")}
+    if running:  # a canary has decided for all, without having seen these hosts
+        defaults["the operator's nodes"] = running.by_default
+    decided = env_of(own if running else stated, "toolkit.env").keys() & {AS_DEFAULT, *AS_DEFAULT_ALIASES}
+    if len(set(defaults.values())) > 1 and not decided:
+        default_on = [name for name, is_default in defaults.items() if is_default]
         fix = f"Decide for all nodes: set {AS_DEFAULT} to true or false in toolkit.env."
         findings.append(MIXED(None, "", [f"NVIDIA's runtime is the default only on {some(default_on)}"], fix=fix))
     values = merge(tree({"toolkit.env": env(paths)}), *(choice.values for choice in chosen))

@@ -202,6 +202,18 @@ def test_what_an_operand_mounts_must_exist(serving, resource, reference):
     serving.api.delete(paths.of(resource, NAMESPACE, "mine"))
 
 
+def test_a_daemonsets_pod_that_holds_a_gpu_open_refuses_a_restart_of_the_driver(serving):
+    serving.add_daemonset("driver", IMAGE)
+    serving.add_operand("agent", nodeSelector={})
+    serving.answer = lambda c: ends("default/agent holds a GPU open") if c["name"] == "holders" else PASSES
+    attempt(serving)  # no driver to unload yet
+    serving.add_operand("driver")
+    with pytest.raises(ClusterError, match="default/agent holds a GPU open\\nKeep them off"):
+        attempt(serving)
+    attempt(serving, waive=("gpu-pod-not-drainable",))
+    attempt(serving, replace(TRIAL, driver=None))
+
+
 def test_a_driver_image_without_a_shell_passes(serving):
     serving.add_daemonset("driver", IMAGE)
     serving.answer = failing("sh", lacks("sh"))
@@ -224,6 +236,7 @@ def test_a_node_that_is_known_to_be_broken_or_has_no_gpu_free_needs_no_proof(ser
         (PASSES, None, ""),
         (UNREACHABLE, PASSES, ""),
         (UNREACHABLE, lacks("vectorAdd"), "the test image has no vectorAdd"),
+        (ends("system has unsupported display driver / cuda driver combination"), None, "unsupported display driver"),
         (ends("CUDA driver version is insufficient for CUDA runtime version"), None, "version is insufficient"),
     ],
 )

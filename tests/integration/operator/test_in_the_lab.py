@@ -2,6 +2,7 @@
 
 import pytest
 
+from lab.images import TEST_IMAGE
 from support.observer import Observer
 from support.playbooks import play
 from support.state import assert_migrated, is_cordoned, whole_state
@@ -30,6 +31,32 @@ def test_an_upgrade_returns_when_every_node_runs_the_version(start_lab):
     chart = cluster.variables["gpu_operator_chart"]
     cluster.helm("upgrade", "gpu-operator", chart, "--namespace=gpu-operator", "--reuse-values")
     assert cluster.kubectl("get", "clusterpolicy", "-o=jsonpath={.items[0].spec.driver.version}").stdout == NEW
+
+
+def test_a_pod_that_opens_a_gpu_unasked_stops_an_upgrade_before_the_cordon(start_lab):
+    cluster = start_lab("operator", nodes=1)
+    labels, volume = {"app": "agent"}, {"name": "driver", "hostPath": {"path": "/run/nvidia/driver"}}
+    agent = {
+        "name": "agent",
+        "image": TEST_IMAGE,
+        "command": ["sh", "-c", "exec sleep 9999 </driver/dev/nvidia0"],
+        "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
+        "securityContext": {"privileged": True},
+        "volumeMounts": [{"name": "driver", "mountPath": "/driver"}],
+    }
+    pod = {"containers": [agent], "volumes": [volume], "terminationGracePeriodSeconds": 1}
+    spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
+    cluster.apply({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}, "spec": spec})
+    cluster.kubectl("rollout", "status", "daemonset/agent")
+
+    with Observer(cluster) as observer:
+        refused = play("upgrade_driver", succeeds=False, gpu_confirm=True, gpu_driver_version=NEW)
+    assert "holds a GPU open" in refused.output
+    assert not observer.ever_out
+
+    cluster.kubectl("delete", "daemonset/agent", "--cascade=foreground")
+    play("upgrade_driver", gpu_confirm=True, gpu_driver_version=NEW)
+    assert loaded(cluster) == [NEW]
 
 
 def test_a_migration_lands_the_nodes_in_their_groups(start_lab):

@@ -66,9 +66,9 @@ def migration(cluster=None, hosts=None, **settings):
 )
 def test_cdi_is_off_where_the_runtime_cannot_take_it_and_the_users_own_value_is_refused(runtime, cdi, refusal):
     cluster = b.cluster(b.node(runtime=runtime))
-    values, errors = migration(cluster)
+    values, errors = migration(cluster, [RUNC])
     assert (values["cdi"]["enabled"], errors) == (cdi, set())
-    assert migration(cluster, values=CDI_ON)[1] == ({refusal} if refusal else set())
+    assert migration(cluster, [RUNC], values=CDI_ON)[1] == ({refusal} if refusal else set())
 
 
 def test_an_old_node_outside_this_run_turns_cdi_off_too():
@@ -77,7 +77,7 @@ def test_an_old_node_outside_this_run_turns_cdi_off_too():
 
 def test_cdi_is_not_taken_from_nodes_that_serve_with_it():
     nodes = b.node(runtime=OLD), b.operator_node("gpu-2")
-    values, errors = migration(rollout_cases.served(*nodes, operands=b.operand_pods("gpu-2")))
+    values, errors = migration(rollout_cases.served(*nodes, operands=b.operand_pods("gpu-2")), [RUNC])
     assert (values["cdi"]["enabled"], errors) == (True, {"cdi-unsupported"})
 
 
@@ -130,6 +130,47 @@ def test_hosts_that_differ_in_their_default_need_a_decision():
 
 def test_a_late_node_does_not_change_the_toolkit_of_those_that_serve():
     assert not env_of(migration(rollout_cases.served())[0], "toolkit.env")
+
+
+def after_canary(installed, *pods, node=None):
+    """gpu-2 runs the operator's toolkit under these values, and gpu-1 waits."""
+    policy = b.policy()
+    release = replace(rollout_cases.INSTALLED, values=merge(rollout_cases.INSTALLED.values, installed))
+    return rollout_cases.served(
+        node or b.node(),
+        b.operator_node("gpu-2"),
+        operands=b.operand_pods("gpu-2"),
+        pods=pods,
+        policy={**policy, "spec": merge(policy["spec"], installed)},
+        releases={(release.namespace, release.name): release},
+    )
+
+
+@pytest.mark.parametrize(("canary", "like", "unlike"), [("true", b.host(), RUNC), ("false", RUNC, b.host())])
+def test_a_host_that_differs_from_the_canary_needs_a_decision(canary, like, unlike):
+    cluster = after_canary(toolkit(**{AS_DEFAULT: canary, MODE: "auto"}))
+    assert migration(cluster, [like])[1] == set()
+    assert migration(cluster, [unlike])[1] == {"mixed-runtimes"}
+    assert migration(cluster, [unlike], values=toolkit(**{AS_DEFAULT: canary}))[1] == set()
+
+
+def test_a_migration_takes_no_gpus_from_the_nodes_that_are_done():
+    installed = toolkit(**{AS_DEFAULT: "false", MODE: "auto"})
+    cluster = after_canary(installed, b.workload("train", "gpu-2"), node=b.node(runtime=OLD))
+    assert migration(cluster, [RUNC], values=CDI_OFF)[1] == {"visible-devices-pods"}
+    assert not migration(cluster, [RUNC], values=merge(CDI_OFF, toolkit(**{AS_DEFAULT: "true"})))[1]
+
+
+def test_the_other_name_in_the_release_outlives_turning_cdi_on():
+    cluster = after_canary(merge(CDI_OFF, toolkit(CONTAINERD_SET_AS_DEFAULT="true")))
+    assert Injection.of_operator(effective(cluster, OperatorSettings(values=CDI_ON)), CHART.version).by_default
+
+
+@pytest.mark.parametrize("runtime", ["containerd://1.7.27-k3s1", "containerd://2.0.4-k3s2"])
+def test_k3s_would_lose_nvidias_runtime_as_its_default(runtime):
+    cluster = b.cluster(b.node(runtime=runtime))
+    assert migration(cluster)[1] == {"visible-devices-pods"}
+    assert migration(cluster, [RUNC])[1] == set()
 
 
 def without_cdi(*pods, **changes):

@@ -12,7 +12,7 @@ from ...migration.model import DISCARD, MIGRATE, SKIP, Choices, MigrationPlan, N
 from .. import access
 from ..catalogue import apply_waivers
 from ..finding import WARNING, Finding
-from . import assumptions, bystanders, drain, losses, purge, runtime, supply
+from . import assumptions, bystanders, drain, losses, purge, runtime, supply, values
 
 
 def check_migration(plan: MigrationPlan, cluster: Cluster) -> list[Finding]:
@@ -25,6 +25,7 @@ def check_migration(plan: MigrationPlan, cluster: Cluster) -> list[Finding]:
         *drain.check(_to_drain(plan.nodes, cluster), plan.choices, cluster, plan.controller_boot_id),
         *assumptions.check_rights(plan.missing_rights),
         *bystanders.check(plan.enrolments, plan.effective_values, cluster),
+        *values.check_toolkit_change(plan.effective_values, plan.chart_version, cluster),
     ]
     work = [step for step in plan.work if step.host.facts and step.host.node in cluster.nodes]
     for step in work:

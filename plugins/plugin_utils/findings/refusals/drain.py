@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ....module_utils._cluster import eviction
 from ....module_utils._cluster import labels as label
+from ....module_utils._cluster.holders import NOT_DRAINABLE
 from ....module_utils._cluster.injection import visible_devices
 from ....module_utils._cluster.node import Node, describe_resources, gpu_resources
 from ....module_utils._cluster.survey import Cluster
@@ -43,7 +44,7 @@ LOCAL_DATA = declare(
     "Save the data, or set gpu_delete_emptydir_data=true.",
 )
 PINNED = declare(
-    "gpu-pod-not-drainable",
+    NOT_DRAINABLE,
     "A DaemonSet's pod or a static pod holds a GPU, and no drain moves it.",
     KEEP_OFF,
     waivable=True,
@@ -114,7 +115,9 @@ def _check_pods(node: Node, pods: Sequence[Pod], choices: Choices, out: bool) ->
         yield LOCAL_DATA(node.name, "", (f"{pod.title}: {', '.join(pod.empty_dirs)}" for pod in with_data))
     if out:
         return
-    pinned = [f"{pod.title}: {describe_resources(pod.gpus)}" for pod in _staying(pods) if gpu_resources(pod.gpus)]
+    pinned = [
+        f"{pod.title}: {describe_resources(pod.gpus)}" for pod in eviction.staying_pods(pods) if gpu_resources(pod.gpus)
+    ]
     if pinned:
         yield PINNED(node.name, "", pinned)
     if not node.ready and eviction.pods_to_evict(pods):
@@ -131,18 +134,13 @@ def check_unload(host: Host, cluster: Cluster) -> Iterator[Finding]:
     if is_out(node, cluster):
         return
     pods = cluster.pods_on(node.name)
-    staying = [pod for pod in _staying(pods) if not gpu_resources(pod.gpus)]
+    staying = [pod for pod in eviction.staying_pods(pods) if not gpu_resources(pod.gpus)]
     signs = {pod.title: sign for pod in staying if (sign := _sign_of_gpu_use(pod, cluster))}
     signs |= {title: _holds(names) for title, names in _holders(host, staying, pods).items()}
     if signs:
         summary = "The driver can't be unloaded while a pod that no drain moves holds a GPU open."
         evidence = (f"{title}: {sign}" for title, sign in signs.items())
         yield PINNED(node.name, summary, evidence, fix=f"{KEEP_OFF} {_AS_CLIENT}")
-
-
-def _staying(pods: Sequence[Pod]) -> list[Pod]:
-    """Those that neither a drain nor the operator takes off the node."""
-    return [pod for pod in pods if (pod.mirror or pod.owner_kind == "DaemonSet") and not (pod.finished or pod.operand)]
 
 
 def _holders(host: Host, wanted: Sequence[Pod], known: Sequence[Pod]) -> dict[str, list[str]]:
@@ -173,7 +171,7 @@ def _sign_of_gpu_use(pod: Pod, cluster: Cluster) -> str:
 
 def _check_workloads(host: Host, pods: Sequence[Pod]) -> Iterator[Finding]:
     """What the host would refuse after the drain. We remove the standalone plugin ourselves."""
-    staying = [pod for pod in _staying(pods) if pod.component not in ("plugin", "gfd", "mps")]
+    staying = [pod for pod in eviction.staying_pods(pods) if pod.component not in ("plugin", "gfd", "mps")]
     holders = {title: list(filter(is_workload, names)) for title, names in _holders(host, staying, pods).items()}
     evidence = [f"{title}: {_holds(names)}" for title, names in holders.items() if names]
     if evidence:

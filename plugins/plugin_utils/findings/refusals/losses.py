@@ -18,7 +18,7 @@ from ..catalogue import declare
 from ..finding import DRIVER, PLUGIN, RUNTIME, WARNING, Finding
 from ..lookup import dig, gpus_short, name_of, own_gpus
 from .supply import driver_settings
-from .values import check_injection, check_mofed
+from .values import check_default_lasts, check_injection, check_mofed
 
 BASELINE = declare(
     "unhealthy-baseline",
@@ -134,6 +134,7 @@ def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Fin
         yield from check_mofed(node, driver, cluster)
     before = Injection.of_host(dig(host.facts, "runtime", {}))
     yield from check_injection(node, before, plan.effective_values, plan.chart_version, cluster)
+    yield from check_default_lasts(node, before)
     yield from check_plugin_config(node, plan.effective_values)
     yield from _check_strategy(step, plan.effective_values)
     if not cluster.operands_on(node.name, "toolkit"):

@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....module_utils._cluster.api import Object
-from ....module_utils._cluster.chosen_values import has_mofed_pods
+from ....module_utils._cluster.chosen_values import has_mofed_pods, running_injection
 from ....module_utils._cluster.injection import (
     AS_DEFAULT,
     LIST_STRATEGY,
@@ -15,6 +15,7 @@ from ....module_utils._cluster.injection import (
     Injection,
     has_cdi,
     keeps_cdi_off,
+    rewrites_config,
     visible_devices,
 )
 from ....module_utils._cluster.node import Node, describe_resources
@@ -85,6 +86,27 @@ def check_injection(
         ]
         if lost:
             yield PODS_LOSE_GPUS(node.name, "", lost)
+
+
+def check_default_lasts(node: Node, host: Injection | None) -> Iterator[Finding]:
+    """`host` is how the host's own toolkit, which is about to go, serves the node's containers."""
+    if host and host.by_default and rewrites_config(node.runtime):
+        yield PODS_LOSE_GPUS(
+            node.name,
+            "NVIDIA's runtime is the default today. On k3s and RKE2 the operator's toolkit can't make itself that.",
+            [f"The runtime is {node.runtime}"],
+            fix="Give the pods that use a GPU runtimeClassName: nvidia, the device plugin too. Then take "
+            "default-runtime out of the node's k3s or RKE2 settings and templates, and restart that service.",
+        )
+
+
+def check_toolkit_change(values: Object, chart_version: str, cluster: Cluster) -> Iterator[Finding]:
+    """A release reaches every node that runs the operator's toolkit, also those that this run leaves alone."""
+    before = running_injection(cluster)
+    if values and before and before != Injection.of_operator(values, chart_version):
+        for name, node in cluster.nodes.items():
+            if cluster.operands_on(name, "toolkit"):
+                yield from check_injection(node, before, values, chart_version, cluster)
 
 
 def _asks_for(pod: Pod) -> str:
