@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import chain
 
 from . import controller, paths
@@ -14,14 +14,22 @@ from .errors import ApiError, ClusterError, DeadlineError
 from .eviction import DrainPolicy, bare_pods, pods_to_evict, pods_with_local_data
 from .node import Node
 from .selectors import can_run
+from .turns import read_turns
 from .waiting import states
 from .workloads import Pod
 
 _RETRY_SECONDS = 2
 
 
-def drain(api: Api, node: str, policy: DrainPolicy, say: Callable[[str], None]) -> None:
-    """The node must be cordoned already."""
+def drain(
+    api: Api,
+    node: str,
+    policy: DrainPolicy,
+    say: Callable[[str], None],
+    limit: int = 1,
+    set_aside: Collection[str] = (),
+) -> None:
+    """Evicts the pods of a cordoned node. `limit` nodes may be out at once, beside those that are set aside."""
     if policy.wait_for_jobs:
         _wait_for_jobs(api, node, policy, say)
     staying: set[str] = set()
@@ -33,7 +41,10 @@ def drain(api: Api, node: str, policy: DrainPolicy, say: Callable[[str], None]) 
         pods = [pod for pod in pods_to_evict(map(Pod.parse, items)) if pod.uid not in staying]
         due = [pod for pod in pods if not pod.deleted and time.monotonic() >= next_try.get(pod.uid, 0)]
         # Asked before each try: while a budget holds the pod, another drain may cordon the last other node.
-        staying |= {pod.uid for pod in due if _hands_nodes_over(pod) and not _fits_elsewhere(api, specs[pod.uid], node)}
+        for pod in filter(_hands_nodes_over, due):
+            out = {node, *read_turns(api)}
+            if not _fits_elsewhere(api, specs[pod.uid], out, max(0, limit - len(out - set(set_aside)))):
+                staying.add(pod.uid)
         remaining = [pod for pod in pods if pod.uid not in staying]
         if not remaining:
             return
@@ -95,14 +106,20 @@ def _evict(api: Api, pod: Pod) -> str:
     return ""
 
 
-def _fits_elsewhere(api: Api, pod_spec: Object, node: str) -> bool:
-    """Reads nodes only until one fits, which is mostly the first."""
+def _fits_elsewhere(api: Api, pod_spec: Object, out: Collection[str], may_follow: int) -> bool:
+    """Whether a node is left for the pod even if `may_follow` more are cordoned before it has been scheduled."""
     query = {
-        "fieldSelector": f"spec.unschedulable=false,metadata.name!={node}",
+        "fieldSelector": ",".join(["spec.unschedulable=false", *(f"metadata.name!={name}" for name in out)]),
         "labelSelector": ",".join(f"{name}={value}" for name, value in pod_spec.get("nodeSelector", {}).items()),
     }
-    candidates = chain(api.get(paths.NODES, limit=1, **query)["items"], api.items(paths.NODES, **query))
-    return any(can_run(pod_spec, Node.parse(raw)) for raw in candidates)
+    fitting = set()
+    # Mostly the first few nodes fit, and the rest needn't be read.
+    for raw in chain(api.get(paths.NODES, limit=may_follow + 1, **query)["items"], api.items(paths.NODES, **query)):
+        if can_run(pod_spec, node := Node.parse(raw)):
+            fitting.add(node.name)
+        if len(fitting) > may_follow:
+            return True
+    return False
 
 
 def _hands_nodes_over(pod: Pod) -> bool:

@@ -39,7 +39,7 @@ def take_out(api: Api, node: Node, operation: str, pace: Pace, say: Callable[[st
     turn = claim_turn(api, node.name, Turn(operation, node.cordoned, round(time.time(), 1)), pace.limit, pace.set_aside)
     update_node(api, node.name, cordoned=True)
     try:
-        drain(api, node.name, pace.drain, say)
+        drain(api, node.name, pace.drain, say, pace.limit, pace.set_aside)
     except ClusterError as error:
         if node.phase in label.OUT_OF_SERVICE or turn.touched:
             raise

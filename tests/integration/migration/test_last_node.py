@@ -8,6 +8,7 @@ from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import path
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.drain import drain
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import DeadlineError
 from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.eviction import DrainPolicy
+from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn, claim_turn, release_turn
 
 PODS = paths.of("pods", "default")
 OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "any", "uid": "1", "controller": True}
@@ -36,13 +37,13 @@ def add_node(api, name, ready="True", labels=None, **spec):
     api.create(paths.NODES, {"metadata": {"name": name, "labels": labels}, "spec": spec, "status": status})
 
 
-def evicted(api, **specs):
+def evicted(api, limit=1, **specs):
     """Which of the four pods a drain evicts."""
     for name, labels in LABELS.items():
         spec = {"nodeName": "gpu-1", "containers": [{"name": "main", "image": "none"}], **specs.get(name, {})}
         api.create(PODS, {"metadata": {"name": name, "labels": labels, "ownerReferences": [OWNER]}, "spec": spec})
     with contextlib.suppress(DeadlineError):  # no kubelet ends them
-        drain(api, "gpu-1", DrainPolicy(timeout=0), print)
+        drain(api, "gpu-1", DrainPolicy(timeout=0), print, limit)
     return {pod["metadata"]["name"] for pod in api.items(PODS) if "deletionTimestamp" in pod["metadata"]}
 
 
@@ -65,6 +66,16 @@ def test_they_stay_beside_a_node_that_takes_no_pod(api, other):
 def test_they_move_to_a_node_that_takes_them(api):
     add_node(api, "server", taints=[{**CRITICAL, "effect": "PreferNoSchedule"}])
     assert evicted(api) == set(LABELS)
+
+
+@pytest.mark.parametrize(("others", "with_turn", "move"), [(1, 0, False), (2, 0, True), (1, 1, False), (2, 1, True)])
+def test_they_move_only_if_a_node_is_left_whichever_starts_next(api, others, with_turn, move):
+    for number in range(others):
+        add_node(api, f"other-{number}")
+    if with_turn:  # and about to be cordoned
+        claim_turn(api, "other-0", Turn("migrate", False, 0), 2, ())
+    assert evicted(api, limit=2) == (set(LABELS) if move else {"web"})
+    release_turn(api, "other-0")
 
 
 def test_each_is_judged_by_its_own_tolerations(api):
