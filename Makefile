@@ -52,10 +52,11 @@ lab-up: .venv/ready ## Start the lab: SCENARIO=standalone NODES=3
 lab-down: .venv/ready ## Remove the lab
 	$(LAB) down
 
-lint: .venv/ready ## Run ruff, mypy and ansible-lint
+lint: .venv/ready ## Run ruff, mypy, import-linter and ansible-lint
 	ruff check .
 	ruff format --check .
 	MYPYPATH="$(COLLECTIONS)" mypy -p ansible_collections.gpuops.nvidia.plugins
+	PYTHONPATH="$(COLLECTIONS)" lint-imports --no-cache
 	ansible-lint
 
 # The lab spends much of its time waiting, so the tests that need none run beside it.
@@ -95,7 +96,7 @@ demo: .venv/ready ## Watch prepare and migrate on three lab nodes (as root)
 docs: .venv/ready ## Regenerate the reference, the findings page and the RBAC example
 	PYTHONPATH="$(COLLECTIONS):tests" "$(VENV)/bin/python" tools/generate_docs.py
 
-# ansible-test wants a real ansible_collections folder. It would judge _cluster, which no node runs, as node code.
+# ansible-test wants a real ansible_collections folder.
 .PHONY: sanity
 SANITY := $(CURDIR)/.cache/sanity
 sanity: .venv/ready ## Run ansible-test sanity on an installed copy (needs the internet)
@@ -105,4 +106,4 @@ sanity: .venv/ready ## Run ansible-test sanity on an installed copy (needs the i
 	ansible-galaxy collection install --offline gpuops-nvidia-*.tar.gz && \
 	cd ansible_collections/gpuops/nvidia && git init --quiet && \
 	mkdir tests && cp "$(CURDIR)/tests/config.yml" tests && \
-	ansible-test sanity --exclude plugins/module_utils/_cluster/ $(SANITY_ARGS)
+	ansible-test sanity $(SANITY_ARGS)

@@ -9,7 +9,7 @@ from pathlib import Path
 import reference
 import yaml
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.rights import cluster_role_rules
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.rights import cluster_role_rules
 from support import findings_page
 
 DOCS = reference.ROOT / "docs"

@@ -14,7 +14,7 @@ import yaml
 from antsibull_docs_parser import dom
 from antsibull_docs_parser.parser import Context, parse
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.variables import role_options
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.variables import role_options
 
 ROOT = Path(__file__).resolve().parents[1]
 COLLECTION = "gpuops.nvidia"

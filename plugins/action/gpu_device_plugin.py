@@ -8,24 +8,25 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from ..module_utils._cluster import labels as label
-from ..module_utils._cluster.errors import ClusterError
-from ..module_utils._cluster.node_update import read_node, update_node
-from ..module_utils._cluster.turns import read_turns
-from ..plugin_utils import options as shared
-from ..plugin_utils.cluster_action import ClusterAction
-from ..plugin_utils.device_plugin import plan as decisions
-from ..plugin_utils.device_plugin.release import Settings, deploy, plan_plugin, wait_for_rollout
-from ..plugin_utils.findings import apply_waivers, run_kinds
-from ..plugin_utils.findings.lookup import own_gpus
-from ..plugin_utils.hosts import Host
-from ..plugin_utils.migration import order
-from ..plugin_utils.migration.model import NodePlan
-from ..plugin_utils.migration.planner import read_with_hosts
-from ..plugin_utils.publish import publish
-from ..plugin_utils.repair.rollout import Rollout
-from ..plugin_utils.repair.service import Goal, Service
-from ..plugin_utils.window import end_of_window
+from ..plugin_utils.ansible import options as shared
+from ..plugin_utils.ansible.cluster_action import ClusterAction
+from ..plugin_utils.ansible.publish import publish
+from ..plugin_utils.checks import run_kinds
+from ..plugin_utils.checks.catalogue import apply_waivers
+from ..plugin_utils.cluster.node_update import read_node, update_node
+from ..plugin_utils.cluster.plan import NodePlan
+from ..plugin_utils.engine import order
+from ..plugin_utils.engine.schedule import Rollout
+from ..plugin_utils.engine.service import Goal, Service
+from ..plugin_utils.engine.start import read_with_hosts
+from ..plugin_utils.engine.window import end_of_window
+from ..plugin_utils.kube.errors import ClusterError
+from ..plugin_utils.model.hosts import Host
+from ..plugin_utils.model.lookup import own_gpus
+from ..plugin_utils.operations.device_plugin import plan as decisions
+from ..plugin_utils.operations.device_plugin.release import Settings, deploy, plan_plugin, wait_for_rollout
+from ..plugin_utils.state import labels as label
+from ..plugin_utils.state.turns import read_turns
 
 _CHART_FIX = "See the evidence. device_plugin_chart takes a repository, an OCI reference or a path."
 

@@ -9,16 +9,17 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from ..module_utils._cluster.errors import ClusterError
-from ..module_utils._cluster.redaction import HIDDEN
-from ..module_utils._cluster.survey import read_cluster
-from ..plugin_utils.cluster_action import ClusterAction
-from ..plugin_utils.findings import Scene, diagnose
-from ..plugin_utils.findings.diagnosis.report import build_report, bundle_members
-from ..plugin_utils.hearing import with_testimony
-from ..plugin_utils.hosts import Host, match_nodes
-from ..plugin_utils.options import names
-from ..plugin_utils.publish import publish
+from ..plugin_utils.ansible.cluster_action import ClusterAction
+from ..plugin_utils.ansible.options import names
+from ..plugin_utils.ansible.publish import publish
+from ..plugin_utils.cluster.survey import read_cluster
+from ..plugin_utils.diagnosis import diagnose
+from ..plugin_utils.diagnosis.pod_evidence import with_testimony
+from ..plugin_utils.diagnosis.report import build_report, bundle_members
+from ..plugin_utils.diagnosis.view import Scene
+from ..plugin_utils.kube.errors import ClusterError
+from ..plugin_utils.kube.redaction import HIDDEN
+from ..plugin_utils.model.hosts import Host, match_nodes
 from ..plugin_utils.reports import write_bundle
 
 _PATIENCE_SECONDS = 3

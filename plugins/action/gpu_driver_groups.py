@@ -4,9 +4,9 @@
 
 from __future__ import annotations
 
-from ..module_utils._cluster.operator_values import OperatorSettings
-from ..plugin_utils.rollout.action import RolloutAction
-from ..plugin_utils.rollout.change import Change, ChangePlanner
+from ..plugin_utils.ansible.operator_action import RolloutAction
+from ..plugin_utils.operator.change import Change, ChangePlanner
+from ..plugin_utils.operator.settings import OperatorSettings
 
 
 class ActionModule(RolloutAction):

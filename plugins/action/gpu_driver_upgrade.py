@@ -4,14 +4,14 @@
 
 from __future__ import annotations
 
-from ..module_utils._cluster.errors import ClusterError
-from ..module_utils._cluster.operator_values import OperatorSettings
-from ..module_utils._cluster.survey import read_cluster
-from ..plugin_utils import options as shared
-from ..plugin_utils.rollout.action import Plan, RolloutAction
-from ..plugin_utils.rollout.change import Change, ChangePlanner, chosen_sources
-from ..plugin_utils.rollout.runner import Rollout
-from ..plugin_utils.rollout.steps import earlier_versions
+from ..plugin_utils.ansible import options as shared
+from ..plugin_utils.ansible.operator_action import Plan, RolloutAction
+from ..plugin_utils.cluster.survey import read_cluster
+from ..plugin_utils.kube.errors import ClusterError
+from ..plugin_utils.operations.operator_change.runner import Rollout
+from ..plugin_utils.operations.operator_change.steps import earlier_versions
+from ..plugin_utils.operator.change import Change, ChangePlanner, chosen_sources
+from ..plugin_utils.operator.settings import OperatorSettings
 
 
 class ActionModule(RolloutAction):

@@ -8,14 +8,14 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-from ..module_utils._cluster.cuda import pull_cuda_image
-from ..module_utils._cluster.errors import ClusterError
-from ..module_utils._cluster.probes import pull_images, run_gpu_pod
-from ..module_utils._cluster.turn_taking import Pace, put_back, resolve_limit
-from ..module_utils._cluster.turns import read_turns
-from ..plugin_utils import options as shared
-from ..plugin_utils.cluster_action import ClusterAction
-from ..plugin_utils.repair.service import Goal, Service
+from ..plugin_utils.ansible import options as shared
+from ..plugin_utils.ansible.cluster_action import ClusterAction
+from ..plugin_utils.engine.service import Goal, Service
+from ..plugin_utils.engine.turn_taking import Pace, put_back, resolve_limit
+from ..plugin_utils.kube.errors import ClusterError
+from ..plugin_utils.operator.cuda import pull_cuda_image
+from ..plugin_utils.operator.probes import pull_images, run_gpu_pod
+from ..plugin_utils.state.turns import read_turns
 
 _CHANGING = ("drained", "in-service", "plugin-restarted")
 

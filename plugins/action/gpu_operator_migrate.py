@@ -7,20 +7,20 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ..module_utils._cluster import labels as label
-from ..module_utils._cluster.api import Api
-from ..module_utils._cluster.cluster_steps import Carried, ClusterSteps
-from ..module_utils._cluster.enrolment import Known
-from ..module_utils._cluster.errors import ClusterError
-from ..module_utils._cluster.node_steps import NodeSteps
-from ..module_utils._cluster.node_update import read_node
-from ..module_utils._cluster.operator_values import OperatorSettings
-from ..module_utils._cluster.record import NodeRecord, load_cluster_record
-from ..module_utils._cluster.trial import FirstPull, try_images
-from ..module_utils._cluster.turn_taking import Pace, resolve_limit
-from ..plugin_utils import options as shared
-from ..plugin_utils.cluster_action import ClusterAction
-from ..plugin_utils.hosts import parse_expected_resources
+from ..plugin_utils.ansible import options as shared
+from ..plugin_utils.ansible.cluster_action import ClusterAction
+from ..plugin_utils.cluster.enrolment import Known
+from ..plugin_utils.cluster.node_update import read_node
+from ..plugin_utils.engine.turn_taking import Pace, resolve_limit
+from ..plugin_utils.kube.api import Api
+from ..plugin_utils.kube.errors import ClusterError
+from ..plugin_utils.model.hosts import parse_expected_resources
+from ..plugin_utils.operations.migrate.cluster_steps import Carried, ClusterSteps
+from ..plugin_utils.operations.migrate.node_steps import NodeSteps
+from ..plugin_utils.operator.settings import OperatorSettings
+from ..plugin_utils.operator.trial import FirstPull, try_images
+from ..plugin_utils.state import labels as label
+from ..plugin_utils.state.record import NodeRecord, load_cluster_record
 
 _CLUSTER_PHASES = ("begun", "finished", "reverted")
 _PROOFS = ("pulled", "runtime-proven", "first-boot-proven", "rebooted")  # the node's label doesn't show them

@@ -8,19 +8,19 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from ..module_utils._cluster import labels as label
-from ..module_utils._cluster.operator_values import OperatorSettings
-from ..module_utils._cluster.trial import untried
-from ..plugin_utils import options as shared
-from ..plugin_utils.cluster_action import ClusterAction
-from ..plugin_utils.hosts import Host
-from ..plugin_utils.migration import order
-from ..plugin_utils.migration.model import RESUME, NodePlan
-from ..plugin_utils.migration.planner import Outlook, Planner
-from ..plugin_utils.migration.rows import planned_row
-from ..plugin_utils.publish import publish
+from ..plugin_utils.ansible import options as shared
+from ..plugin_utils.ansible.cluster_action import ClusterAction
+from ..plugin_utils.ansible.publish import publish
+from ..plugin_utils.cluster.plan import RESUME, NodePlan
+from ..plugin_utils.engine import order
+from ..plugin_utils.engine.rows import planned_row
+from ..plugin_utils.engine.window import end_of_window
+from ..plugin_utils.model.hosts import Host
+from ..plugin_utils.operations.migrate.planner import Outlook, Planner
+from ..plugin_utils.operator.settings import OperatorSettings
+from ..plugin_utils.operator.trial import untried
 from ..plugin_utils.reports import Report
-from ..plugin_utils.window import end_of_window
+from ..plugin_utils.state import labels as label
 
 
 class ActionModule(ClusterAction):

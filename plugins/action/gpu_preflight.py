@@ -11,7 +11,7 @@ from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.vars import load_extra_vars
 
-from ..plugin_utils.variables import Options, complaint, is_checkable, misspellings, role_options
+from ..plugin_utils.ansible.variables import Options, complaint, is_checkable, misspellings, role_options
 
 _ARGUMENTS = {
     "hosts": {"type": "list", "elements": "str", "required": True},

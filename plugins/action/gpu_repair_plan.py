@@ -10,19 +10,21 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
-from ..plugin_utils import options as shared
-from ..plugin_utils.cluster_action import ClusterAction
-from ..plugin_utils.findings import Scene, apply_waivers, diagnose
-from ..plugin_utils.findings.lookup import dig
-from ..plugin_utils.hearing import with_testimony
-from ..plugin_utils.hosts import Host
-from ..plugin_utils.migration import order
-from ..plugin_utils.migration.model import SKIP, NodePlan
-from ..plugin_utils.migration.planner import read_with_hosts
-from ..plugin_utils.publish import publish
-from ..plugin_utils.repair import cures
-from ..plugin_utils.repair.rollout import Rollout
-from ..plugin_utils.window import end_of_window
+from ..plugin_utils.ansible import options as shared
+from ..plugin_utils.ansible.cluster_action import ClusterAction
+from ..plugin_utils.ansible.publish import publish
+from ..plugin_utils.checks.catalogue import apply_waivers
+from ..plugin_utils.cluster.plan import SKIP, NodePlan
+from ..plugin_utils.diagnosis import diagnose
+from ..plugin_utils.diagnosis.pod_evidence import with_testimony
+from ..plugin_utils.diagnosis.view import Scene
+from ..plugin_utils.engine import order
+from ..plugin_utils.engine.schedule import Rollout
+from ..plugin_utils.engine.start import read_with_hosts
+from ..plugin_utils.engine.window import end_of_window
+from ..plugin_utils.model.hosts import Host
+from ..plugin_utils.model.lookup import dig
+from ..plugin_utils.operations.repair import cures
 
 
 class ActionModule(ClusterAction):

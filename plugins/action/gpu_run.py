@@ -7,21 +7,21 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from ..module_utils._cluster import labels as label
-from ..module_utils._cluster import paths
-from ..module_utils._cluster.api import Api
-from ..module_utils._cluster.errors import ApiError
-from ..module_utils._cluster.node import Node
-from ..module_utils._cluster.record import RecordError, load_cluster_record
-from ..module_utils._cluster.redaction import redact_text
-from ..module_utils._cluster.turns import forget_stale_turns
-from ..plugin_utils.cluster_action import ClusterAction
-from ..plugin_utils.findings import Finding
-from ..plugin_utils.findings import run_kinds as kinds
-from ..plugin_utils.migration.rows import outcome_row
-from ..plugin_utils.publish import publish
+from ..plugin_utils.ansible.cluster_action import ClusterAction
+from ..plugin_utils.ansible.publish import publish
+from ..plugin_utils.checks import run_kinds as kinds
+from ..plugin_utils.engine.rows import outcome_row
+from ..plugin_utils.engine.turn_taking import forget_stale_turns
+from ..plugin_utils.engine.verification import check_findings
+from ..plugin_utils.kube import paths
+from ..plugin_utils.kube.api import Api
+from ..plugin_utils.kube.errors import ApiError
+from ..plugin_utils.kube.redaction import redact_text
+from ..plugin_utils.model.finding import Finding
+from ..plugin_utils.model.node import Node
 from ..plugin_utils.reports import Report
-from ..plugin_utils.verification import check_findings
+from ..plugin_utils.state import labels as label
+from ..plugin_utils.state.record import RecordError, load_cluster_record
 
 _GOAL = {"migrate": label.DONE, "rollback": label.PENDING}
 _UNDO = "-e gpu_repair_rollback=true"

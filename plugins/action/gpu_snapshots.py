@@ -7,16 +7,16 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ..module_utils._cluster import labels as label
-from ..module_utils._cluster.node_update import update_node
-from ..module_utils._cluster.survey import read_whole_cluster
-from ..plugin_utils import options as shared
-from ..plugin_utils.cluster_action import ClusterAction
-from ..plugin_utils.findings import run_kinds as kinds
-from ..plugin_utils.hosts import Host, match_nodes, without
-from ..plugin_utils.migration.order import nodes_out
-from ..plugin_utils.publish import publish
+from ..plugin_utils.ansible import options as shared
+from ..plugin_utils.ansible.cluster_action import ClusterAction
+from ..plugin_utils.ansible.publish import publish
+from ..plugin_utils.checks import run_kinds as kinds
+from ..plugin_utils.cluster.node_update import update_node
+from ..plugin_utils.cluster.survey import read_whole_cluster
+from ..plugin_utils.engine.order import nodes_out
+from ..plugin_utils.model.hosts import Host, match_nodes, without
 from ..plugin_utils.reports import NodeRow, Report
+from ..plugin_utils.state import labels as label
 
 
 class ActionModule(ClusterAction):

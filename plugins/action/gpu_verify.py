@@ -6,13 +6,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._cluster.survey import read_whole_cluster
-from ..plugin_utils import options as shared
-from ..plugin_utils.cluster_action import ClusterAction
-from ..plugin_utils.hosts import Host, match_nodes, without
-from ..plugin_utils.publish import publish
+from ..plugin_utils.ansible import options as shared
+from ..plugin_utils.ansible.cluster_action import ClusterAction
+from ..plugin_utils.ansible.publish import publish
+from ..plugin_utils.cluster.survey import read_whole_cluster
+from ..plugin_utils.engine.verification import check_findings, verify_hosts
+from ..plugin_utils.model.hosts import Host, match_nodes, without
 from ..plugin_utils.reports import Report
-from ..plugin_utils.verification import check_findings, verify_hosts
 
 
 class ActionModule(ClusterAction):

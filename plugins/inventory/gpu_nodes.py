@@ -86,11 +86,11 @@ from typing import Any
 from ansible.errors import AnsibleParserError
 from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
 
-from ..module_utils._cluster.access import Access
-from ..module_utils._cluster.api import Api
-from ..module_utils._cluster.errors import ClusterError
-from ..module_utils._cluster.redaction import HIDDEN
-from ..plugin_utils.inventory import Variables, group_names, pick_address, read_hosts
+from ..plugin_utils.ansible.inventory import Variables, group_names, pick_address, read_hosts
+from ..plugin_utils.kube.access import Access
+from ..plugin_utils.kube.api import Api
+from ..plugin_utils.kube.errors import ClusterError
+from ..plugin_utils.kube.redaction import HIDDEN
 
 GROUP = "gpu_nodes"
 

@@ -112,10 +112,11 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._host.purge.adapter import COMPONENTS, SHARED_ARGUMENTS, respond
-from ..module_utils._host.purge.proof import prove_purged
-from ..module_utils._host.purge.removal import Options
-from ..module_utils._host.purge.run import Preconditions, purge
+from ..module_utils._host.change.adapter import COMPONENTS, SHARED_ARGUMENTS, respond
+from ..module_utils._host.change.guards import Preconditions
+from ..module_utils._host.change.proof import prove_purged
+from ..module_utils._host.change.removal import Options
+from ..module_utils._host.purge.run import purge
 from ..module_utils._host.snapshot.save import rehearse
 from ..module_utils._host.system import System
 

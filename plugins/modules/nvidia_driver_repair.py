@@ -84,9 +84,9 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._host.purge.adapter import SHARED_ARGUMENTS, respond
-from ..module_utils._host.purge.removal import Options
-from ..module_utils._host.purge.run import Preconditions
+from ..module_utils._host.change.adapter import SHARED_ARGUMENTS, respond
+from ..module_utils._host.change.guards import Preconditions
+from ..module_utils._host.change.removal import Options
 from ..module_utils._host.repair.run import prove_repaired, rehearse_repair, repair
 from ..module_utils._host.system import System
 

@@ -88,8 +88,8 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._host.purge.adapter import COMPONENTS, SHARED_ARGUMENTS, respond
-from ..module_utils._host.purge.removal import Options
+from ..module_utils._host.change.adapter import COMPONENTS, SHARED_ARGUMENTS, respond
+from ..module_utils._host.change.removal import Options
 from ..module_utils._host.snapshot.restore import prove_restored, rehearse_restore, restore
 from ..module_utils._host.snapshot.save import discard, save
 from ..module_utils._host.system import System

@@ -4,7 +4,7 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import lab
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import paths
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
 from bench import objects
 from bench.measure import say
 from support.api_server import ApiServer

@@ -4,9 +4,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import fence, labels, paths
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.node_update import read_node, update_node
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import NodeRecord
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster import fence
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.node_update import read_node, update_node
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import NodeRecord
 from bench import objects
 from bench.fleet import pod_path, start_pod
 from bench.measure import TOOLS, Line, run, say

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import paths
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis.suspects import MAX_SUSPECTS
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pod_selection import MAX_SUSPECTS
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
 from support.playbooks import play
 
 NODES = MAX_SUSPECTS + 6

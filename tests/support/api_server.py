@@ -8,9 +8,9 @@ import subprocess
 from pathlib import Path
 
 import lab
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.access import Access
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.api import Api
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.access import Access
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.api import Api
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
 
 
 def _free_port():

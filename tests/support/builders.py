@@ -6,17 +6,17 @@ cluster(node("gpu-1", cordoned=True), pods=[workload("train", gpus=2)])
 
 import copy
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.node import Node
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.survey import Cluster
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.workloads import Container, DaemonSet, Pod
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.hosts import Host
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import (
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import (
     MIGRATE,
     Choices,
     MigrationPlan,
     NodePlan,
 )
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.survey import Cluster
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import Host
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.node import Node
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.workloads import Container, DaemonSet, Pod
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 
 NODE = "gpu-1"
 DRIVER = "570.172.08"

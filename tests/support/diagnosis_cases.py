@@ -1,9 +1,10 @@
 """For each finding of a diagnosis: a fault that gives it and nothing else, and a near miss that doesn't give it."""
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import Scene, diagnose
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis import scene
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import diagnose
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import view as scene
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import Scene
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as b
 
 NEWER = "570.195.03"

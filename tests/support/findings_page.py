@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import CATALOGUE
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis.pods import START_SECONDS
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis.suspects import MAX_SUSPECTS
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import CATALOGUE
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pod_selection import MAX_SUSPECTS
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pods import START_SECONDS
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/findings.md"
 SECTIONS = {

@@ -6,11 +6,12 @@ from unittest import mock
 
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import chart as chart_module
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_values import OperatorSettings
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils import options as shared
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster_action import documented_options
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration import planner
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible import options as shared
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.cluster_action import documented_options
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine import start
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import chart as chart_module
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate import planner
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings
 from support import builders as b
 
 VERSION = "580.126.20"
@@ -77,9 +78,9 @@ def plan_migration(
     releases = {key: replace(found, chart_version=version) for key, found in cluster.releases.items()}
     with (
         mock.patch.object(chart_module, "read_chart", read_chart),
+        mock.patch.object(start, "read_cluster", lambda _: replace(cluster, releases=releases)),
         mock.patch.multiple(
             planner,
-            read_cluster=lambda _: replace(cluster, releases=releases),
             missing_rights=lambda _: missing_rights,
             controller_boot_id=lambda: controller,
             rehearse_release=mock.DEFAULT,

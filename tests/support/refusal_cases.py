@@ -1,12 +1,12 @@
 """For each refusal and warning of a plan: a migration that has it, and a near miss that has no finding at all."""
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.enrolment import Known, plan_enrolments
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.eviction import DrainPolicy
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.workloads import Budget
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import check_migration
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import Choices
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.systems import check_systems
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.refusals import check_migration
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.enrolment import Known, plan_enrolments
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.eviction import DrainPolicy
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import Choices
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.workloads import Budget
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.systems import check_systems
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 from support import builders as b
 
 TAINT = {"key": "team", "value": "ml", "effect": "NoSchedule"}

@@ -3,10 +3,10 @@
 import json
 from dataclasses import dataclass, field, replace
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import ClusterRecord, NodeRecord, encode
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.releases import Release
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import Release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import ClusterRecord, NodeRecord, encode
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as b
 from support import refusal_cases as cases
 from support.planning import VERSION

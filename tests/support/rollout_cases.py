@@ -2,20 +2,23 @@
 
 from dataclasses import replace
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.chart import Chart
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.driver_groups import (
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import Choices
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import Chart
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import Release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import merge
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.checks import (
+    check_excuses,
+    check_rollout,
+)
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.steps import Scope, plan_steps
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.change import Change
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.driver_groups import (
     GROUP_MODE,
     GroupPlan,
     driver_object,
 )
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_release import ReleasePlan
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.releases import Release
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.values import merge
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import Choices
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.change import Change
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.checks import check_excuses, check_rollout
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.drivers import Operands
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.steps import Scope, plan_steps
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.drivers import Operands
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import ReleasePlan
 from support import builders as build
 
 OLD, NEW = build.DRIVER, "580.126.20"

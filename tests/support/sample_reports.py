@@ -1,6 +1,6 @@
 """Reports with made-up data, for the tests and for the picture in the docs."""
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.finding import Finding
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.finding import Finding
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.reports import NodeRow, Report
 
 START = 1_790_000_000

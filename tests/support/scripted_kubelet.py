@@ -3,9 +3,9 @@
 import contextlib
 import threading
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import paths
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ApiError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ApiError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 from support.builders import CONTAINERS, DEPLOY_LABELS, GPU, NODE
 
 NAMESPACE = "default"

@@ -6,11 +6,11 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
+from .change import apt
+from .change.journal import exclusively
+from .change.problems import Problem, refuse
 from .dpkg import was_interrupted
 from .families import DRIVER, classify
-from .purge import apt
-from .purge.journal import exclusively
-from .purge.problems import Problem, refuse
 from .system import HostError, System
 from .versions import upstream_version, version_key
 

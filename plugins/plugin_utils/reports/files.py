@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from ...module_utils._cluster.errors import ClusterError
+from ..kube.errors import ClusterError
 from .model import Report, without_secrets
 from .page import page_html
 

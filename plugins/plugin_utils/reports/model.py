@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
-from ...module_utils._cluster.redaction import redact
-from ..findings.finding import SEVERITIES, Finding
+from ..kube.redaction import redact
+from ..model.finding import SEVERITIES, Finding
 
 FORMAT = 1
 SNAPSHOT_NOTE = "Unattended kernel upgrades are paused on {nodes}, until the rollback snapshot there is discarded."

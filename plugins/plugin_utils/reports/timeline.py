@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ...module_utils._cluster.node import gpu_resources
+from ..model.node import gpu_resources
 from .model import Document
 
 IN_SERVICE = "in-service"

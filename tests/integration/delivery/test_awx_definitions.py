@@ -8,7 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.variables import complaint, is_checkable, role_options
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.variables import (
+    complaint,
+    is_checkable,
+    role_options,
+)
 from support import awx
 from support.toolboxes import ROOT, awx_collections, call
 

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.headers import SCRIPT
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.headers import SCRIPT
 from lab.debs import Deb
 from lab.machine import chroot
 from support.apt_host import apt_host

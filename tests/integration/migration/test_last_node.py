@@ -4,11 +4,11 @@ import contextlib
 
 import pytest
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import paths
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.drain import drain
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import DeadlineError
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.eviction import DrainPolicy
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn, claim_turn, release_turn
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.drain import drain
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.eviction import DrainPolicy
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import DeadlineError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn, claim_turn, release_turn
 
 PODS = paths.of("pods", "default")
 OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "any", "uid": "1", "controller": True}

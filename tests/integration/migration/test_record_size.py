@@ -3,13 +3,14 @@
 import json
 from dataclasses import replace
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels, paths
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.enrolment import Known, plan_enrolments
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.node import Node
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.node_update import stamped, update_node
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import encode
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.survey import Cluster
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn, claim_turn, read_turns
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.enrolment import Known, plan_enrolments
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.node_update import stamped, update_node
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.survey import Cluster
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.node import Node
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import encode
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn, claim_turn, read_turns
 from bench import objects
 
 NAMES = [f"gpu-{number:04}".ljust(63, "x") for number in range(5000)]  # the longest that a hostname label takes

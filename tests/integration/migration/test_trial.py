@@ -7,17 +7,21 @@ from dataclasses import replace
 import pytest
 
 import lab
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import paths, proof
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.cluster_steps import Carried, ClusterSteps
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError, DeadlineError
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.helm import Helm
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.images import Driver
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.node_update import read_node, update_node
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_values import OperatorSettings
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.probes import Probe, pull_images
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import load_cluster_record
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.trial import FirstPull, Trial, try_images, try_node
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.node_update import read_node, update_node
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError, DeadlineError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.helm import Helm
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.cluster_steps import (
+    Carried,
+    ClusterSteps,
+)
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator import proof
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.images import Driver
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.probes import Probe, pull_images
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.trial import FirstPull, Trial, try_images, try_node
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import load_cluster_record
 from support.builders import GPU, NODE
 from support.scripted_kubelet import (
     DAEMONSETS,

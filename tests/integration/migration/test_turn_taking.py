@@ -8,21 +8,22 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import lab
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import lease, paths
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.eviction import DrainPolicy
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.node_update import read_node
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.rights import cluster_role_rules, missing_rights
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.survey import read_cluster
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turn_taking import Pace, put_back, take_out
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import (
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.user_checks import UserCheck, run_check
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.eviction import DrainPolicy
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.node_update import read_node
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.rights import cluster_role_rules, missing_rights
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.survey import read_cluster
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.waiting import wait_for_node
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.turn_taking import Pace, put_back, take_out
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import lease
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import (
     Turn,
     claim_turn,
     read_turns,
     release_turn,
 )
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.user_checks import UserCheck, run_check
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.waiting import wait_for_node
 
 PODS = paths.of("pods", "default")
 BUDGETS = paths.of("poddisruptionbudgets", "default")

@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import lab
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.access import Access
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.api import Api
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.helm import Helm
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.access import Access
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.api import Api
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.helm import Helm
 
 # Each call gives a new token, which has expired already.
 EXEC = """

@@ -6,12 +6,12 @@ import json
 import pytest
 
 import lab
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import helm as helm_module
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.helm import Helm
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_release import apply_release, plan_release
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_values import OperatorSettings
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.releases import read_release
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.survey import Cluster
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.survey import Cluster
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import helm as helm_module
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.helm import Helm
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import read_release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import apply_release, plan_release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings
 from lab.debs import write_files
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"

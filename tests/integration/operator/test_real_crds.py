@@ -4,19 +4,16 @@ import pytest
 import yaml
 
 import lab
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import paths
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.chart import Chart
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.driver_groups import rehearse_groups, write_groups
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.driver_settings import parse_groups
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_release import ReleasePlan, amended
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_values import (
-    OperatorSettings,
-    operator_values,
-)
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.releases import Release
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.survey import read_cluster
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.values import unknown_values
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.survey import read_cluster
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import Chart
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import Release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import unknown_values
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.driver_groups import rehearse_groups, write_groups
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.driver_settings import parse_groups
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import ReleasePlan, amended
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings, operator_values
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 POLICY = {

@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 
 import lab
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import paths
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.chart import fetch_chart
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.helm import Helm
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_release import apply_release, plan_release
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_values import OperatorSettings
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.survey import read_cluster
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.survey import read_cluster
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import fetch_chart
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.helm import Helm
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import apply_release, plan_release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings
 from support.chart_server import serving
 from support.simulated_cluster import stand_in_charts
 

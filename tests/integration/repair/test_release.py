@@ -5,10 +5,14 @@ from dataclasses import replace
 import pytest
 
 import lab
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.helm import Helm
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.releases import read_release
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.device_plugin.release import Settings, deploy, plan_plugin
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.helm import Helm
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import read_release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.device_plugin.release import (
+    Settings,
+    deploy,
+    plan_plugin,
+)
 from support import builders as b
 from support.simulated_cluster import stand_in_charts
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.finding import Finding
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.finding import Finding
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.reports import NodeRow, Report, write_report
 from support import sample_reports
 

@@ -6,7 +6,11 @@ import yaml
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.variables import complaint, misspellings, role_options
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.variables import (
+    complaint,
+    misspellings,
+    role_options,
+)
 
 ROOT = Path(__file__).parents[3]
 ROLES = role_options()

@@ -1,10 +1,13 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils import findings
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import CATALOGUE
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.catalogue import MAX_EVIDENCE
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import CATALOGUE, MAX_EVIDENCE
 from support import diagnosis_cases, findings_page, refusal_cases
+from support.host_tree import COLLECTIONS
+
+PLUGINS = Path(__file__).parents[3] / "plugins"
 
 
 def test_the_docs_page_is_current():
@@ -13,19 +16,25 @@ def test_the_docs_page_is_current():
 
 def test_every_rule_has_a_case_and_a_near_miss():
     """The planners' own findings are tested with the planners."""
-    rules = "".join(
-        path.read_text() for path in Path(findings.__file__).parent.rglob("*.py") if not path.stem.endswith("_kinds")
-    )
+    rules = "".join(path.read_text() for path in PLUGINS.rglob("*.py") if not path.stem.endswith("_kinds"))
     declared = set(re.findall(r'declare\(\s*"([\w-]+)"', rules))
     assert len(declared) > 100
     assert declared - {*diagnosis_cases.CASES, *refusal_cases.CASES} == set()
 
 
 def test_every_problem_that_a_node_can_report_is_listed():
-    source = "".join(path.read_text() for path in Path(findings.__file__).parents[2].rglob("*.py"))
+    source = "".join(path.read_text() for path in PLUGINS.rglob("*.py"))
     reported = set(re.findall(r'(?:Problem|Refusal)\(\s*"([\w-]+)"', source))
     assert len(reported) > 20
     assert reported - set(CATALOGUE) == set()
+
+
+def test_every_action_knows_every_finding():
+    package = "ansible_collections.gpuops.nvidia.plugins.plugin_utils"
+    code = f"import {package}.ansible.cluster_action, {package}.checks.catalogue as c; print(*c.CATALOGUE)"
+    known = subprocess.check_output([sys.executable, "-c", code], env={"PYTHONPATH": str(COLLECTIONS)}, text=True)
+    source = "".join(path.read_text() for path in PLUGINS.rglob("*.py"))
+    assert set(re.findall(r'declare\(\s*"([\w-]+)"', source)) <= set(known.split())
 
 
 def test_evidence_is_bounded():

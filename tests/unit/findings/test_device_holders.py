@@ -2,10 +2,10 @@
 
 import pytest
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import check_drains
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import CLEAN_AGAIN, ROLL_BACK, Choices
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.repair import cures
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.steps import Scope
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.refusals import check_drains
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import CLEAN_AGAIN, ROLL_BACK, Choices
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.steps import Scope
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.repair import cures
 from support import builders as b
 from support.refusal_cases import plan
 from support.rollout_cases import NEW, change, found, served

@@ -5,16 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import CATALOGUE, Scene, diagnose
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis import folding
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis.report import (
-    build_report,
-    bundle_members,
-)
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis.scene import Testimony as Said
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.diagnosis.suspects import suspects
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import CATALOGUE
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import diagnose, folding
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pod_selection import suspects
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.report import build_report, bundle_members
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import Scene
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import Testimony as Said
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as b
 from support import diagnosis_cases as c
 from support.diagnosis_cases import CASES, look

@@ -3,7 +3,7 @@
 import pytest
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.facts import gather
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.hosts import Host
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import Host
 from support import builders as b
 from support.diagnosis_cases import look
 from support.host_tree import HostTree

@@ -1,18 +1,13 @@
 import pytest
 import yaml
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import (
-    CATALOGUE,
-    apply_waivers,
-    check_drains,
-    check_driver_target,
-    check_migration,
-    declare,
-)
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.tables import generation_of
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import Choices
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import CATALOGUE, apply_waivers, declare
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.driver_target import check_driver_target
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.refusals import check_drains, check_migration
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.tables import generation_of
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import Choices
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as b
 from support.refusal_cases import CASES, DEBIAN, MIXED_MIG, WEB, budget, cards, plan, rehearsed, with_node
 

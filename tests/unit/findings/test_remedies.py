@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.crd_schema import schema_problems, spec_schema
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.values import unknown_values
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import CATALOGUE, ERROR, rollout_kinds, run_kinds
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration import planner
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks import rollout_kinds, run_kinds
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import CATALOGUE
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.crd_schema import schema_problems, spec_schema
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import unknown_values
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.finding import ERROR
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate import planner
 from support import builders as b
 from support import diagnosis_cases, refusal_cases
 from support.planning import plan_migration, read_chart

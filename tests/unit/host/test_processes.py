@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.change.guards import drain_problems
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.facts import gather
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.processes import read_gpu_users
-from ansible_collections.gpuops.nvidia.plugins.module_utils._host.purge.guards import drain_problems
 from support.host_tree import HostTree
 
 UID = "0f8fad5b-d9cb-469f-a165-70867728950e"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.inventory import (
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.inventory import (
     group_names,
     pick_address,
     selecting_drivers,

@@ -1,11 +1,11 @@
 import pytest
 import yaml
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_values import OperatorSettings
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.values import lookup
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.workloads import DaemonSet
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.carry import carry_over
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import lookup
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.workloads import DaemonSet
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.inherited import carry_over
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 from support import builders as b
 
 SLICED = "version: v1\nsharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}\n"

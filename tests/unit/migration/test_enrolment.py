@@ -3,14 +3,14 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import fence
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.enrolment import Known, plan_enrolments
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import NodeRecord, encode
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.selectors import may_land
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.standalone import confinement, is_confined
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.values import merge
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.workloads import DaemonSet
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster import fence
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.enrolment import Known, plan_enrolments
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import merge
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.selectors import may_land
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.workloads import DaemonSet
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.standalone import confinement, is_confined
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import NodeRecord, encode
 from support import builders as b
 
 HOST_DRIVER = b.policy(driver__enabled=False, toolkit__enabled=False)

@@ -10,20 +10,21 @@ import pytest
 from ansible import constants
 
 from ansible_collections.gpuops.nvidia.plugins.action import gpu_run
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.chart import Chart
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.cluster_steps import needing_operator
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.enrolment import Known, plan_enrolments
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_release import ReleasePlan
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_values import OperatorSettings
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import ClusterRecord
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.releases import Release
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.standalone import plugins_to_save
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn, is_stale
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.mig import plan_commands
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.smi import parse_list
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.carry import carry_over
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.planner import check_release
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.run import Run
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.release import check_release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.enrolment import Known, plan_enrolments
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.survey import is_stale
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.run import Run
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import Chart
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import Release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.cluster_steps import needing_operator
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.inherited import carry_over
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import ReleasePlan
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.standalone import plugins_to_save
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import ClusterRecord
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as b
 
 

@@ -8,14 +8,14 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.images import driver_image, tag_fits, with_kernel
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.stalls import refused_image
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import apply_waivers
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.system_labels import check_system_labels
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.systems import first_pulls
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.drivers import Operands
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.runner import Sight
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import apply_waivers
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.system_labels import check_system_labels
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.stalls import refused_image
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.systems import first_pulls
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.runner import Sight
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.drivers import Operands
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.images import driver_image, tag_fits, with_kernel
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 from support import builders as b
 from support import rollout_cases as rollout
 from support.refusal_cases import TAINT, systems

@@ -11,19 +11,23 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.access import Access
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.node import nvidia_resources
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import (
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.user_checks import UserCheck
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.window import end_of_window
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.access import Access
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import (
+    Host,
+    match_nodes,
+    parse_expected_resources,
+)
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.node import nvidia_resources
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import (
     NodeRecord,
     RecordError,
     decode_cluster_record,
     decode_node_record,
     encode,
 )
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.user_checks import UserCheck
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.hosts import Host, match_nodes, parse_expected_resources
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.window import end_of_window
 from support import builders as b
 
 NOW = datetime(2027, 1, 31, 22, 0, tzinfo=UTC)

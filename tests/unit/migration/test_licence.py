@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.images import has_licence
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.probes import Probe
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.images import has_licence
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.probes import Probe
 
 SMI = """#!/bin/sh
 [ "$1" = -L ] && exit "$LIST_STATUS"

@@ -2,13 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import NodeRecord, encode
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn, unavailable_limit, with_claim
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.hosts import Host
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration import order
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import SKIP, Choices
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import SKIP, Choices
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine import order
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import Host
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate import decisions
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import NodeRecord, encode
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn, unavailable_limit, with_claim
 from support import builders as b
 
 DIRTY = {"packages": ["nvidia-driver-570"]}
@@ -21,7 +22,7 @@ def enrolled(phase, name=b.NODE, **changes):
     return b.node(name, {label.PHASE: phase}, annotations=annotations, **changes)
 
 
-def planned(hosts, cluster, decide=order.decide_migration, **choices):
+def planned(hosts, cluster, decide=decisions.decide_migration, **choices):
     return order.plan_nodes(hosts, cluster, Choices(**choices), decide)
 
 
@@ -58,7 +59,7 @@ def test_what_a_migration_does_with_a_node(host, cluster, action, cleaning):
 )
 def test_what_a_rollback_does_with_a_node(phase, turns, snapshot, action, restoring):
     cluster = b.cluster(enrolled(phase), turns=turns)
-    (plan,) = planned([b.host(rehearsal={"exists": snapshot})], cluster, order.decide_rollback)
+    (plan,) = planned([b.host(rehearsal={"exists": snapshot})], cluster, decisions.decide_rollback)
     assert (plan.action, plan.needs_cleaning) == (action, restoring)
 
 

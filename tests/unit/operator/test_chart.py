@@ -2,7 +2,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.chart import untemplated_crds
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import untemplated_crds
 
 # Where a file lies in a chart, and whether Helm leaves its objects out of the release.
 SOURCES = {

@@ -6,18 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.chart import Chart
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.chosen_values import choose_values
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.driver_settings import parse_groups
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.injection import Injection
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_values import (
-    OperatorSettings,
-    operator_values,
-)
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.values import env, env_of, lookup, merge
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.workloads import DaemonSet
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings import check_migration
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.carry import carry_over
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.refusals import check_migration
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import Chart
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import env, env_of, lookup, merge
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.workloads import DaemonSet
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.inherited import carry_over
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.chosen_values import choose_values
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.driver_settings import parse_groups
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.injection import Injection
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings, operator_values
 from support import builders as b
 from support import diagnosis_cases, rollout_cases
 

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import fence
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.driver_settings import Group, parse_groups
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.enrolment import Known, plan_enrolments
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.node import Node
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.hosts import Host
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.groups import plan_grouping
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.change import group_labels
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.steps import Scope
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster import fence
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.enrolment import Known, plan_enrolments
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import Host
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.node import Node
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.groups import plan_grouping
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.steps import Scope
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.change import group_labels
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.driver_settings import Group, parse_groups
 from support import builders as build
 from support.rollout_cases import NEW, change, found, grouped, release, served, spec, steps
 

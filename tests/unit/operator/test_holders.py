@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.holders import SCRIPT
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.holders import SCRIPT
 from support.host_tree import HostTree
 
 

@@ -7,20 +7,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import proof
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.images import driver_image
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_release import amended
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import ClusterRecord, RecordError
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.stray_patch import patches_at_risk
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.hosts import Host
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout import holds
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.change import Change
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.checks import check_chart_step
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.drivers import Operands, version_in
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.node_turn import CurrentStack
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.steps import HOST_DRIVER, OPERATION, TURNS, Scope
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster import holds
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import Host
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.checks import check_chart_step
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.node_turn import CurrentStack
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.steps import (
+    HOST_DRIVER,
+    OPERATION,
+    TURNS,
+    Scope,
+)
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator import proof
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.change import Change
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.drivers import Operands, version_in
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.images import driver_image
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import amended
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.stray_patch import patches_at_risk
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import ClusterRecord, RecordError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as build
 from support.rollout_cases import INSTALLED, NAME, NEW, OLD, change, found, release, served, steps
 

@@ -5,15 +5,15 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.driver_groups import GROUP_MODE
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.operator_values import (
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import leaves, lookup, merge, unknown_values
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.change import is_paused, paused, resumed
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.driver_groups import GROUP_MODE
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import (
     OperatorSettings,
     mirrored_image,
     operator_values,
     with_safe_manager,
 )
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.values import leaves, lookup, merge, unknown_values
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.rollout.change import is_paused, paused, resumed
 
 RELEASES = ("v25.3.0", "v25.10.1", "v26.3.3", "v26.7.0")
 DEFAULTS = {"driver": {"repository": "nvcr.io/nvidia", "version": "1", "rdma": {"enabled": False}, "env": []}}

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.change import apt, driver_files, journal, removal
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.dpkg import Package
-from ansible_collections.gpuops.nvidia.plugins.module_utils._host.purge import apt, driver_files, journal, removal
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.repair.counterparts import plan_move
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.snapshot import read_snapshot_summary, store
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.snapshot.restore_plan import (

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._host.purge import apt, boot, detached, module_build
-from ansible_collections.gpuops.nvidia.plugins.module_utils._host.purge.removal import Options
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.change import apt, boot, detached, module_build
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.change.removal import Options
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.snapshot import restore_plan, save
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.snapshot.store import REMOVED, SavedPackage, Snapshot
 from support.host_tree import KERNEL, HostTree

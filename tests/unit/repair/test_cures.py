@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import NodeRecord, encode
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration import order
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.migration.model import Choices
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.repair import cures
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.repair.rollout import Rollout
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.repair.service import Goal
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import Choices
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine import order
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.schedule import Rollout
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.service import Goal
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.repair import cures
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import NodeRecord, encode
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as b
 from support.diagnosis_cases import CRASH, EMPTY, NEWER, SXM, UNLOADED, UPGRADED, logged, look
 

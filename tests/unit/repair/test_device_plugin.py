@@ -3,14 +3,14 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster import labels as label
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import ClusterRecord
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.selectors import blocking_taints
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.turns import Turn
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.toolkit import choose_version
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.device_plugin import plan, release
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.device_plugin.release import Settings, Wanted
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.selectors import blocking_taints
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.device_plugin import plan, release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.device_plugin.release import Settings, Wanted
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import ClusterRecord
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as b
 from support.diagnosis_cases import RUNC, TAINT, UPGRADED
 

@@ -10,9 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.errors import ClusterError
-from ansible_collections.gpuops.nvidia.plugins.module_utils._cluster.record import ClusterRecord
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.finding import Finding
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.finding import Finding
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.reports import (
     NodeRow,
     Report,
@@ -20,6 +19,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.reports import (
     write_bundle,
     write_report,
 )
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import ClusterRecord
 from support import sample_reports
 
 SECRET = "s3cr3tvalue"

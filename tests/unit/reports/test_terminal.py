@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.findings.finding import Finding
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.finding import Finding
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.reports import NodeRow, Report, terminal_text
 from support import sample_reports
 from support.sample_reports import mismatch, uncovered

@@ -6,15 +6,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..change import apt, boot, driver_files, guards, removal
+from ..change.driver_files import Runfile
+from ..change.journal import Journal, read_journal
+from ..change.problems import Problem
+from ..change.removal import Database, Options, Removal
 from ..dpkg import was_interrupted
 from ..driver import modules_loaded
 from ..families import DRIVER, TOOLKIT, classify
 from ..system import System
-from . import apt, boot, driver_files, guards, removal
-from .driver_files import Runfile
-from .journal import Journal, read_journal
-from .problems import Problem
-from .removal import Database, Options, Removal
 
 
 @dataclass(frozen=True)

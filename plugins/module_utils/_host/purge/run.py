@@ -6,25 +6,17 @@ from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import dataclass
 from typing import Any
 
+from ..change import apt, boot, detached, driver_files, guards, removal, survivors
+from ..change.guards import Preconditions
+from ..change.journal import Journal, boot_id, exclusively
+from ..change.problems import refuse
+from ..change.removal import Options
 from ..families import TOOLKIT
 from ..runtime import read_runtime
 from ..system import HostError, System
-from . import apt, boot, detached, driver_files, guards, removal, survivors
-from .journal import Journal, boot_id, exclusively
 from .plan import Plan, make_plan
-from .problems import refuse
-from .removal import Options
-
-
-@dataclass(frozen=True)
-class Preconditions:
-    boot_id: str | None = None
-    drained: bool = True
-    runtime_reset: bool = True
-    allow_host_processes: bool = False
 
 
 def purge(system: System, options: Options, required: Preconditions, check_mode: bool) -> dict[str, Any]:

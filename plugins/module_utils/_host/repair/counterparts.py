@@ -8,8 +8,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Mapping, Sequence
 
+from ..change.removal import Database
 from ..families import DRIVER, classify, family_of, is_driver_proper, is_precompiled
-from ..purge.removal import Database
 from ..versions import driver_version
 
 Offers = Mapping[str, Sequence[str]]  # each package's versions, newest first

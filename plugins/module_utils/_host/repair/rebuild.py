@@ -7,12 +7,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Sequence
 
+from ..change import boot, detached, module_build
+from ..change.journal import Journal
+from ..change.problems import Problem
 from ..dpkg import read_packages
 from ..families import is_candidate
 from ..kernel import next_kernel, on_disk_version
-from ..purge import boot, detached, module_build
-from ..purge.journal import Journal
-from ..purge.problems import Problem
 from ..system import System
 
 

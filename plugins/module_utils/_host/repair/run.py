@@ -8,12 +8,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from ..change import apt, boot, guards, proof
+from ..change.guards import Preconditions
+from ..change.journal import Journal, boot_id, exclusively, read_journal
+from ..change.problems import Problem, refuse
+from ..change.removal import Options
 from ..driver import library_version, read_loaded
-from ..purge import apt, boot, guards, proof
-from ..purge.journal import Journal, boot_id, exclusively, read_journal
-from ..purge.problems import Problem, refuse
-from ..purge.removal import Options
-from ..purge.run import Preconditions
 from ..snapshot.save import way_back_problems
 from ..system import HostError, System
 from ..versions import DRIVER_VERSION

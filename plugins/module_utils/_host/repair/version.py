@@ -11,13 +11,13 @@ import tempfile
 from dataclasses import asdict
 from typing import Iterator
 
+from ..change import apt, boot, detached, driver_files, module_build, removal
+from ..change.journal import Journal
+from ..change.problems import Problem
+from ..change.removal import Options
 from ..dpkg import was_interrupted
 from ..families import DRIVER, KERNEL, classify, is_driver_proper, uses_dkms
 from ..kernel import next_kernel
-from ..purge import apt, boot, detached, driver_files, module_build, removal
-from ..purge.journal import Journal
-from ..purge.problems import Problem
-from ..purge.removal import Options
 from ..snapshot.files import unit_links
 from ..system import System
 from ..versions import driver_version

@@ -7,9 +7,9 @@ from __future__ import annotations
 import shutil
 from typing import Mapping
 
+from ..change import apt
+from ..change.problems import Problem, refuse
 from ..dpkg import Package
-from ..purge import apt
-from ..purge.problems import Problem, refuse
 from ..system import System
 from . import repack
 

@@ -8,9 +8,9 @@ import os
 import stat
 from typing import Collection, Sequence
 
+from ..change import boot, survivors
+from ..change.driver_files import lexists, walk
 from ..dpkg import Package
-from ..purge import boot, survivors
-from ..purge.driver_files import lexists, walk
 from ..runtime import read_runtime
 from ..system import System
 from .store import SavedFile, Snapshot, sha256

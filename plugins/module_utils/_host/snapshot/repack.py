@@ -10,8 +10,8 @@ import re
 import tarfile
 from typing import BinaryIO, Callable
 
+from ..change.driver_files import lexists
 from ..dpkg import DATABASE_LIMIT, STATUS, Package, fields, read_file_list
-from ..purge.driver_files import lexists
 from ..system import System
 
 _INFO = "/var/lib/dpkg/info"

@@ -9,11 +9,11 @@ import shutil
 import tarfile
 from typing import Any
 
+from ..change import apt, boot, detached, driver_files, guards, module_build, proof, removal, survivors
+from ..change.journal import boot_id, exclusively
+from ..change.problems import Problem, Refused, refuse
+from ..change.removal import Database, Options
 from ..families import KERNEL, classify
-from ..purge import apt, boot, detached, driver_files, guards, module_build, proof, removal, survivors
-from ..purge.journal import boot_id, exclusively
-from ..purge.problems import Problem, Refused, refuse
-from ..purge.removal import Database, Options
 from ..system import HostError, System
 from . import files, store
 from .restore_plan import RestorePlan, make_restore_plan, transaction, uses_dkms

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Collection, Sequence
 
 from .. import families
+from ..change import apt, boot, driver_files, guards, module_build, removal
+from ..change.journal import Journal, read_journal
+from ..change.problems import Problem
+from ..change.removal import Database, Options
 from ..dpkg import was_interrupted
 from ..families import DRIVER, TOOLKIT, classify, is_precompiled
 from ..kernel import installed_kernels, next_kernel
-from ..purge import apt, boot, driver_files, guards, module_build, removal
-from ..purge.journal import Journal, read_journal
-from ..purge.problems import Problem
-from ..purge.removal import Database, Options
 from ..system import System
 from .store import DEPENDENCY, DRIVER_FILES, FOLDER, REMOVED, SavedPackage, Snapshot
 

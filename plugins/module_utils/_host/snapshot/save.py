@@ -12,15 +12,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..apt_config import read_config
+from ..change import apt, boot, driver_files, guards, removal
+from ..change.journal import exclusively, make_private_folder, read_journal
+from ..change.problems import Problem, refuse
+from ..change.removal import Options
 from ..dpkg import Package
 from ..driver import library_version, read_loaded
 from ..families import DRIVER, TOOLKIT, classify, kernel_patterns
 from ..kernel import next_kernel, on_disk_version, running_kernel
-from ..purge import apt, boot, driver_files, guards, removal
-from ..purge.journal import exclusively, read_journal
 from ..purge.plan import Plan, make_plan
-from ..purge.problems import Problem, refuse
-from ..purge.removal import Options
 from ..system import HostError, System
 from ..unattended import BLACKLIST
 from ..versions import kernel_key, same_version
@@ -246,7 +246,7 @@ def _unusable(error: HostError) -> Problem:
 
 
 def _take(system: System, contents: Contents, options: Options) -> None:
-    store.make_private_folder(system, store.FOLDER)
+    make_private_folder(system, store.FOLDER)
     if not system.exists(store.MANIFEST):
         store.sweep(system, keep=None)
     name = os.path.basename(tempfile.mkdtemp(prefix="data-", dir=system.path(store.FOLDER)))

@@ -9,16 +9,15 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import re
 import shutil
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ..change.journal import STATE_FOLDER
 from ..system import MIB, HostError, System
 
 FORMAT = 1
-STATE_FOLDER = "/var/lib/gpuops-nvidia"
 FOLDER = f"{STATE_FOLDER}/snapshot"
 MANIFEST = f"{FOLDER}/manifest.json"
 KERNEL_PAUSE = "/etc/apt/apt.conf.d/99zzz-gpuops-nvidia-snapshot"
@@ -131,12 +130,6 @@ def sweep(system: System, keep: str | None) -> None:
     for name in system.listdir(FOLDER):
         if name != keep and system.is_dir(f"{FOLDER}/{name}"):
             shutil.rmtree(system.path(f"{FOLDER}/{name}"))
-
-
-def make_private_folder(system: System, path: str) -> None:
-    os.makedirs(system.path(STATE_FOLDER), mode=0o755, exist_ok=True)
-    os.makedirs(system.path(path), mode=0o700, exist_ok=True)
-    os.chmod(system.path(path), 0o700)
 
 
 def sha256(system: System, path: str) -> str | None:

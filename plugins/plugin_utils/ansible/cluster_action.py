@@ -1,0 +1,147 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The base of the modules that run on the controller.
+
+They are action plugins: the Kubernetes client is imported once for the run and not once for each task, `become` and
+the host's connection don't matter, and they still work for a host that is unreachable.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+from typing import Any
+
+import yaml
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from ansible.plugins.action import ActionBase
+
+from ..cluster.rights import missing_rights
+from ..engine.run import Run, end_with_the_run
+from ..kube.access import Access
+from ..kube.api import Api
+from ..kube.errors import ApiError, ClusterError
+from ..kube.helm import Helm
+from ..kube.redaction import HIDDEN
+
+_PLUGINS = __name__.rpartition(".plugin_utils.")[0]
+_OUTAGE_SECONDS = 180
+_SPEC_KEYS = ("type", "elements", "required", "default")
+
+
+class ClusterAction(ActionBase):
+    """A subclass names its MODULE, whose documentation is also its argument spec, and implements `execute`."""
+
+    MODULE = ""
+    _requires_connection = False
+    _supports_check_mode = True
+
+    def execute(self, options: dict[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        self.task_vars = task_vars or {}
+        end_with_the_run()
+        spec = documented_options(self.MODULE)
+        checked = ArgumentSpecValidator(spec).validate(_answered(_plain(self._task.args), spec))
+        if checked.error_messages:
+            return {"failed": True, "msg": f"{self.MODULE}: {'; '.join(checked.error_messages)}"}
+        self.this_run = Run()
+        cluster = checked.validated_parameters.get("cluster") or {}
+        self.access = Access.from_options(cluster, os.environ, str(self.this_run.folder))
+        self._helm_binary = cluster.get("helm_binary") or "helm"
+        try:
+            return {"changed": False, **self.execute(checked.validated_parameters)}
+        except ClusterError as error:
+            message, token = self._explain(error), self.access.api_key
+            return {"failed": True, "msg": message.replace(token, HIDDEN) if token else message}
+
+    def _explain(self, error: ClusterError) -> str:
+        """One denied request names one right. Nobody should have to find the others a run at a time."""
+        if isinstance(error, ApiError) and error.status == 403:
+            with contextlib.suppress(ClusterError):
+                if missing := missing_rights(self.connect()):
+                    return "\n".join(
+                        (str(error), "Of the rights that the playbooks need, the account lacks:", *missing)
+                    )
+        return str(error)
+
+    def connect(self, patience: float = 10) -> Api:
+        return Api(self.access, patience)
+
+    def start_run(self, wait: float) -> Api:
+        """A wrong address fails soon. Once the server has answered, the wait for the lease outlasts an outage."""
+        self.connect().get("/version")
+        api = self.connect(_OUTAGE_SECONDS)
+        self.this_run.start(api, wait, self.say)
+        return api
+
+    def connect_to_change(self, wait: float = 0) -> Api:
+        """With the run's lease, and the patience to sit out an outage of the API server."""
+        api = self.connect(_OUTAGE_SECONDS)
+        self.this_run.hold_lease(api, wait, self.say)
+        return api
+
+    def helm(self, api: Api) -> Helm:
+        return Helm(api, self._helm_binary)
+
+    @property
+    def check_mode(self) -> bool:
+        return bool(self._task.check_mode)
+
+    def say(self, message: str) -> None:
+        self._display.display(message)
+
+    def warn(self, message: str) -> None:
+        self._display.warning(message)
+
+
+def documented_options(module: str) -> dict[str, Any]:
+    documentation = _load(importlib.import_module(f"{_PLUGINS}.modules.{module}").DOCUMENTATION)
+    options = dict(documentation.get("options", {}))
+    for reference in documentation.get("extends_documentation_fragment", ()):
+        name, *section = reference.split(".")[2:]
+        fragment = importlib.import_module(f"{_PLUGINS}.doc_fragments.{name}").ModuleDocFragment
+        options.update(_load(getattr(fragment, section[0].upper() if section else "DOCUMENTATION")).get("options", {}))
+    return _spec(options)
+
+
+def _spec(options: dict[str, Any]) -> dict[str, Any]:
+    spec = {name: {key: option[key] for key in _SPEC_KEYS if key in option} for name, option in options.items()}
+    for name, option in options.items():
+        if "choices" in option:
+            spec[name]["choices"] = list(option["choices"])  # documentation may describe each in a mapping
+        if "suboptions" in option:
+            spec[name].update(options=_spec(option["suboptions"]), apply_defaults=option["type"] == "dict")
+    return spec
+
+
+def _answered(given: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
+    """A survey's question that was left blank arrives as an empty string, and means the default."""
+    answered = {}
+    for name, value in given.items():
+        option = spec.get(name, {})
+        if isinstance(value, dict) and "options" in option:
+            answered[name] = _answered(value, option["options"])
+        elif value != "" or "default" not in option:
+            answered[name] = value
+    return answered
+
+
+def _load(text: str) -> dict[str, Any]:
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
+def _plain(value: Any) -> Any:
+    """Ansible's tagged values as the built-in types that YAML and JSON writers know."""
+    if isinstance(value, dict):
+        return {_plain(key): _plain(entry) for key, entry in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(entry) for entry in value]
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, (int, float)):
+        return int(value) if isinstance(value, int) else float(value)
+    return "".join(str(value))

@@ -1,0 +1,26 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""How every playbook ends: the report on disk and on the terminal, and a failure if it holds an error."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..model.finding import ERROR
+from ..reports import Report, terminal_text, write_report
+from .cluster_action import ClusterAction
+
+
+def publish(action: ClusterAction, report: Report, directory: str) -> dict[str, Any]:
+    written = [str(path) for path in write_report(report, directory)]
+    action.say(f"\n{terminal_text(report)}\n\nReport: {', '.join(written)}")
+    errors = sorted({finding.id for finding in report.findings if finding.severity == ERROR})
+    summary = {"errors": errors, "nodes": {row.node: row.status for row in report.nodes}}
+    result: dict[str, Any] = {
+        "reports": written,
+        # What set_stats would return: AWX hands it to the next job. For a failure, see the role gpu's stats.yml.
+        "ansible_stats": {"data": {f"gpu_{report.name}_result": summary}, "per_host": False, "aggregate": False},
+    }
+    if errors:
+        result |= {"failed": True, "msg": f"{report.name} ends with errors: {', '.join(errors)}. See above."}
+    return result

@@ -1,0 +1,187 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What a migration would lose without anyone noticing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...cluster.plan import MIGRATE, RESUME, MigrationPlan, NodePlan
+from ...cluster.survey import Cluster
+from ...kube.api import Object
+from ...kube.values import env_of
+from ...model.finding import DRIVER, PLUGIN, RUNTIME, WARNING, Finding
+from ...model.hosts import Host
+from ...model.lookup import dig, gpus_short, name_of, own_gpus
+from ...model.node import Node, describe_resources
+from ...operator.injection import LIST_STRATEGY, Injection
+from ...state import labels as label
+from ..catalogue import declare
+from .supply import driver_settings
+from .values import check_default_lasts, check_injection, check_mofed
+
+BASELINE = declare(
+    "unhealthy-baseline",
+    "The node is unhealthy now, so what it offers can't be the measure of a successful migration.",
+    "Cure it first (the diagnose playbook says how), or state what it must offer in gpu_expected_resources, "
+    "such as {nvidia.com/gpu: 8}.",
+    layer=PLUGIN,
+)
+PROCESSES = declare(
+    "host-gpu-processes",
+    "Processes outside Kubernetes use a GPU. No drain moves them, and the reboot ends them.",
+    "Stop them, or set gpu_allow_host_processes=true.",
+)
+INCOMPLETE = declare(
+    "host-facts-incomplete",
+    "A part of the host could not be read, so the checks that rest on it prove nothing.",
+    "Mend what the evidence names.",
+    waivable=True,
+)
+RDMA = declare(
+    "rdma-would-be-lost",
+    "nvidia_peermem is loaded, and the operator is not set to load it: GPUDirect RDMA would stop working.",
+    "Set gpu_operator_rdma=true.",
+    layer=DRIVER,
+    waivable=True,
+)
+GDS = declare(
+    "gds-would-be-lost",
+    "nvidia_fs is loaded, and the operator is not set to load it: GPUDirect Storage would stop working.",
+    "Set gds.enabled=true and driver.kernelModuleType=open in gpu_operator_values.",
+    layer=DRIVER,
+    waivable=True,
+)
+GDRCOPY = declare(
+    "gdrcopy-would-be-lost",
+    "gdrdrv is loaded, and the operator is not set to load it: GDRCopy would stop working.",
+    "Set gdrcopy.enabled in gpu_operator_values.",
+    layer=DRIVER,
+    waivable=True,
+)
+NO_DEFAULT_CONFIG = declare(
+    "plugin-config-unselected",
+    "The plugin's ConfigMap has no default entry and the node names none, so time-slicing and MPS don't apply to it.",
+    "Set devicePlugin.config.default, or label the node with nvidia.com/device-plugin.config.",
+    WARNING,
+    PLUGIN,
+)
+STRATEGY = declare(
+    "mig-strategy-differs",
+    "Under the operator's MIG strategy, the node's slices would be offered under other names than it must offer.",
+    "Set mig.strategy in gpu_operator_values. It holds for all nodes: to change this node's names, state the new "
+    "ones in gpu_expected_resources.",
+    layer=PLUGIN,
+)
+ISOLATION = declare(
+    "isolation-would-be-lost",
+    "The host's toolkit ignores NVIDIA_VISIBLE_DEVICES in unprivileged pods. The operator's would give them any GPU.",
+    "Set ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED=false in toolkit.env. Without CDI, also set "
+    "ACCEPT_NVIDIA_VISIBLE_DEVICES_AS_VOLUME_MOUNTS=true there, and DEVICE_LIST_STRATEGY=volume-mounts in "
+    "devicePlugin.env.",
+    layer=RUNTIME,
+    waivable=True,
+)
+HANDLER = declare(
+    "runtime-handler-would-be-lost",
+    "Pods use a RuntimeClass whose handler goes with the host's toolkit, and the operator adds none of that name.",
+    "Set operator.runtimeClass in gpu_operator_values to the handler's name, or move those pods to a RuntimeClass "
+    "with the handler nvidia. With a runtime other than containerd, also set NVIDIA_RUNTIME_NAME in toolkit.env to it.",
+    layer=RUNTIME,
+    waivable=True,
+)
+
+_ACCEPT_ENVVAR = "ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED"
+_ACCEPT_MOUNTS = "ACCEPT_NVIDIA_VISIBLE_DEVICES_AS_VOLUME_MOUNTS"
+_ONLY_FOR_DIAGNOSIS = ("kernel_log", "upgrades", "dkms", "initramfs", "fabric_manager", "unattended_upgrades")
+_COMPANIONS = (("nvidia_peermem", "rdma", RDMA), ("nvidia_fs", "gds", GDS), ("gdrdrv", "gdrcopy", GDRCOPY))
+
+
+def check_baseline(step: NodePlan, cluster: Cluster) -> Iterator[Finding]:
+    host, node = step.host, cluster.nodes[name_of(step.host)]
+    offers = f"The node offers {describe_resources(node.allocatable)}"
+    faults = []
+    if step.resources is None:
+        faults.append(f"{offers}, of a capacity of {describe_resources(node.capacity)}")
+        faults.append("" if node.ready else "The Node is not Ready")
+    elif step.action == MIGRATE and not host.expected_resources:
+        if node.allocatable != step.resources:
+            faults.append(f"{offers}; the record says {describe_resources(step.resources)}")
+        elif gpus_short(host, node, node.allocatable):
+            faults.append(f"{offers}, and has {len(own_gpus(host))} GPUs on the PCI bus")
+        if host.facts.get("mismatch"):
+            versions = host.facts["versions"]
+            faults.append(f"The loaded module is {versions['loaded']}, and the library {versions['library']}")
+    if faults:
+        yield BASELINE(node.name, "", faults)
+
+
+def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Finding]:
+    host, node = step.host, cluster.nodes[name_of(step.host)]
+    processes = dig(host.facts, "gpu_processes", ())
+    if processes and not plan.choices.allow_host_processes:
+        yield PROCESSES(node.name, "", (f"{process['name']} (PID {process['pid']})" for process in processes))
+    gaps = {part: why for part, why in dig(host.facts, "unread", {}).items() if part not in _ONLY_FOR_DIAGNOSIS}
+    if gaps and step.action != RESUME:
+        yield INCOMPLETE(node.name, "", (f"{part}: {why}" for part, why in gaps.items()))
+    if step.action == RESUME or not plan.effective_values:
+        return
+    if plan.choices.driver_owner != "host":
+        driver = driver_settings(plan.effective_values, node, cluster)
+        for module, setting, kind in _COMPANIONS:
+            if module in dig(host.facts, "modules_loaded", ()) and not dig(driver, f"{setting}.enabled"):
+                yield kind(node.name, "", [f"{module} is loaded", f"{setting}.enabled is off"])
+        yield from check_mofed(node, driver, cluster)
+    before = Injection.of_host(dig(host.facts, "runtime", {}))
+    yield from check_injection(node, before, plan.effective_values, plan.chart_version, cluster)
+    yield from check_default_lasts(node, before)
+    yield from check_plugin_config(node, plan.effective_values)
+    yield from _check_strategy(step, plan.effective_values)
+    if not cluster.operands_on(node.name, "toolkit"):
+        yield from _check_toolkit(host, plan.effective_values, cluster)
+        yield from _check_isolation(host, plan)
+
+
+def _check_strategy(step: NodePlan, values: Object) -> Iterator[Finding]:
+    if step.resources and any(gpu.get("mig_devices") for gpu in own_gpus(step.host)):
+        strategy = dig(values, "mig.strategy", "single")
+        if (strategy == "mixed") != any(name.startswith(label.MIG_RESOURCE) for name in step.resources):
+            evidence = [f"mig.strategy is {strategy}", f"The node must offer {describe_resources(step.resources)}"]
+            yield STRATEGY(name_of(step.host), "", evidence)
+
+
+def _check_toolkit(host: Host, values: Object, cluster: Cluster) -> Iterator[Finding]:
+    """What the host's toolkit does today, and the operator's wouldn't."""
+    added = {dig(values, "operator.runtimeClass", "nvidia"), "nvidia-cdi", "nvidia-legacy"}
+    lost = {found["name"] for found in dig(host.facts, "runtime.handlers", ()) if found["owner"] == "host"} - added
+    classes = {name: handler for name, handler in cluster.runtime_handlers.items() if handler in lost}
+    pods = [
+        f"{pod.title}: RuntimeClass {pod.runtime_class}, handler {classes[pod.runtime_class]}"
+        for pod in (cluster.pods if classes else ())
+        if pod.runtime_class in classes and not (pod.component or pod.operand or pod.finished)
+    ]
+    if pods:
+        yield HANDLER(name_of(host), "", pods)
+
+
+def _check_isolation(host: Host, plan: MigrationPlan) -> Iterator[Finding]:
+    """Without CDI, a toolkit that ignores the variable must get the plugin's answer as mounts."""
+    if not dig(host.facts, "runtime.restricts_envvar"):
+        return
+    values = plan.effective_values
+    needed: dict[tuple[str, str], tuple[str, ...]] = {("toolkit", _ACCEPT_ENVVAR): ("false", "0")}
+    if not Injection.of_operator(values, plan.chart_version).by_cdi:
+        needed |= {("toolkit", _ACCEPT_MOUNTS): ("true", "1"), ("devicePlugin", LIST_STRATEGY): ("volume-mounts",)}
+    lacking = [
+        f"{part}.env lacks {name}={right[0]}"
+        for (part, name), right in needed.items()
+        if env_of(values, f"{part}.env").get(name, "").lower() not in right
+    ]
+    if lacking:
+        yield ISOLATION(name_of(host), "", lacking)
+
+
+def check_plugin_config(node: Node, values: Object) -> Iterator[Finding]:
+    config = dig(values, "devicePlugin.config", {})
+    if config.get("name") and not config.get("default") and label.PLUGIN_CONFIG not in node.labels:
+        yield NO_DEFAULT_CONFIG(node.name, "", [f"devicePlugin.config.name is {config['name']}"])

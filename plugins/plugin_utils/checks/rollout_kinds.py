@@ -1,0 +1,138 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The findings of `install`, `driver_groups` and `upgrade_driver`, and those of the pods that try a node."""
+
+from __future__ import annotations
+
+from ..model.finding import DRIVER, INFO, OPERATOR, WARNING
+from ..operator import cuda, trial
+from .catalogue import declare
+
+NEEDS_MIGRATION = declare(
+    "needs-migration",
+    "The nodes serve with software on the hosts, which the operator would run into on all of them at once.",
+    "Use `migrate`, which hands them over one at a time. To keep an operator over host drivers as it is, set "
+    "gpu_driver_owner=host, and toolkit.enabled in gpu_operator_values as it was.",
+    layer=OPERATOR,
+)
+RELEASE_SKIPPED = declare(
+    "chart-release-skipped",
+    "NVIDIA supports an upgrade only to the operator's next major release.",
+    "Run `install` once for each major release on the way.",
+    layer=OPERATOR,
+)
+CHART_DOWNGRADE = declare(
+    "chart-downgrade",
+    "The chart is of an earlier major release than the installed one, and its CRDs would drop the newer fields.",
+    "Unset gpu_operator_chart_version to keep the installed release.",
+    layer=OPERATOR,
+    waivable=True,
+)
+PATCH_LOST = declare(
+    "patch-would-be-lost",
+    "Someone changed these fields past Helm, and Helm 4 would set them back, on every node at once.",
+    "Put them into the release first: in gpu_operator_values, with `install` or `migrate`. Waive this to lose them.",
+    layer=OPERATOR,
+    waivable=True,
+)
+PLUGIN_OFF = declare(
+    "operator-plugin-off",
+    "The operator's device plugin is switched off, and without it no node can be proven.",
+    "Use Helm by hand for an operator that leaves the GPUs to another plugin, or to DRA.",
+    layer=OPERATOR,
+)
+DRIVERS_RESTART = declare(
+    "drivers-restart",
+    "The change restarts drivers.",
+    "Nothing to mend: the nodes are drained in turn, gpu_max_unavailable at a time.",
+    INFO,
+    DRIVER,
+)
+DRIVER_PULLED = declare(
+    "driver-would-be-removed",
+    "The change would take the driver from under a running node, with no drain.",
+    "Keep the driver mode, and the group's name, selector, driverType and usePrecompiled. To move nodes, add a group "
+    "with another value of the same label and list them under its `nodes`; the old group can go in the same run.",
+    layer=DRIVER,
+)
+GROUPS_OVERLAP = declare(
+    "groups-overlap",
+    "More than one NVIDIADriver would select the node, which stops the operator from working on any of them.",
+    "Give the groups different values of one label, or remove the NVIDIADriver that isn't needed.",
+    layer=DRIVER,
+)
+GROUPS_MAY_OVERLAP = declare(
+    "groups-may-overlap",
+    "A node that comes later could match two groups.",
+    "Give the groups different values of one label, such as node.type.",
+    WARNING,
+    DRIVER,
+)
+GROUP_EARLY = declare(
+    "group-selects-waiting-nodes",
+    "A group selects only nodes that aren't handed over yet, so the operator will make and delete its DaemonSet over "
+    "and over until the first one is.",
+    "Select on a label that the nodes don't have yet, and list them under the group's `nodes`.",
+    WARNING,
+    DRIVER,
+)
+NO_GROUP = declare(
+    "node-in-no-group",
+    "No driver group selects the GPU node, so the operator gives it no driver.",
+    "List it under the `nodes` of a group in gpu_driver_groups, or label it.",
+    WARNING,
+    DRIVER,
+)
+ON_THE_HOST = declare(
+    "driver-on-host",
+    "The node's driver is on its host, so the operator's driver version means nothing to it.",
+    "Change it with `repair`, or hand it to the operator with `migrate`.",
+    WARNING,
+    DRIVER,
+)
+CORDONED = declare(
+    "node-cordoned",
+    "The node is cordoned already, and will stay so. It would stall a rollout that the operator paces by itself.",
+    "Nothing is needed for this run. When the node should serve again: kubectl uncordon NODE_NAME",
+    WARNING,
+)
+SKIP_LABEL = declare(
+    "node-skips-upgrades",
+    "Someone has told the operator not to upgrade this node, so it keeps its driver.",
+    "To include it: kubectl label node NODE_NAME nvidia.com/gpu-driver-upgrade.skip-",
+    WARNING,
+    DRIVER,
+)
+NOT_HELMS = declare(
+    "policy-not-helms",
+    "No Helm release that we can read owns the ClusterPolicy, so its version is patched in place.",
+    "Set the same version where the ClusterPolicy is managed, or that will put the old one back, unpaced.",
+    WARNING,
+    OPERATOR,
+)
+HELD = declare(
+    "nodes-held",
+    "Some nodes still run their earlier pods, and are held back from the operator's own rollout.",
+    "Run the same playbook for them. A driver pod that is deleted meanwhile comes back with the new settings.",
+    WARNING,
+    DRIVER,
+)
+CUDA_FAILED = declare(
+    cuda.CUDA_FAILED,
+    "A pod sees the GPU, and NVIDIA's CUDA sample fails on it. This shows in a node's proof, not in the plan.",
+    "See whether nvidia-uvm is loaded and, with NVSwitches, whether Fabric Manager runs. Waived, only nvidia-smi runs.",
+    layer=DRIVER,
+    waivable=True,
+)
+FAILS_ALREADY = declare(
+    trial.FAILS_ALREADY,
+    "The GPU proof fails on the node before its cordon. This shows in a confirmed run, not in the plan.",
+    "Run `diagnose`, and see that nvidia-smi can run in the test image. Waive this if the run is to cure the node.",
+    layer=DRIVER,
+    waivable=True,
+)
+ROLLOUT_FAILED = declare(
+    "rollout-failed",
+    "The settings can't be used, or a step failed for the cluster as a whole.",
+    "Remove the cause, and run the same command again.",
+)

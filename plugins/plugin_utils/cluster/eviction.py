@@ -1,0 +1,59 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Which pods a drain moves, and which of them need the user's consent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..model.selectors import selects
+from ..model.workloads import Budget, Pod
+from ..state import labels as label
+
+_STATELESS = ("gpu-operator", "nvidia-cuda-validator", "nvidia-device-plugin-validator", "node-feature-discovery")
+
+
+@dataclass(frozen=True)
+class DrainPolicy:
+    delete_bare_pods: bool = False
+    delete_emptydir_data: bool = False
+    timeout: int = 600
+    wait_for_jobs: str = ""  # a label selector
+    wait_for_jobs_timeout: int = 3600
+
+
+def pods_to_evict(pods: Iterable[Pod]) -> list[Pod]:
+    return [pod for pod in pods if not (pod.finished or pod.mirror or pod.owner_kind == "DaemonSet")]
+
+
+def _at_stake(pod: Pod) -> bool:
+    """Our probes, the operator, its validators, NFD and pods that are going anyway lose nothing."""
+    stateless = pod.labels.get("app") in _STATELESS or pod.labels.get("app.kubernetes.io/name") in _STATELESS
+    return not (pod.deleted or label.PROBE in pod.labels or stateless)
+
+
+def bare_pods(pods: Iterable[Pod]) -> list[Pod]:
+    return [pod for pod in pods_to_evict(pods) if _at_stake(pod) and not pod.owner_kind]
+
+
+def pods_with_local_data(pods: Iterable[Pod]) -> list[Pod]:
+    return [pod for pod in pods_to_evict(pods) if _at_stake(pod) and pod.empty_dirs]
+
+
+def guarded_pods(budget: Budget, pods: Iterable[Pod]) -> list[Pod]:
+    """The pods whose eviction this budget has a say in."""
+    return [
+        pod
+        for pod in pods_to_evict(pods)
+        if pod.namespace == budget.namespace
+        and selects(budget.selector, pod.labels)
+        and pod.phase != "Pending"
+        and not pod.deleted
+        and (pod.ready or not budget.evicts_unhealthy)
+    ]
+
+
+def staying_pods(pods: Iterable[Pod]) -> list[Pod]:
+    """Those that neither a drain nor the operator takes off the node."""
+    return [pod for pod in pods if (pod.mirror or pod.owner_kind == "DaemonSet") and not (pod.finished or pod.operand)]

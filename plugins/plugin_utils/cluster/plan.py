@@ -1,0 +1,62 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What a migration is going to do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..model.hosts import Host
+from ..model.workloads import Pod
+from .enrolment import Enrolment
+from .eviction import DrainPolicy
+
+MIGRATE = "migrate"  # from the start
+RESUME = "resume"  # it is out of service already
+CLEAN_AGAIN = "clean-again"  # the operator's driver runs, and host packages are back
+ROLL_BACK = "roll-back"
+DISCARD = "discard"  # nothing to roll back but a snapshot
+SKIP = "skip"
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user has decided."""
+
+    driver_owner: str = "operator"
+    max_unavailable: str = "1"
+    skip_nodes: tuple[str, ...] = ()
+    drain: DrainPolicy = field(default_factory=DrainPolicy)
+    allow_host_processes: bool = False  # gpu_allow_host_processes
+    allow_control_plane: bool = False  # gpu_allow_control_plane
+    allow_controller_node: bool = False  # gpu_allow_controller_node
+    waive: tuple[str, ...] = ()  # gpu_waive: finding ids
+
+
+@dataclass(frozen=True)
+class NodePlan:
+    host: Host
+    action: str
+    reason: str = ""
+    resources: dict[str, int] | None = None  # what it must offer afterwards; None: there is no baseline
+    evictions: tuple[Pod, ...] = ()
+    needs_cleaning: bool = True  # False: only the verification is left
+
+
+@dataclass(frozen=True)
+class MigrationPlan:
+    choices: Choices
+    nodes: tuple[NodePlan, ...]  # in the order of work
+    limit: int  # how many may be out at once
+    chart_version: str = ""
+    values: dict[str, Any] = field(default_factory=dict, repr=False)  # what Helm will be given
+    effective_values: dict[str, Any] = field(default_factory=dict, repr=False)  # over the chart's defaults
+    groups: dict[str, tuple[str, str]] = field(default_factory=dict)  # each node's driver group, and its version
+    enrolments: tuple[Enrolment, ...] = ()  # what the beginning does to the cluster's nodes
+    missing_rights: tuple[str, ...] = ()
+    controller_boot_id: str = ""  # of the machine that runs Ansible
+
+    @property
+    def work(self) -> list[NodePlan]:
+        return [plan for plan in self.nodes if plan.action != SKIP]

@@ -1,0 +1,136 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""One read of the whole cluster, for the planners and the findings."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeVar
+
+from ..kube import paths
+from ..kube.api import Api, Object
+from ..kube.errors import ApiError, ClusterError
+from ..kube.releases import Release, read_release
+from ..model.node import Node
+from ..model.workloads import Budget, DaemonSet, Pod, release_of
+from ..state.record import ClusterRecord, RecordError, load_cluster_record
+from ..state.turns import Turn, Turns, read_turns
+
+T = TypeVar("T")
+_RUNTIME_CLASS = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}  # a list's items come without these
+
+
+@dataclass(frozen=True)
+class Cluster:
+    nodes: dict[str, Node] = field(default_factory=dict)
+    pods: tuple[Pod, ...] = ()
+    daemonsets: tuple[DaemonSet, ...] = ()
+    budgets: tuple[Budget, ...] = ()
+    policy: Object | None = None  # the ClusterPolicy
+    drivers: tuple[Object, ...] = ()  # NVIDIADriver objects
+    runtime_class: Object | None = None  # the one called nvidia
+    runtime_handlers: dict[str, str] = field(default_factory=dict)  # of every RuntimeClass, by its name
+    releases: dict[tuple[str, str], Release] = field(default_factory=dict)  # the operator's and the plugins'
+    record: ClusterRecord | None = None
+    turns: Turns = field(default_factory=dict)
+    forbidden: tuple[str, ...] = ()  # what RBAC kept us from reading
+    unreadable: tuple[str, ...] = ()  # records that are damaged or too new
+
+    @cached_property
+    def gpu_nodes(self) -> dict[str, Node]:
+        return {name: node for name, node in self.nodes.items() if node.has_gpu}
+
+    @cached_property
+    def _pods_by_node(self) -> dict[str, list[Pod]]:
+        grouped = defaultdict(list)
+        for pod in self.pods:
+            grouped[pod.node].append(pod)
+        return grouped
+
+    def pods_on(self, node: str) -> list[Pod]:
+        return self._pods_by_node.get(node, [])
+
+    def operands_on(self, node: str, component: str) -> list[Pod]:
+        return [pod for pod in self.pods_on(node) if pod.operand and pod.component == component]
+
+    def runs_operator_driver(self, node: str) -> bool:
+        return bool(self.operands_on(node, "driver"))
+
+    @cached_property
+    def standalone(self) -> list[DaemonSet]:
+        return [daemonset for daemonset in self.daemonsets if daemonset.standalone]
+
+    @property
+    def operator_release(self) -> Release | None:
+        key = release_of(self.policy) if self.policy else None
+        return self.releases.get(key) if key else None
+
+
+def read_cluster(api: Api) -> Cluster:
+    """What can't be read is listed in the result, so that the caller can report it with everything else."""
+    forbidden: list[str] = []
+    unreadable: list[str] = []
+
+    def attempt(read: Callable[[], T], otherwise: T) -> T:
+        try:
+            return read()
+        except RecordError as error:
+            unreadable.append(str(error))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            forbidden.append(str(error))
+        return otherwise
+
+    def every(path: str, parse: Callable[[Object], T]) -> tuple[T, ...]:
+        return attempt(lambda: tuple(map(parse, api.items(path))), ())
+
+    def release(key: tuple[str, str]) -> Release | None:
+        return attempt(lambda: read_release(api, *key), None)
+
+    def readable(node: Node) -> Node:
+        """A record that we can't read is reported once, and then out of sight."""
+        return attempt(lambda: (node.record, node)[1], replace(node, annotations={}))
+
+    nodes = {node.name: readable(node) for node in every(paths.NODES, Node.parse)}
+    daemonsets = every(paths.of("daemonsets"), DaemonSet)
+    policy = next(iter(every(paths.CLUSTER_POLICIES, dict)), None)
+    releases = {key: release(key) for key in _release_keys(policy, daemonsets)}
+    turns: Turns = attempt(lambda: read_turns(api), {})
+    classes = {raw["metadata"]["name"]: {**raw, **_RUNTIME_CLASS} for raw in every(paths.RUNTIME_CLASSES, dict)}
+    return Cluster(
+        nodes=nodes,
+        pods=every(paths.of("pods"), Pod.parse),
+        daemonsets=daemonsets,
+        budgets=every(paths.of("poddisruptionbudgets"), Budget.parse),
+        policy=policy,
+        drivers=every(paths.NVIDIA_DRIVERS, dict),
+        runtime_class=classes.get("nvidia"),
+        runtime_handlers={name: raw["handler"] for name, raw in classes.items()},
+        releases={key: found for key, found in releases.items() if found},
+        record=attempt(lambda: load_cluster_record(api), None),
+        turns={name: turn for name, turn in turns.items() if not is_stale(turn, nodes.get(name))},
+        forbidden=tuple(forbidden),
+        unreadable=tuple(unreadable),
+    )
+
+
+def read_whole_cluster(api: Api) -> Cluster:
+    """For a step that acts, and so can't do with a part."""
+    cluster = read_cluster(api)
+    if problems := (*cluster.unreadable, *cluster.forbidden):
+        raise ClusterError("\n".join(problems))
+    return cluster
+
+
+def _release_keys(policy: Object | None, daemonsets: Iterable[DaemonSet]) -> set[tuple[str, str]]:
+    keys = [daemonset.release for daemonset in daemonsets if daemonset.standalone]
+    return {key for key in (*keys, release_of(policy) if policy else None) if key}
+
+
+def is_stale(turn: Turn, node: Node | None) -> bool:
+    """Its Node was deleted, or was registered anew and so has lost its place in the migration."""
+    return node is None or (turn.operation in ("migrate", "rollback") and node.phase is None and not node.cordoned)

@@ -1,0 +1,72 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Finds the lowest broken layer of each node, from the hosts, the cluster or both."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..checks import access
+from ..checks.catalogue import declare, in_order
+from ..model.finding import INFO, WARNING, Finding
+from . import driver, handover, hangs, operator, plugin, pods, runtime
+from .folding import fold
+from .view import Scene
+
+NOTHING = declare(
+    "nothing-to-diagnose",
+    "There is neither a host nor a cluster to look at.",
+    "Give an inventory with the group gpu_nodes, or a cluster through gpu_kubeconfig, KUBECONFIG or K8S_AUTH_*.",
+)
+NO_CLUSTER = declare(
+    "cluster-unreachable",
+    "A cluster is configured and could not be read, so only the hosts were judged.",
+    "Correct the access, or set gpu_diagnose_cluster=false.",
+    WARNING,
+)
+NO_GPU_NODES = declare(
+    "no-gpu-nodes",
+    "No Node has a GPU label, offers a GPU or runs a device plugin.",
+    "Diagnose with the GPU hosts in the inventory, and check that this is the right cluster.",
+    WARNING,
+)
+
+_LAYERS = (driver, runtime, pods, plugin, hangs, handover)  # facts before logs: the first wording of an id stays
+
+
+def diagnose(scene: Scene) -> list[Finding]:
+    by_node: dict[str | None, list[Finding]] = defaultdict(list)
+    for machine in scene.machines:
+        by_node[machine.name] += [finding for layer in _LAYERS for finding in layer.check(machine)]
+    for finding in (*operator.check(scene), *hangs.check_unscheduled(scene)):
+        if finding.node is None or finding.node in by_node:
+            by_node[finding.node].append(finding)
+    findings = [*_check_access(scene), *by_node.pop(None, ()), *(f for found in by_node.values() for f in fold(found))]
+    if any(f.node and f.severity != INFO and f.id != driver.UNCOVERED.id for f in findings):
+        findings = [finding for finding in findings if finding.id != operator.POLICY.id]
+    hosts = {machine.name: machine.host.name for machine in scene.machines if machine.host}
+    return in_order(replace(f, fix=f.fix.replace("HOST_NAME", hosts.get(f.node or "", f.node or ""))) for f in findings)
+
+
+def _check_access(scene: Scene) -> Iterator[Finding]:
+    cluster = scene.cluster
+    for host in scene.hosts:
+        if not host.facts:
+            yield access.unreachable(host)
+        elif cluster:
+            for finding in access.check_identity(host, cluster):
+                yield replace(finding, severity=WARNING) if finding.id == access.NO_NODE.id else finding
+    if not scene.hosts and not scene.sees("nodes"):
+        yield NOTHING(None, "", [scene.cluster_error, *(cluster.forbidden if cluster else ())])
+    elif cluster is None:
+        if scene.cluster_error:
+            yield NO_CLUSTER(None, "", scene.cluster_error.splitlines())
+    else:
+        yield from access.check_shared_nodes(scene.hosts)
+        # An account that may only view is fine: it misses Helm's Secrets, which no rule needs.
+        blind = not (scene.sees("nodes") and scene.sees("pods"))
+        yield from (f for f in access.check_reads(cluster, WARNING) if blind or f.id != access.FORBIDDEN.id)
+        if not scene.machines:
+            yield NO_GPU_NODES(None, "", [f"The cluster has {len(cluster.nodes)} Nodes"])

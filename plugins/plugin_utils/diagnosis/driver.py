@@ -1,0 +1,236 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The driver layer, from a host's facts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...module_utils._host.versions import same_version
+from ..checks import driver_target, next_boot
+from ..checks.catalogue import declare
+from ..checks.problems import DPKG_BROKEN
+from ..checks.refusals.supply import driver_settings
+from ..model.finding import DRIVER, INFO, WARNING, Finding
+from ..model.hosts import Host
+from ..model.lookup import gpu_text, has_nvswitch, own_gpus, some
+from . import mismatch
+from .view import MIGRATE, REPAIR, Machine
+
+NO_GPU = declare(
+    "no-gpu",
+    "The host has no NVIDIA GPU on its PCI bus.",
+    "Take it out of gpu_hosts. If it should have one, check the card, its power and any passthrough.",
+    INFO,
+    DRIVER,
+)
+MISSING = declare(
+    "driver-missing",
+    "The host has GPUs, and neither a driver of its own nor the operator's.",
+    "Install a driver on the host, or let the operator supply one: ansible-playbook gpuops.nvidia.install.",
+    layer=DRIVER,
+)
+NOT_LOADED = declare(
+    "driver-not-loaded",
+    "A driver is installed, and its kernel module isn't loaded.",
+    f"Run {REPAIR}. On the host, modprobe nvidia and dmesg say why it doesn't load.",
+    layer=DRIVER,
+)
+NOUVEAU = declare(
+    "gpu-bound-to-nouveau",
+    "nouveau or nova has the GPU, so NVIDIA's driver can't take it.",
+    "Blacklist nouveau, nova_core and nova_drm in /etc/modprobe.d, run update-initramfs -u -k all, and reboot.",
+    layer=DRIVER,
+)
+SIGNATURE = declare(
+    "secure-boot-rejected",
+    "The kernel refuses NVIDIA's module, which no key that it trusts has signed.",
+    "Use signed modules (linux-modules-nvidia packages, or driver.usePrecompiled), enrol your key with mokutil, or "
+    "turn Secure Boot off.",
+    layer=DRIVER,
+)
+LOST = declare(
+    "gpu-lost",
+    "A GPU has fallen off the bus.",
+    "Drain the node and cut its power once. If it happens again, reseat or replace the GPU.",
+    layer=DRIVER,
+)
+HARDWARE = declare(
+    "gpu-hardware-fault",
+    "nvidia-smi reports a corrupt infoROM, a loose power cable or an interrupt fault.",
+    "Have the GPU checked or replaced.",
+    layer=DRIVER,
+)
+UNUSABLE = declare(
+    "driver-unusable",
+    "The module is loaded, and nvidia-smi fails or hangs.",
+    "Reinstall the driver if files are missing; otherwise drain and reboot the node.",
+    layer=DRIVER,
+)
+UNLICENSED = declare(
+    "vgpu-unlicensed",
+    "The vGPU has no licence, and is slowed down.",
+    "Check nvidia-gridd, its token and its way to the licence server.",
+    layer=DRIVER,
+)
+FABRIC_MISMATCH = declare(
+    "fabric-manager-mismatch",
+    "Fabric Manager's version isn't exactly the driver's, so it doesn't start, and CUDA can't initialise.",
+    f"Install both in one version: {REPAIR} -e gpu_host_driver_version=VERSION.",
+    layer=DRIVER,
+)
+FABRIC_STOPPED = declare(
+    "fabric-manager-stopped",
+    "The host has NVSwitches and no working Fabric Manager, so CUDA says: system not yet initialized.",
+    "Run systemctl enable --now nvidia-fabricmanager. An NVLink 5 host also needs modprobe ib_umad.",
+    layer=DRIVER,
+)
+FABRIC_MISSING = declare(
+    "fabric-manager-missing",
+    "The host has NVSwitches, and Fabric Manager isn't installed. CUDA can't start without it.",
+    "Install nvidia-fabricmanager in the driver's version and run systemctl enable --now nvidia-fabricmanager.",
+    layer=DRIVER,
+)
+COMPETING = declare(
+    "driver-owners-compete",
+    "The host and the operator both manage a driver.",
+    f"Run {MIGRATE} to remove the host's, and find what installed it.",
+    layer=DRIVER,
+)
+UNCOVERED = declare(
+    "unattended-upgrades-uncovered",
+    "unattended-upgrades may replace driver packages under the loaded module.",
+    "Run ansible-playbook gpuops.nvidia.prepare.",
+    WARNING,
+    DRIVER,
+)
+BAD_PATTERN = declare(
+    "unattended-upgrades-bad-pattern",
+    "An entry of Unattended-Upgrade::Package-Blacklist is no regular expression, and protects nothing.",
+    "Remove it from /etc/apt/apt.conf.d. Entries are regular expressions matched from a name's start, not globs.",
+    WARNING,
+    DRIVER,
+)
+
+_HARDWARE_FAULTS = ("inforom-corrupt", "power-cable", "interrupt-fault")
+_BROKEN_SMI = ("timeout", "library-missing", "smi-mismatch", "unknown-error", "no-devices", "not-loaded", "failed")
+
+
+def check(machine: Machine) -> Iterator[Finding]:
+    host = machine.host
+    if host is None or not host.facts:
+        return
+    yield from _check_packages(machine)
+    yield from mismatch.check(machine)
+    yield from _check_gpus(machine)
+    if not machine.fact("gpus") and "gpus" not in machine.fact("unread", {}):
+        expected = machine.fact("install_method") != "none" or (machine.node and machine.node.has_gpu)
+        evidence = [f"Driver installation: {machine.fact('install_method')}"]
+        yield NO_GPU(machine.name, "", evidence, severity=WARNING if expected else "")
+    if not own_gpus(host):
+        return
+    yield from _check_owners(machine)
+    if machine.fact("versions.loaded"):
+        yield from _check_next_boot(machine, host)
+    elif not {"versions", "packages", "install_method"} & machine.fact("unread", {}).keys():
+        yield from _check_unloaded(machine, host)
+    if machine.has_host_driver and has_nvswitch(host):
+        yield from _check_fabric(machine)
+
+
+def _check_packages(machine: Machine) -> Iterator[Finding]:
+    protection = machine.fact("unattended_upgrades", {})
+    if protection.get("uncovered"):
+        names, off = protection["uncovered"], protection.get("enabled") is False
+        evidence = [f"Neither blacklisted nor held: {some(names, 30)}", "It is switched off for now" if off else ""]
+        yield UNCOVERED(machine.name, "", evidence, severity=INFO if off else "")
+    if protection.get("invalid"):
+        yield BAD_PATTERN(machine.name, "", protection["invalid"])
+    if machine.fact("dpkg_broken"):
+        yield DPKG_BROKEN(machine.name, "", [f"Half installed: {some(machine.fact('dpkg_broken'))}"], severity=WARNING)
+
+
+def _check_gpus(machine: Machine) -> Iterator[Finding]:
+    status = machine.fact("smi.status")
+    said = [f"nvidia-smi: {line}" for line in machine.fact("smi.message", "").splitlines()] or [f"nvidia-smi: {status}"]
+    taken = [
+        gpu for gpu in machine.fact("gpus", ()) if (gpu.get("driver") or "").lower().startswith(("nouveau", "nova"))
+    ]
+    if taken:
+        yield NOUVEAU(machine.name, "", (f"{gpu_text(gpu)} is bound to {gpu['driver']}" for gpu in taken))
+    if status == "gpu-lost" or machine.kernel_log("gpu-lost"):
+        yield LOST(machine.name, "", [*said, *machine.kernel_log("gpu-lost", "xid")])
+    if status in _HARDWARE_FAULTS:
+        yield HARDWARE(machine.name, "", said)
+    if status in _BROKEN_SMI and machine.fact("versions.loaded"):
+        yield UNUSABLE(machine.name, "", [*said, *machine.kernel_log("init-failed", "xid")])
+    if machine.fact("smi.licensed") is False:
+        yield UNLICENSED(machine.name, "", ["nvidia-smi -q: Unlicensed"])
+
+
+def _check_owners(machine: Machine) -> Iterator[Finding]:
+    # A driver pod that finds a working host driver leaves by itself, before its main container starts.
+    pods = [pod for pod in machine.running("driver") if pod.phase == "Running" or pod.restarts]
+    if machine.has_host_driver and (pods or "operator" in machine.fact("install_methods", ())):
+        packages = [
+            p["name"] for p in machine.fact("packages", ()) if (p["kind"], p["state"]) == ("driver", "installed")
+        ]
+        evidence = [
+            f"The host's driver: {machine.fact('versions.on_disk') or machine.fact('versions.library')}",
+            f"From the packages {some(packages)}" if packages else "From a runfile",
+            f"The operator's driver: {machine.fact('versions.operator', 'not installed yet')}",
+            *(f"Driver pod {pod.title}" for pod in pods),
+        ]
+        yield COMPETING(machine.name, "", evidence)
+
+
+def _check_next_boot(machine: Machine, host: Host) -> Iterator[Finding]:
+    scene = machine.scene
+    if machine.running("driver") or "operator" in machine.fact("install_methods", ()):
+        if scene.cluster and machine.node and scene.policy_spec:
+            yield from next_boot.check_headers(host, driver_settings(scene.policy_spec, machine.node, scene.cluster))
+        else:
+            yield from next_boot.check_headers(host, {}, sure=False)
+    elif machine.fact("platform") != "jetson":  # whose module has another name
+        yield from next_boot.check_host_module(host)
+
+
+def _check_unloaded(machine: Machine, host: Host) -> Iterator[Finding]:
+    if machine.fact("platform") == "jetson":
+        return
+    rejected = machine.kernel_log("signature-rejected")
+    if rejected:
+        yield SIGNATURE(machine.name, "", rejected)
+    elif machine.fact("secure_boot") and machine.fact("versions.on_disk") and machine.fact("dkms"):
+        summary = "Secure Boot is the likely reason why the module that DKMS built isn't loaded."
+        yield SIGNATURE(machine.name, summary, ["Secure Boot is on", *next_boot.dkms_lines(host)])
+    if machine.kernel_log("legacy-gpu"):
+        yield driver_target.TOO_OLD(machine.name, "", machine.kernel_log("legacy-gpu"))
+    if machine.kernel_log("needs-proprietary", "needs-open"):
+        yield driver_target.WRONG_MODULE(machine.name, "", machine.kernel_log("needs-proprietary", "needs-open"))
+    if machine.has_host_driver:
+        module = machine.fact("versions.on_disk", "none")
+        evidence = [
+            f"Module on disk for kernel {machine.fact('kernel.running')}: {module}",
+            *next_boot.dkms_lines(host),
+        ]
+        yield NOT_LOADED(machine.name, "", [*evidence, next_boot.next_boot_fault(host)])
+    elif not machine.running("driver"):
+        yield MISSING(machine.name, "", map(gpu_text, own_gpus(host)))
+
+
+def _check_fabric(machine: Machine) -> Iterator[Finding]:
+    manager, driver = machine.fact("versions.fabric_manager"), machine.fact("versions.library")
+    service = machine.fact("fabric_manager", {})
+    log = [f"Its log: {event['line']}" for event in service.get("log", ())]
+    if manager and driver and not same_version(manager, driver):
+        summary = f"Fabric Manager is {manager}, and the driver {driver}."
+        evidence = [f"The service is {service.get('state') or 'not known to run'}", *log]
+        yield FABRIC_MISMATCH(machine.name, summary, evidence, fix=FABRIC_MISMATCH.fix.replace("VERSION", driver))
+    elif "fabric_manager" not in machine.fact("unread", {}):
+        state = service.get("state") if service.get("installed") else "not installed"
+        # Some guests see switches that the hypervisor manages.
+        idle = any(event["id"] == "no-switch" for event in service.get("log", ()))
+        if state not in (None, "active") and not idle:
+            kind = FABRIC_STOPPED if service.get("installed") else FABRIC_MISSING
+            yield kind(machine.name, "", [f"nvidia-fabricmanager is {state}", *log])

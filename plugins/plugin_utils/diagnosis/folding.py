@@ -1,0 +1,109 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Folds a node's symptoms under their cause, so that one fault gives one finding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ..checks import driver_target, next_boot
+from ..checks.catalogue import MAX_EVIDENCE, Kind
+from ..checks.refusals.assumptions import NO_NFD
+from ..model.finding import INFO, SEVERITIES, Finding
+from . import driver, handover, hangs, mismatch, operator, plugin, pods, runtime
+
+Kinds = tuple[Kind, ...]
+
+_KEPT_OUT: Kinds = (handover.FENCE, NO_NFD, handover.NO_DRIVER_POD)
+_CANNOT_LOAD: Kinds = (driver.NOUVEAU, driver.SIGNATURE, driver_target.TOO_OLD, driver_target.WRONG_MODULE)
+_DRIVER_CAUSES: Kinds = (
+    driver.COMPETING,
+    *_CANNOT_LOAD,
+    driver.LOST,
+    mismatch.MISMATCH,
+    driver.NOT_LOADED,
+    driver.HARDWARE,
+    driver.UNUSABLE,
+    driver.FABRIC_MISMATCH,
+    driver.FABRIC_MISSING,
+    driver.FABRIC_STOPPED,
+    pods.IN_USE,
+    pods.NO_HOTPLUG,
+)
+_NO_DRIVER: Kinds = (*_KEPT_OUT, *_DRIVER_CAUSES, pods.DRIVER_PULL, pods.DRIVER_POD, driver.MISSING)
+_NO_RUNTIME: Kinds = (
+    *_NO_DRIVER,
+    runtime.NO_BINARY,
+    handover.PAUSED,
+    pods.TOOLKIT_POD,
+    runtime.NO_TOOLKIT,
+    runtime.OLD_TOOLKIT,
+    runtime.NO_HANDLER,
+    runtime.UNREACHED,
+    pods.UNRESOLVABLE,
+    hangs.MIXED_MIG,
+    handover.NOT_READY,
+)
+_ABSENT: Kinds = (plugin.MISSING, plugin.TAINTED, plugin.UNLABELLED)
+_NO_PLUGIN: Kinds = (*_NO_RUNTIME, plugin.TWO, *_ABSENT, pods.CRASHING, pods.PLUGIN_POD)
+_EMPTY: Kinds = (plugin.NO_DEVICES, plugin.UNREGISTERED, plugin.UNHEALTHY, plugin.FEWER)
+
+# Each symptom with its possible causes, the likeliest first. No chain of them leads back to its start.
+_CAUSES: dict[Kind, Kinds] = {
+    mismatch.MISMATCH: (driver.COMPETING,),
+    next_boot.NO_MODULE: (mismatch.MISMATCH,),
+    driver.UNCOVERED: (driver.COMPETING,),
+    driver.NOT_LOADED: (driver.COMPETING, *_CANNOT_LOAD),
+    driver.UNUSABLE: (driver.COMPETING, driver.NOUVEAU, driver.LOST, mismatch.MISMATCH),
+    driver.FABRIC_STOPPED: (driver.LOST, mismatch.MISMATCH, driver.NOT_LOADED, driver.FABRIC_MISMATCH),
+    driver.MISSING: (*_KEPT_OUT, handover.UNFINISHED),
+    pods.DRIVER_POD: (runtime.NO_BINARY, *_DRIVER_CAUSES, next_boot.NO_HEADERS, handover.NOT_READY),
+    runtime.NO_CDI: _NO_RUNTIME,
+    runtime.STALE_CDI: (*_KEPT_OUT, driver.COMPETING, mismatch.MISMATCH, pods.DRIVER_POD, driver.MISSING),
+    runtime.NO_TOOLKIT: (*_KEPT_OUT, handover.PAUSED, handover.UNFINISHED),
+    pods.TOOLKIT_POD: (*_NO_DRIVER, runtime.NO_BINARY, handover.NOT_READY),
+    pods.CUT_OFF: _NO_DRIVER,
+    pods.UNRESOLVABLE: (*_NO_DRIVER, pods.TOOLKIT_POD),
+    runtime.NO_HANDLER: (*_KEPT_OUT, runtime.NO_TOOLKIT),
+    **dict.fromkeys(_ABSENT, (*_KEPT_OUT, handover.PAUSED, handover.UNFINISHED)),
+    **dict.fromkeys((pods.CRASHING, pods.PLUGIN_POD, pods.STARTING), _NO_RUNTIME),
+    **dict.fromkeys(_EMPTY, (*_NO_PLUGIN, handover.UNFINISHED, pods.STARTING)),
+    **dict.fromkeys((pods.VALIDATOR, pods.OPERAND, hangs.STUCK), (*_NO_PLUGIN, *_EMPTY)),
+    operator.UPGRADE_FAILED: _NO_DRIVER,
+}
+CAUSE_IDS = {symptom.id: [cause.id for cause in causes] for symptom, causes in _CAUSES.items()}
+# These say that the node is on its way, so that what it lacks is no error. No other warning hides one.
+_EXCUSES = (handover.UNFINISHED.id, pods.STARTING.id)
+
+
+def fold(findings: Iterable[Finding]) -> list[Finding]:
+    """Of one node's findings, those that follow from no other. Each lists what follows from it."""
+    by_id: dict[str, Finding] = {}
+    for finding in findings:
+        by_id[finding.id] = _merged(by_id[finding.id], finding) if finding.id in by_id else finding
+
+    def root(symptom: Finding) -> Finding:
+        causes = (by_id[name] for name in CAUSE_IDS.get(symptom.id, ()) if name in by_id)
+        cause = next((cause for cause in causes if _may_hide(cause, symptom)), None)
+        return root(cause) if cause else symptom
+
+    roots = {name: root(finding).id for name, finding in by_id.items()}
+    folded = {name: finding for name, finding in by_id.items() if roots[name] == name}
+    for name, symptom in by_id.items():
+        if name not in folded:
+            cause = folded[roots[name]]
+            line = f"Follows from it: {name}" + (f" ({symptom.evidence[0]})" if symptom.evidence else "")
+            folded[cause.id] = replace(cause, evidence=(*cause.evidence, line), symptoms=(*cause.symptoms, name))
+    return list(folded.values())
+
+
+def _may_hide(cause: Finding, symptom: Finding) -> bool:
+    grave = SEVERITIES.index(cause.severity) <= SEVERITIES.index(symptom.severity)
+    return cause.id in _EXCUSES or (grave and cause.severity != INFO)
+
+
+def _merged(first: Finding, second: Finding) -> Finding:
+    """Facts and logs can show the same thing. The first wording stays, with the graver severity."""
+    evidence = tuple(dict.fromkeys((*first.evidence, *second.evidence)))[:MAX_EVIDENCE]
+    return replace(first, evidence=evidence, severity=min(first.severity, second.severity, key=SEVERITIES.index))

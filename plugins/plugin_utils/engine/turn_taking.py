@@ -1,0 +1,67 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Taking a node out of service and putting it back. Every rolling operation does it this way."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..cluster.drain import drain
+from ..cluster.eviction import DrainPolicy
+from ..cluster.fence import Labels
+from ..cluster.node_update import update_node
+from ..cluster.survey import is_stale
+from ..kube import paths
+from ..kube.api import Api
+from ..kube.errors import ClusterError
+from ..model.node import Node
+from ..state import labels as label
+from ..state.record import NodeRecord
+from ..state.turns import Turn, claim_turn, read_turns, release_turn, unavailable_limit
+
+
+@dataclass(frozen=True)
+class Pace:
+    limit: int = 1
+    set_aside: tuple[str, ...] = ()
+    drain: DrainPolicy = field(default_factory=DrainPolicy)
+
+
+def resolve_limit(api: Api, setting: str) -> int:
+    """Only a percentage needs the nodes counted."""
+    nodes = sum(Node.parse(raw).has_gpu for raw in api.items(paths.NODES)) if "%" in setting else 0
+    return unavailable_limit(setting, nodes)
+
+
+def take_out(api: Api, node: Node, operation: str, pace: Pace, say: Callable[[str], None]) -> Turn:
+    """Claims the node's turn, cordons it and drains it. If that fails and the node is whole, it goes back to serve."""
+    turn = claim_turn(api, node.name, Turn(operation, node.cordoned, round(time.time(), 1)), pace.limit, pace.set_aside)
+    update_node(api, node.name, cordoned=True)
+    try:
+        drain(api, node.name, pace.drain, say, pace.limit, pace.set_aside)
+    except ClusterError as error:
+        if node.phase in label.OUT_OF_SERVICE or turn.touched:
+            raise
+        put_back(api, node.name)
+        raise ClusterError(f"{error}\nThe host is untouched, and the node's cordon is as it was.") from None
+    return turn
+
+
+def put_back(api: Api, name: str, labels: Labels | None = None, record: NodeRecord | None = None) -> bool:
+    """The turn goes last: while it stands, the next run knows whether the node was cordoned before."""
+    turn = read_turns(api).get(name)
+    if turn is None and not labels:
+        return False
+    # Without a turn, nobody knows whose cordon it is, so it stays.
+    update_node(api, name, labels, record, cordoned=turn.was_cordoned if turn else None)
+    release_turn(api, name)
+    return True
+
+
+def forget_stale_turns(api: Api) -> None:
+    for name, turn in read_turns(api).items():
+        found = api.find(f"{paths.NODES}/{name}")
+        if is_stale(turn, Node.parse(found) if found else None):
+            release_turn(api, name)

@@ -1,0 +1,90 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""An inventory host, what was read from it, and which Node it is."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..kube.errors import ClusterError
+from .node import Node, nvidia_resources
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    node: str | None = None  # None: no Node matches, or no cluster was read
+    address: str = ""
+    facts: dict[str, Any] = field(default_factory=dict)  # ansible_facts.nvidia_driver; empty if it wasn't read
+    error: str = ""  # why it wasn't
+    rehearsal: dict[str, Any] = field(default_factory=dict)  # of the purge, or of the restore
+    expected_resources: dict[str, int] | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # its values of the variables that hold for the cluster
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Host:
+        return cls(
+            name=given["name"],
+            node=given.get("node") or None,
+            address=given.get("address") or "",
+            facts=given.get("facts") or {},
+            error=given.get("error") or "",
+            rehearsal=given.get("rehearsal") or {},
+            settings=given.get("settings") or {},
+            expected_resources=parse_expected_resources(given.get("expected_resources"), given["name"]),
+        )
+
+    @property
+    def has_host_driver(self) -> bool:
+        return self.facts.get("install_method") in ("apt", "runfile", "mixed")
+
+    @property
+    def driver_version(self) -> str | None:
+        versions = self.facts.get("versions") or {}
+        return versions.get("loaded") or versions.get("on_disk") or versions.get("library")
+
+
+def parse_expected_resources(given: Any, host: str) -> dict[str, int] | None:
+    if not given:
+        return None
+    valid = isinstance(given, Mapping) and all(
+        str(name).startswith("nvidia.com/") and str(count).isdigit() for name, count in given.items()
+    )
+    if not valid or not nvidia_resources(given):
+        raise ClusterError(f"gpu_expected_resources of {host} is {given!r}. Write it like {{nvidia.com/gpu: 8}}.")
+    return nvidia_resources(given)
+
+
+def match_nodes(hosts: Iterable[Host], nodes: Mapping[str, Node]) -> list[Host]:
+    """By gpu_node_name, else boot ID, name, short name or address. A match is no proof: the findings check that."""
+    index: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for node in nodes.values():
+        index["boot", node.boot_id].add(node.name)
+        index["name", node.name].add(node.name)
+        index["short", _short(node.name)].add(node.name)
+        for address in node.addresses:
+            index["address", address].add(node.name)
+
+    def find(host: Host) -> str | None:
+        if host.node:
+            return host.node if host.node in nodes else None
+        clues = (
+            ("boot", host.facts.get("boot_id", "")),
+            ("name", host.name.lower()),
+            ("address", host.address or host.name),
+            ("short", _short(host.facts.get("hostname") or host.name)),
+        )
+        return next((min(index[clue]) for clue in clues if clue[1] and len(index.get(clue, ())) == 1), None)
+
+    return [replace(host, node=find(host)) for host in hosts]
+
+
+def without(hosts: Iterable[Host], skipped: Collection[str]) -> list[Host]:
+    return [host for host in hosts if host.name not in skipped and host.node not in skipped]
+
+
+def _short(name: str) -> str:
+    return name if name.replace(".", "").isdigit() else name.lower().partition(".")[0]

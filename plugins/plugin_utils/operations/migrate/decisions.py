@@ -1,0 +1,51 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What a migration or a rollback does with each node."""
+
+from __future__ import annotations
+
+from ...cluster.eviction import pods_to_evict
+from ...cluster.plan import CLEAN_AGAIN, DISCARD, MIGRATE, RESUME, ROLL_BACK, SKIP, NodePlan
+from ...cluster.survey import Cluster
+from ...model.hosts import Host
+from ...model.node import Node
+from ...state import labels as label
+
+MIGRATED = "it is migrated already"
+NO_HOST_DRIVER = "it has no host driver"
+
+
+def decide_migration(host: Host, node: Node, cluster: Cluster) -> NodePlan:
+    dirty = bool(host.rehearsal.get("packages") or host.rehearsal.get("runfile"))
+    resources = host.expected_resources or (node.record.resources if node.record else None)
+
+    def work(action: str, reason: str, resources: dict[str, int] | None, needs_cleaning: bool = True) -> NodePlan:
+        evictions = tuple(pods_to_evict(cluster.pods_on(node.name))) if needs_cleaning else ()
+        return NodePlan(host, action, reason, resources, evictions, needs_cleaning)
+
+    if node.phase in label.OUT_OF_SERVICE or (node.phase and node.name in cluster.turns):
+        only_proof_left = node.phase in (label.HANDED_OVER, label.DONE) and not dirty
+        return work(RESUME, f"it stopped in the phase {node.phase}", resources, not only_proof_left)
+    resources = resources or node.baseline
+    if node.phase == label.DONE or cluster.runs_operator_driver(node.name):
+        if not dirty:
+            return NodePlan(host, SKIP, MIGRATED, resources)
+        if host.facts.get("install_method") != "apt" or not node.record or node.record.driver_owner == "operator":
+            return work(CLEAN_AGAIN, "host packages are installed beside the operator's", resources)
+    if not host.has_host_driver:
+        return NodePlan(host, SKIP, NO_HOST_DRIVER)
+    if node.phase is None and not dirty and cluster.operands_on(node.name, "toolkit"):
+        return NodePlan(host, SKIP, "the operator serves it already", resources)
+    return work(MIGRATE, "", resources)
+
+
+def decide_rollback(host: Host, node: Node, cluster: Cluster) -> NodePlan:
+    resources = host.expected_resources or (node.record.resources if node.record else None)
+    if node.phase not in (None, label.PENDING):
+        evictions = tuple(pods_to_evict(cluster.pods_on(node.name)))
+        return NodePlan(host, ROLL_BACK, f"it is in the phase {node.phase}", resources, evictions)
+    if node.phase and node.name in cluster.turns:
+        return NodePlan(host, ROLL_BACK, "only its cordon is left to undo", resources, needs_cleaning=False)
+    if node.phase and host.rehearsal.get("exists"):
+        return NodePlan(host, DISCARD, "only its snapshot is left to remove", resources, needs_cleaning=False)
+    return NodePlan(host, SKIP, "it hasn't been migrated", resources)

@@ -1,0 +1,282 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Taking one node through the phases of a migration, and back. Each step can be repeated, and says if it did work."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ...cluster import fence
+from ...cluster.controller import wait_for_controller
+from ...cluster.evidence import explain
+from ...cluster.node_update import read_node, stamped, update_node
+from ...cluster.waiting import pod_states, wait_for_node
+from ...engine.turn_taking import Pace, put_back, take_out
+from ...kube import paths
+from ...kube.api import Api, Object
+from ...kube.errors import ClusterError, DeadlineError
+from ...kube.values import lookup
+from ...model.node import Node, describe_resources, gpu_resources
+from ...model.workloads import Pod
+from ...operator import standalone
+from ...operator.images import Driver, driver_for, has_licence
+from ...operator.probes import Probe, pull_images
+from ...operator.proof import (
+    STANDALONE_STACK,
+    Patience,
+    Stack,
+    operator_stack,
+    prove_gpus,
+    restart_stuck_pods,
+    wait_for_fresh_status,
+    wait_for_stack,
+)
+from ...operator.trial import Trial, try_node
+from ...state import labels as label
+from ...state.record import NodeRecord, load_cluster_record, store_cluster_record
+
+_GLANCE_SECONDS = 4
+_OTHER_OPERANDS = ("gfd", "mps", "dcgm", "dcgm-exporter")
+
+
+@dataclass
+class NodeSteps:
+    api: Api
+    name: str
+    pace: Pace
+    patience: Patience
+    probe: Probe
+    say: Callable[[str], None]
+    still_ours: Callable[[], None]  # raises once another run has taken over
+
+    def __post_init__(self) -> None:
+        self.node = read_node(self.api, self.name)
+
+    @property
+    def record(self) -> NodeRecord:
+        if self.node.record is None:
+            raise ClusterError(f"{self.name} has no migration record. Take the cluster to the phase `begun` first.")
+        return self.node.record
+
+    def pull(self, kernel: str, known_broken: bool = False) -> bool:
+        """Tries the node while it still serves. That NFD has labelled it proves that the operator will see it."""
+        wait_for_controller(self.api, self.probe.namespace, self.patience.resource_timeout)
+        self.node = wait_for_node(self.api, self.name, self.patience.resource_timeout, _nfd_complaint)
+        driver = self._driver()
+        if driver is None and self.record.driver_owner == "operator":
+            raise ClusterError(f"No NVIDIADriver selects {self.name}, so it would get no driver.")
+        labels = {**self.node.labels, **fence.handed_over(self.node, self.record)}
+        trial = Trial(
+            node=self.name,
+            labels={name: value for name, value in labels.items() if value is not None},
+            required=operator_stack(self._policy(), [label.DEPLOY_DRIVER]).components,
+            optional=(*_OTHER_OPERANDS, *(["mig-manager"] if self.record.mig_profile else [])),
+            driver=driver,
+            kernel=kernel,
+            # On a migrated node, host packages have come back, and their purge is the cure.
+            known_broken=known_broken or self.node.phase == label.DONE,
+        )
+        try_node(self.api, trial, self.patience, self.probe)
+        return False
+
+    def drain(self) -> bool:
+        if self.record.resources is None:
+            raise ClusterError(f"{self.name} gave no baseline to verify it against. Set gpu_expected_resources.")
+        self._empty("migrate", label.DRAINED)
+        return True
+
+    def prove_runtime(self) -> bool:
+        """The pod needs to run nothing: its sandbox is itself a container of the default runtime."""
+        self._require(label.DRAINED)
+        pull_images(
+            self.api, self.name, [self.probe.image], replace(self.probe, timeout=self.patience.resource_timeout)
+        )
+        return False
+
+    def mark_cleaned(self) -> bool:
+        self._require(label.DRAINED, label.CLEANED)
+        self._enter(label.CLEANED)
+        return True
+
+    def hand_over(self) -> bool:
+        self._require(label.CLEANED, label.HANDED_OVER, label.DONE)
+        if self.node.phase == label.DONE:
+            return False
+        if self.node.phase == label.HANDED_OVER:
+            restart_stuck_pods(self.api, self.name, operator_stack(self._policy()))
+            return False
+        self._wait_until_blank()
+        self._enter(label.HANDED_OVER, fence.handed_over(self.node, self.record), operator_ran=True)
+        return True
+
+    def prove_first_boot(self) -> bool:
+        """So that a second reboot meets the runtime's config as the operator's toolkit leaves it."""
+        self._require(label.HANDED_OVER, label.DONE)
+        if self.node.phase == label.DONE or self.record.proven_boot not in ("", self.node.boot_id):
+            return False
+        take_out(self.api, self.node, "migrate", self.pace, self.say)  # someone may have uncordoned it between runs
+        self._prove(operator_stack(self._policy()))
+        self.still_ours()
+        record = replace(self.record, proven_boot=read_node(self.api, self.name).boot_id)
+        self.node = update_node(self.api, self.name, record=record, cordoned=True)
+        return True
+
+    @property
+    def owes_second_reboot(self) -> bool:
+        return self.node.phase == label.HANDED_OVER and self.record.proven_boot == self.node.boot_id
+
+    def await_second_boot(self) -> bool:
+        self._require(label.HANDED_OVER)
+        stack = operator_stack(self._policy())
+        wait_for_fresh_status(self.api, self.name, self.record.proven_boot, stack, self.patience)
+        return False
+
+    def finish(self) -> bool:
+        self._require(label.HANDED_OVER, label.DONE)
+        if self.node.phase == label.DONE:
+            return put_back(self.api, self.name)
+        driver = self._driver()
+        if driver and has_licence(driver.spec):
+            self.probe = replace(self.probe, licence_timeout=self.patience.resource_timeout)
+        self._prove(operator_stack(self._policy()))
+        self._serve(label.DONE, str(driver.spec["version"]) if driver else self.record.driver_before)
+        return True
+
+    def start_rollback(self) -> bool:
+        if not self.record.way_back:
+            raise ClusterError(f"{self.name} has no host driver to go back to. Finish it with migrate.")
+        self._empty("rollback", label.ROLLING_BACK)
+        return True
+
+    def finish_rollback(self) -> bool:
+        self._require(label.ROLLING_BACK, label.PENDING)
+        if self.node.phase == label.PENDING:
+            return put_back(self.api, self.name)
+        self._reopen_migration()
+        self._wait_until_blank()
+        self.node = update_node(self.api, self.name, fence.handed_back(self.node, self.record), cordoned=True)
+        by_operator = self.record.served_by == "operator"
+        self._prove(operator_stack(self._policy(), self.record.held_back) if by_operator else STANDALONE_STACK)
+        self._serve(label.PENDING, None)
+        return True
+
+    def correct_record(self, resources: dict[str, int]) -> None:
+        if self.record.resources != resources:
+            self.node = update_node(self.api, self.name, record=replace(self.record, resources=resources))
+
+    def borrowed_hook(self) -> str:
+        """Under CDI, the operator's plugin names a hook that only the operator's toolkit installs."""
+        if self.record.served_by != "operator" or label.DEPLOY_TOOLKIT not in self.record.held_back:
+            return ""
+        policy = self._policy()
+        folder = lookup(policy, "spec.toolkit.installDir", "/usr/local/nvidia")
+        return f"{folder}/toolkit/nvidia-cdi-hook" if lookup(policy, "spec.cdi.enabled") else ""
+
+    def _empty(self, operation: str, phase: str) -> None:
+        record = self.record
+        if not self.node.ready and self.node.phase not in label.OUT_OF_SERVICE:
+            raise ClusterError(f"{self.name} isn't Ready, so it can't be drained. Fix it, or use gpu_skip_nodes.")
+        turn = take_out(self.api, self.node, operation, self.pace, self.say)
+        self.still_ours()
+        if record.timeline.get("cordoned") != turn.since:
+            record = replace(record, timeline={"cordoned": turn.since})
+        record = replace(record, proven_boot="")
+        labels = {**fence.emptied(), label.PHASE: phase}
+        self.node = update_node(self.api, self.name, labels, stamped(record, phase), cordoned=True)
+        if self.node.ready:  # a kubelet that is down removes no pod, and the reboot will
+            self._wait_until_plugins_are_gone()
+        self._forget_gfd_labels()
+
+    def _forget_gfd_labels(self) -> None:
+        """GFD's NodeFeature outlives its pod, and would go on publishing the old driver's version."""
+        query = {"fieldSelector": f"metadata.name=nvidia-features-for-{self.name}"}
+        for stale in self.api.items(paths.of("nodefeatures"), **query):
+            self.api.delete(paths.of("nodefeatures", stale["metadata"]["namespace"], stale["metadata"]["name"]))
+
+    def _wait_until_plugins_are_gone(self) -> None:
+        """The operator's toolkit rewrites the runtime's config as it stops, so it must be gone before we edit that."""
+        left: list[Pod] = []
+        for pods in pod_states(self.api, self.name, self.pace.drain.timeout):
+            left = [pod for pod in pods if pod.operand or pod.component in ("plugin", "gfd", "mps")]
+            if not left:
+                return
+        raise DeadlineError(f"{left[0].title} is still on {self.name}.\n{explain(self.api, left[0])}")
+
+    def _wait_until_blank(self) -> None:
+        """So that the resources which we verify afterwards are the new plugin's, and not a stale report."""
+
+        def complaint(node: Node) -> str:
+            if not node.ready:
+                return "it isn't Ready"
+            offered = gpu_resources(node.allocatable)
+            return f"a plugin that we don't know still offers {describe_resources(offered)}" if offered else ""
+
+        if self.node.fenced and label.STANDALONE not in self.node.labels:
+            self.node = wait_for_node(self.api, self.name, self.patience.resource_timeout, complaint)
+
+    def _prove(self, stack: Stack) -> None:
+        told, next_glance = "", 0.0
+
+        def meanwhile(component: str) -> None:
+            nonlocal told, next_glance
+            if component != told:
+                self.say(f"{self.name}: waiting for its {(told := component)} pod")
+            if time.monotonic() >= next_glance:
+                next_glance = time.monotonic() + _GLANCE_SECONDS
+                self._glance(component)
+
+        pods = wait_for_stack(self.api, self.name, stack, self.patience, meanwhile)
+        prove_gpus(self.api, self.name, self.record.resources, pods, self.patience, self.probe)
+
+    def _glance(self, waiting_for: str) -> None:
+        node = read_node(self.api, self.name)
+        if not node.cordoned:
+            update_node(self.api, self.name, cordoned=True)
+        if waiting_for == "driver" and node.labels.get(label.DEPLOY_DRIVER) == "pre-installed":
+            raise ClusterError(f"The operator found a working nvidia-smi on {self.name}, and so installs no driver.")
+
+    def _serve(self, phase: str, driver: str | None) -> None:
+        self.still_ours()
+        record = stamped(replace(self.record, driver_after=driver, operator_ran=phase == label.DONE), "in-service")
+        put_back(self.api, self.name, {label.PHASE: phase}, record)
+        self.node = read_node(self.api, self.name)
+
+    def _enter(self, phase: str, labels: fence.Labels | None = None, operator_ran: bool = False) -> None:
+        record = stamped(replace(self.record, operator_ran=self.record.operator_ran or operator_ran), phase)
+        self.node = update_node(self.api, self.name, {**(labels or {}), label.PHASE: phase}, record, cordoned=True)
+
+    def _require(self, *phases: str) -> None:
+        if self.node.phase not in phases:
+            raise ClusterError(f"{self.name} is in the phase {self.node.phase}; this step follows {phases[0]}.")
+
+    def _reopen_migration(self) -> None:
+        record = load_cluster_record(self.api)
+        if record is None:
+            raise ClusterError("The cluster's migration record is gone, so the earlier plugin can't be brought back.")
+        if record.finished:
+            store_cluster_record(self.api, replace(record, finished=False))
+        if self.record.served_by == "standalone":
+            for plugin in record.plugins:
+                standalone.bring_back(self.api, plugin)
+
+    def _policy(self) -> Object:
+        policy = next(self.api.items(paths.CLUSTER_POLICIES), None)
+        if policy is None:
+            raise ClusterError("The cluster has no ClusterPolicy: the operator is gone. Run migrate again.")
+        return policy
+
+    def _driver(self) -> Driver | None:
+        if self.record.driver_owner != "operator":
+            return None
+        policy = self._policy()
+        by_group = lookup(policy, "spec.driver.useNvidiaDriverCRD")
+        drivers = list(self.api.items(paths.NVIDIA_DRIVERS)) if by_group else []
+        return driver_for(policy, drivers, {**self.node.labels, **self.record.group_labels})
+
+
+def _nfd_complaint(node: Node) -> str:
+    if label.OS_ID in node.labels and label.OS_VERSION in node.labels:
+        return ""
+    return "NFD hasn't labelled it, so the operator can't choose its driver. See whether NFD's worker runs there."

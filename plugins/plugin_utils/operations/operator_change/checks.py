@@ -1,0 +1,169 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What is checked before a change to the operator, and before the first cordon."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ...checks import rollout_kinds as kinds
+from ...checks import run_kinds, tables
+from ...checks.driver_target import check_driver_target
+from ...checks.groups import check_groups
+from ...checks.refusals import drain
+from ...checks.refusals.values import check_injection, check_mofed
+from ...checks.release import check_patches
+from ...cluster import holds
+from ...cluster.plan import Choices, NodePlan
+from ...cluster.survey import Cluster
+from ...engine.order import nodes_out
+from ...kube.values import lookup
+from ...model.finding import ERROR, Finding
+from ...model.hosts import Host
+from ...model.lookup import some
+from ...model.node import Node, gpu_resources
+from ...operator.change import Change
+from ...operator.chosen_values import running_injection
+from ...operator.drivers import POLICY, sources_of, title
+from ...operator.release import ReleasePlan
+from . import steps
+from .steps import Scope, Step
+
+MAJOR_RELEASES = ((23, 6), (23, 9), (24, 3), (24, 6), (24, 9), (25, 3), (25, 10), (26, 3), (26, 7))
+_EXCUSES = {steps.ON_THE_HOST: kinds.ON_THE_HOST, steps.NO_GROUP: kinds.NO_GROUP, steps.SKIP_LABEL: kinds.SKIP_LABEL}
+
+
+def check_rollout(
+    change: Change, cluster: Cluster, todo: Sequence[Step], scope: Scope, choices: Choices, controller_boot_id: str
+) -> list[Finding]:
+    findings = [*_check_restarts(change, cluster, todo), *_check_nodes(cluster, todo)]
+    if change.only is None:  # a new version alone changes nothing of who serves the nodes
+        findings += _check_takeover(change, cluster)
+    if change.release:
+        findings += [*_check_release(change.release), *check_patches(change.release, cluster)]
+        findings += _check_values(change, change.release, cluster, todo)
+    switches = change.release.effective if change.release else lookup(cluster.policy, "spec", {})
+    if not lookup(switches, "devicePlugin.enabled", True):
+        findings.append(kinds.PLUGIN_OFF(None))
+    if POLICY in change.patches:
+        findings.append(kinds.NOT_HELMS(None))
+    movable = {step.node for step in todo if step.action != steps.SKIP}
+    findings += check_groups(change, cluster, [step.node for step in todo], movable)
+
+    hosts = {step.node: as_host(cluster.nodes[step.node], scope) for step in todo if step.action != steps.SKIP}
+    sources = change.sources(cluster)
+    for step in todo:
+        if step.node in hosts and step.wanted and (step.running != step.wanted or step.drains):
+            module = sources[str(step.source)].get("kernelModuleType")
+            findings += check_driver_target(step.wanted, module, [hosts[step.node]])
+    drained = [NodePlan(hosts[step.node], steps.UPGRADE) for step in todo if step.drains]
+    findings += [found for plan in drained for found in drain.check_unload(plan.host, cluster)]
+    return [*findings, *drain.check(drained, replace(choices, allow_control_plane=True), cluster, controller_boot_id)]
+
+
+def check_excuses(todo: Sequence[Step]) -> list[Finding]:
+    return [_EXCUSES[step.reason](step.node) for step in todo if step.reason in _EXCUSES]
+
+
+def check_chart_step(installed: str, wanted: str) -> list[Finding]:
+    before, after = _major(installed), _major(wanted)
+    if before is None or after is None:
+        return []
+    evidence = [f"installed: {installed}", f"asked for: {wanted}"]
+    if between := [f"v{year}.{month}" for year, month in MAJOR_RELEASES if before < (year, month) < after]:
+        return [kinds.RELEASE_SKIPPED(None, f"The upgrade would skip {', '.join(between)}.", evidence)]
+    return [kinds.CHART_DOWNGRADE(None, evidence=evidence)] if after < before else []
+
+
+def as_host(node: Node, scope: Scope) -> Host:
+    """Without facts from the host, GFD's labels and the Node's resources tell enough of its GPUs."""
+    given = (scope.hosts or {}).get(node.name)
+    if given and given.facts:
+        return given
+    family = node.labels.get("nvidia.com/gpu.family", "").partition("-")[0]
+    first_id = next((g.device_ids[0][0] for g in tables.GENERATIONS if g.name.lower() == family), None)
+    gpu = {"address": "GPU", "name": node.labels.get("nvidia.com/gpu.product"), "device_id": f"{first_id or 0:#06x}"}
+    modes = {"enabled" if name.startswith("nvidia.com/mig-") else "disabled" for name in gpu_resources(node.capacity)}
+    gpus = [{**gpu, "mig_mode": mode} for mode in sorted(modes) or ["disabled"]]
+    return Host(node.name, node.name, facts={"boot_id": node.boot_id, "gpus": gpus})
+
+
+def _major(version: str) -> tuple[int, int] | None:
+    found = re.match(r"v?(\d+)\.(\d+)", version)
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def _check_release(release: ReleasePlan) -> Iterator[Finding]:
+    yield from (run_kinds.VALUE_UNKNOWN(None, warning) for warning in release.warnings)
+    yield from (run_kinds.VALUE_CHOSEN(None, str(choice)) for choice in release.chosen)
+    if lookup(release.effective, "driver.enabled") and not (
+        release.by_groups or lookup(release.values, "driver.version")
+    ):
+        yield run_kinds.DRIVER_VERSION_MISSING(None)
+    if release.installed:
+        yield from check_chart_step(release.installed.chart_version, release.chart.version)
+
+
+def _check_values(change: Change, release: ReleasePlan, cluster: Cluster, todo: Sequence[Step]) -> Iterator[Finding]:
+    """A release reaches every node, also those that this run leaves alone."""
+    before, sources = running_injection(cluster), change.sources(cluster)
+    if release.changed and change.only is None:
+        for name in sorted({*cluster.gpu_nodes, *(step.node for step in todo)}):
+            yield from check_injection(cluster.nodes[name], before, release.effective, release.chart.version, cluster)
+    running = sources_of(cluster.policy, cluster.drivers)
+    for step in todo:
+        driver = sources.get(str(step.source), {})
+        if step.action != steps.SKIP and driver.get("rdma") != running.get(str(step.source), {}).get("rdma"):
+            yield from check_mofed(cluster.nodes[step.node], driver, cluster)
+
+
+def _check_takeover(change: Change, cluster: Cluster) -> Iterator[Finding]:
+    if cluster.record and not cluster.record.finished:
+        yield kinds.NEEDS_MIGRATION(None, "A migration is under way.", fix="Finish it with `migrate`, or roll it back.")
+    elif plugins := [daemonset.title for daemonset in cluster.standalone if daemonset.component == "plugin"]:
+        summary = "A standalone device plugin runs here, and the operator's would compete with it on every node."
+        yield kinds.NEEDS_MIGRATION(None, summary, plugins, fix="Use `migrate`, which hands the nodes over in turn.")
+    elif serving := sorted(name for name, node in cluster.nodes.items() if steps.serves(node)):
+        if cluster.policy is None:
+            yield kinds.NEEDS_MIGRATION(None, evidence=[f"GPUs are offered already on {some(serving)}"])
+            return
+        for part in ("driver", "toolkit"):
+            enabled = lookup(change.release.effective if change.release else {}, f"{part}.enabled")
+            if enabled and not lookup(cluster.policy, f"spec.{part}.enabled", True):
+                yield kinds.NEEDS_MIGRATION(None, evidence=[f"{part}.enabled would go from false to true"])
+
+
+def _check_restarts(change: Change, cluster: Cluster, todo: Sequence[Step]) -> Iterator[Finding]:
+    restarting = defaultdict(list)
+    for step in todo:
+        if step.action == steps.UPGRADE:
+            restarting[str(step.source)].append(step.node)
+    for source, names in restarting.items():
+        if causes := change.restart_causes(source, cluster):
+            yield kinds.DRIVERS_RESTART(None, f"The drivers of {title(source)} will restart, on {some(names)}.", causes)
+
+
+def _check_nodes(cluster: Cluster, todo: Sequence[Step]) -> Iterator[Finding]:
+    starting = any(step.action in steps.TURNS and step.action != steps.RESUME for step in todo)
+    out = nodes_out(cluster)
+    for step in todo:
+        node = cluster.nodes[step.node]
+        left_out = step.action != steps.RESUME and (step.node in out or steps.in_flight(node, cluster))
+        turn = cluster.turns.get(step.node)
+        if turn and turn.operation != steps.OPERATION and step.action != steps.SKIP:
+            yield run_kinds.FOREIGN_TURN(step.node, f"An unfinished `{turn.operation}` has the node out of service.")
+        elif left_out and starting and step.reason != steps.SET_ASIDE:
+            yield run_kinds.NODE_IN_FLIGHT(
+                step.node, evidence=[f"taken by: {turn.operation if turn else 'the operator'}"]
+            )
+        elif step.action != steps.SKIP and not node.ready:
+            yield drain.NOT_READY(step.node, "The Node is not Ready.")
+        elif step.action in steps.TURNS and step.node not in cluster.turns and holds.cordoned_by_others(node):
+            yield kinds.CORDONED(step.node)
+    on_host = [step for step in todo if step.reason == steps.ON_THE_HOST]
+    if on_host and all(step.action == steps.SKIP for step in todo):
+        summary = "No node of this run has a driver from the operator, so a new version would change nothing."
+        yield kinds.ON_THE_HOST(None, summary, severity=ERROR)

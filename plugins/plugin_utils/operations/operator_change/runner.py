@@ -1,0 +1,230 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Making a change, and taking the nodes through it in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from time import time
+
+from ...cluster import holds
+from ...cluster.node_update import update_node
+from ...cluster.survey import Cluster, read_cluster
+from ...cluster.waiting import wait_for_node
+from ...kube.errors import ClusterError
+from ...kube.helm import Helm
+from ...model.node import Node
+from ...operator.change import Change, is_paused, patch_version, paused, resumed
+from ...operator.driver_groups import remove_group, write_groups
+from ...operator.drivers import Operands, first_pull
+from ...operator.images import operator_version
+from ...operator.reconciliation import Expected, settle, wait_for_new_operator
+from ...operator.release import apply_release, wait_for_operands
+from ...operator.trial import FirstPull, one_per_image, try_images
+from ...state import labels as label
+from . import steps
+from .node_turn import NodeTurn, Tools, group_patch, wait_until_serving
+from .steps import Scope, Step, plan_steps
+
+_WAITS_AT_ONCE = 4  # the client's pool has no more connections to spare
+_ROUNDS = 3
+_DONE = {steps.RESUME: "upgraded", steps.UPGRADE: "upgraded", steps.MOVE: "moved", steps.RESTART: "restarted"}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str
+    error: str = ""
+    timeline: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sight:
+    """The cluster at one moment, and what is left to do."""
+
+    cluster: Cluster
+    operands: Operands
+    steps: list[Step]
+
+    def doing(self, *actions: str) -> list[Step]:
+        return [step for step in self.steps if step.action in actions]
+
+    def first_pulls(self, change: Change) -> list[FirstPull]:
+        """Each driver image that the change brings, with one node that will need it."""
+        sources, nodes = change.sources(self.cluster), self.cluster.nodes
+        operator = change.release.chart.version if change.release else operator_version(self.cluster.policy)
+        restarting = self.doing(steps.UPGRADE, steps.MOVE)
+        return one_per_image(
+            filter(None, (first_pull(sources[str(s.source)], nodes[s.node], operator) for s in restarting))
+        )
+
+
+@dataclass
+class Rollout:
+    tools: Tools
+    helm: Helm
+    change: Change
+    scope: Scope
+    deadline: float | None = None  # after which no further node starts
+    may_disrupt: bool = True
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    changed: bool = False
+    error: str = ""  # of the cluster as a whole
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.error) or any(outcome.error for outcome in list(self.outcomes.values()))
+
+    def run(self, planned: Sight) -> None:
+        """After a failure, the nodes that are outdated stay held."""
+        try:
+            try_images(self.tools.api, planned.first_pulls(self.change), self.tools.probe)
+            self._apply(planned)  # if it fails, the operator may yet act on the change, so every hold stays
+            try:
+                self._work_through(planned)
+            finally:
+                self.tools.still_ours()
+                self._tidy_up()
+        except ClusterError as error:
+            self.error = str(error)
+
+    def look(self) -> Sight:
+        """Once the change is made, only the labels are still to come."""
+        cluster, operands = read_cluster(self.tools.api), Operands.read(self.tools.api, self.change.namespace)
+        lacking = {
+            name: labels
+            for name, labels in self.change.labels.items()
+            if name in cluster.nodes and not labels.items() <= cluster.nodes[name].labels.items()
+        }
+        left = Change(self.change.namespace, labels=lacking, only=self.change.only)
+        return Sight(cluster, operands, plan_steps(cluster, operands, left, self.scope))
+
+    def _apply(self, planned: Sight) -> None:
+        api, change, cluster, release = self.tools.api, self.change, planned.cluster, self.change.release
+        if change.changed or planned.doing(*steps.TURNS):
+            self.changed = True
+            self._hold(planned, change.changes_plugin_config)
+        if release and change.changed:
+            if release.installed and (change.may_restart_operands or is_paused(release.values)):
+                release = replace(release, values=paused(release.values))
+            if release.changed:
+                self.tools.say(f"Deploying the release {release.namespace}/{release.name}")
+            apply_release(api, self.helm, release)
+            in_use = {planned.operands.source_running(cluster.pods_on(name)) for name in cluster.nodes}
+            write_groups(api, release.groups, {name for name in in_use if name})
+        for source, version in change.patches.items():
+            patch_version(api, cluster, source, version)
+        if change.new_chart or (release and release.installed and is_paused(release.installed.values)):
+            wait_for_new_operator(api, change.namespace, self.tools.patience.timeout)
+        if not planned.operands.daemonsets:
+            self.tools.say("Waiting for the operator to find the GPU nodes")
+            wait_for_operands(api, change.namespace, self.tools.patience.timeout)
+        elif self.changed or any(holds.hold_of(node) for node in cluster.nodes.values()):
+            likely = [source for source in change.sources(cluster) if change.restart_causes(source, cluster)]
+            timeout = self.tools.patience.resource_timeout
+            # A node that is in its turn has seen the change, and its drain may have left the operator nowhere to run.
+            watched = (
+                set() if planned.doing(steps.RESUME) else {s.source for s in planned.steps if s.action != steps.SKIP}
+            )
+            settle(api, change.namespace, timeout, Expected(planned.operands, likely, watched, change.new_chart))
+
+    def _hold(self, sight: Sight, new_plugin_config: bool = False) -> None:
+        """Every node that has the operator's pods, in this run or not: the change reaches them all."""
+        for step in sight.steps:
+            node = sight.cluster.nodes[step.node]
+            operands = [pod for pod in sight.cluster.pods_on(step.node) if pod.operand]
+            if operands and not holds.held_by_others(node):
+                hold = replace(holds.hold_of(node) or holds.Hold(step.running), resources=step.resources)
+                if new_plugin_config:
+                    plugins = (pod.uid for pod in operands if pod.component == "plugin" and not pod.deleted)
+                    hold = replace(hold, stale_plugin=next(plugins, None))
+                holds.hold(self.tools.api, node, hold)
+
+    def _work_through(self, planned: Sight) -> None:
+        joining = {step.node for step in planned.steps if step.action == steps.JOIN or step.reason == steps.NO_GROUP}
+        for name in sorted(joining):
+            wait_for_node(self.tools.api, name, self.tools.patience.resource_timeout, _unseen)
+        sight = self.look()
+        for step in sight.doing(steps.JOIN, steps.KEEP):
+            if step.labels:
+                self.changed = True
+                update_node(self.tools.api, step.node, group_patch(self.tools.api, step))
+        for _round in range(_ROUNDS):
+            if not (self.may_disrupt and self._due(sight)):
+                break
+            self._hold(sight)
+            self._each(self._take_turn, sight.doing(steps.RESUME), self.tools.pace.limit)
+            self._each(self._take_turn, sight.doing(steps.MOVE, steps.UPGRADE, steps.RESTART), self.tools.pace.limit)
+            sight = self.look()
+        if self.may_disrupt and self._due(sight):
+            raise ClusterError("The operator's DaemonSets keep changing. Does something else change the ClusterPolicy?")
+        if not self.failed:
+            # One that has come up since the plan may not have been seen to work.
+            new = [
+                step
+                for step in sight.doing(steps.JOIN, steps.KEEP)
+                if step.action == steps.JOIN or step.node in joining
+            ]
+            self._each(self._wait_for, [step for step in new if step.node not in self.outcomes], _WAITS_AT_ONCE)
+
+    def _each(self, work: Callable[[Step], Outcome | None], todo: Sequence[Step], at_once: int) -> None:
+        def attempt(step: Step) -> None:
+            try:
+                outcome = None if self.failed else work(step)
+            except ClusterError as error:
+                outcome = Outcome("failed", str(error))
+                self.tools.say(f"{step.node}: failed: {str(error).splitlines()[0]}")
+            if outcome:
+                self.outcomes[step.node] = outcome
+
+        with ThreadPoolExecutor(at_once) as pool:
+            list(pool.map(attempt, todo))
+
+    def _take_turn(self, step: Step) -> Outcome | None:
+        turn = NodeTurn(self.tools, step)
+        if step.action != steps.RESUME:
+            if not self._stopped():
+                turn.try_first()
+            if self._stopped():
+                return None
+        self.changed = True
+        timeline = turn.take()
+        self.tools.say(f"{step.node}: proven" + (f", with the driver {step.wanted}" if step.wanted else ""))
+        return Outcome(_DONE[step.action], timeline=timeline)
+
+    def _wait_for(self, step: Step) -> Outcome:
+        self.tools.say(f"{step.node}: waiting until it serves")
+        wait_until_serving(self.tools, step)
+        return Outcome("serving")
+
+    def _due(self, sight: Sight) -> bool:
+        """A node that is out of service is finished even after the deadline."""
+        return not self.failed and bool(sight.doing(steps.RESUME) if self._stopped() else sight.doing(*steps.TURNS))
+
+    def _stopped(self) -> bool:
+        return self.failed or (self.deadline is not None and time() >= self.deadline)
+
+    def _tidy_up(self) -> None:
+        api, sight, release = self.tools.api, self.look(), self.change.release
+        cluster = sight.cluster
+        for step in sight.steps:
+            if holds.HOLD in cluster.nodes[step.node].annotations and not step.behind:
+                self.changed = True
+                holds.let_go(api, cluster.nodes[step.node])
+        if release is None:
+            return
+        in_use = {sight.operands.source_running(cluster.pods_on(name)) for name in cluster.nodes}
+        for name in set(release.groups.to_remove) - in_use:
+            remove_group(api, name)
+        installed = cluster.operator_release
+        if installed and is_paused(installed.values) and not any(step.behind for step in sight.steps):
+            self.changed = True
+            self.helm.deploy(installed.namespace, installed.name, release.chart.path, resumed(installed.values))
+
+
+def _unseen(node: Node) -> str:
+    if node.labels.get(label.GPU_PRESENT) == "true" and label.OS_ID in node.labels:
+        return ""
+    return "NFD hasn't found an NVIDIA GPU on it. See whether NFD's worker runs there, and what `lspci` shows."

@@ -1,0 +1,185 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# pylint: disable=redundant-keyword-arg  # it misses the fields that a dataclass inherits
+"""The least that cures a node, from its diagnosis. Pure functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from ...checks import access, driver_target, next_boot
+from ...checks import run_kinds as kinds
+from ...checks.driver_target import check_driver_target
+from ...checks.problems import DPKG_BROKEN, from_problem
+from ...checks.refusals.losses import BASELINE, PROCESSES
+from ...cluster.eviction import pods_to_evict
+from ...cluster.plan import SKIP, Choices, NodePlan
+from ...cluster.survey import Cluster
+from ...diagnosis import driver, mismatch, plugin
+from ...engine.service import Goal
+from ...model.finding import DRIVER, ERROR, RUNTIME, Finding
+from ...model.hosts import Host
+from ...model.lookup import dig, gpus_short, name_of, own_gpus
+from ...model.node import Node, describe_resources, gpu_resources
+from ...state import labels as label
+from ...state.turns import Turn
+
+OPERATION = "repair"
+
+REBOOT = "reboot"
+REBUILD = "rebuild"  # the module if need be, and the initramfs; then a reboot
+CHANGE_VERSION = "change-version"
+GO_BACK = "go-back"
+RESTART_PLUGIN = "restart-plugin"
+RELEASE = "release"  # an earlier run stopped in the drain, and there is nothing to cure
+
+_BY_REBUILD = {mismatch.MISMATCH.id, driver.NOT_LOADED.id, next_boot.NO_MODULE.id}
+_BY_VERSION = _BY_REBUILD | {driver.FABRIC_MISMATCH.id, driver_target.TOO_OLD.id, driver.UNUSABLE.id}
+_BY_RESTART = {plugin.UNREGISTERED.id, plugin.NO_DEVICES.id}
+
+
+@dataclass(frozen=True)
+class Cure(NodePlan):
+    goal: Goal = field(default_factory=Goal)
+    version: str = ""
+    resumed: bool = False  # the same work was begun before, so the host may be half changed
+    mig_layout: list[list[str]] = field(default_factory=list)  # to make again after the reboot
+    uncured: tuple[Finding, ...] = ()
+
+
+def decide(host: Host, node: Node, cluster: Cluster, diagnosis: Sequence[Finding], going_back: bool) -> Cure:
+    """`diagnosis` is this node's. The host's rehearsal names the `version` that is asked for, if any."""
+    turn = cluster.turns.get(node.name)
+    if (turn and turn.operation != OPERATION) or node.phase in label.OUT_OF_SERVICE:
+        return Cure(host, SKIP, "another playbook has it out of service")
+    errors = [finding for finding in diagnosis if finding.severity == ERROR]
+    cure = _go_back(host, node) if going_back else _least(host, errors)
+    goal, layout = _goal(host, node, cluster, errors), _mig_layout(host, node)
+    if turn and turn.touched:
+        cure = _resume(host, turn, cure, going_back)
+        goal, layout = Goal(**turn.work["goal"]), turn.work.get("mig_layout", [])
+    elif turn and cure.action in (SKIP, RESTART_PLUGIN):
+        cure = Cure(host, RELEASE, "an earlier run stopped in its drain", needs_cleaning=False)
+    if cure.action == SKIP:
+        return cure
+    if goal and host.expected_resources:
+        goal = Goal(host.expected_resources)
+    evictions = tuple(pods_to_evict(cluster.pods_on(node.name))) if cure.needs_cleaning else ()
+    return replace(cure, goal=goal, resources=goal.resources, evictions=evictions, mig_layout=layout)
+
+
+def check(cure: Cure, cluster: Cluster, choices: Choices) -> Iterator[Finding]:
+    host, name = cure.host, name_of(cure.host)
+    for found in cure.uncured:
+        left = kinds.NO_CURE(name, f"Left alone: {found.id}. {found.summary}", found.evidence, fix=found.fix)
+        yield found if found.id == access.NOT_ITS_NODE.id else left
+    if cure.action == SKIP or not cure.needs_cleaning:
+        return
+    processes = dig(host.facts, "gpu_processes", ())
+    if processes and not choices.allow_host_processes:
+        yield PROCESSES(name, "", (f"{process['name']} (PID {process['pid']})" for process in processes))
+    if cure.resumed:
+        return  # what the rehearsal finds wrong is our own unfinished work
+    yield from _check_proof(cure, cluster)
+    if cure.action == GO_BACK and not host.rehearsal.get("exists"):
+        yield kinds.SNAPSHOT_MISSING(name, fix="Run `repair` without gpu_repair_rollback.")
+    if cure.action == REBOOT and host.facts.get("dpkg_interrupted"):
+        yield DPKG_BROKEN(name, "dpkg is at work or was cut off, so the host may not come back from a reboot.")
+    if cure.action != REBOOT:
+        yield from (from_problem(name, problem) for problem in host.rehearsal.get("problems", ()))
+    if cure.action == CHANGE_VERSION:
+        yield from check_driver_target(cure.version, host.facts.get("module_type"), [host])
+        if _in_migration(cluster.nodes[name]):
+            yield kinds.SNAPSHOT_TAKEN(name, "", [f"It is in the phase {cluster.nodes[name].phase}"])
+
+
+def _check_proof(cure: Cure, cluster: Cluster) -> Iterator[Finding]:
+    """A node that can't meet its goal would stay cordoned, and one without a goal would serve unproven."""
+    host, node = cure.host, cluster.nodes[name_of(cure.host)]
+    turn, offered = cluster.turns.get(node.name), [f"Its capacity is {describe_resources(node.capacity)}"]
+    if turn and turn.touched:
+        return
+    if gpu_resources(node.capacity) and not _has_plugin(node, cluster):
+        yield kinds.PLUGIN_UNKNOWN(node.name, "", offered)
+    if cure.goal.gpus and gpu_resources(node.allocatable) and plugin.offers_too_few(host, node):
+        yield BASELINE(node.name, "", [*offered, f"It has {len(own_gpus(host))} GPUs on the PCI bus"])
+    sliced = node.sliced or any(name.startswith("nvidia.com/mig-") for name in cure.goal.resources or ())
+    if sliced and not cure.mig_layout and not _has_mig_manager(node):
+        yield kinds.MIG_LOST(node.name, "", offered)
+
+
+def _least(host: Host, errors: Sequence[Finding]) -> Cure:
+    faults = {finding.id for finding in errors if finding.layer == DRIVER}
+    if mismatch.has_stray_library(host):
+        return Cure(host, SKIP, "no cure for a stray library", uncured=tuple(errors))
+    version, library = host.rehearsal.get("version", ""), dig(host.facts, "versions.library")
+    moves = version and (version != library or host.rehearsal.get("install") or driver.FABRIC_MISMATCH.id in faults)
+    if host.has_host_driver and moves and faults <= _BY_VERSION:
+        return Cure(host, CHANGE_VERSION, f"from {library} to {version}", version=version)
+    if host.has_host_driver and faults and faults <= _BY_REBUILD:
+        by_reboot = faults == {mismatch.MISMATCH.id} and mismatch.cure_of(host) == mismatch.REBOOT
+        return Cure(host, REBOOT if by_reboot else REBUILD, ", ".join(sorted(faults)))
+    if errors and {finding.id for finding in errors} <= _BY_RESTART:
+        return Cure(host, RESTART_PLUGIN, errors[0].id, needs_cleaning=False)
+    if errors:
+        uncured = [found for found in errors if found.id not in _BY_REBUILD | _BY_RESTART] or errors
+        return Cure(host, SKIP, f"no cure for {', '.join(found.id for found in uncured)}", uncured=tuple(uncured))
+    return Cure(host, SKIP, "it is healthy" if host.has_host_driver else "it has no host driver")
+
+
+def _go_back(host: Host, node: Node) -> Cure:
+    saved = dig(host.facts, "snapshot.driver_version") or ""
+    if not host.rehearsal.get("exists"):
+        return Cure(host, SKIP, "it has no snapshot")
+    if _in_migration(node) or not host.has_host_driver:
+        return Cure(host, SKIP, "its snapshot is a migration's, which `rollback` restores")
+    if not (host.rehearsal.get("packages") or host.rehearsal.get("problems")) and saved == host.driver_version:
+        return Cure(host, SKIP, "it is as in its snapshot")
+    return Cure(host, GO_BACK, f"from {host.driver_version} back to {saved}", version=saved)
+
+
+def _resume(host: Host, turn: Turn, afresh: Cure, going_back: bool) -> Cure:
+    begun = turn.work["action"]
+    reason = f"an earlier run stopped in its {begun}"
+    if begun == GO_BACK or (begun == CHANGE_VERSION and going_back):
+        saved = dig(host.facts, "snapshot.driver_version") or ""
+        return Cure(host, GO_BACK, reason, version=saved, resumed=begun == GO_BACK)
+    if begun == CHANGE_VERSION:
+        return Cure(host, CHANGE_VERSION, reason, version=turn.work["version"], resumed=True)
+    if afresh.action in (REBOOT, CHANGE_VERSION, GO_BACK):
+        return afresh
+    # On a host that is whole by now, a rebuild changes nothing and only proves it.
+    return Cure(host, REBUILD, reason, resumed=True)
+
+
+def _goal(host: Host, node: Node, cluster: Cluster, errors: Sequence[Finding]) -> Goal:
+    """A broken node gives no baseline. Its capacity outlives the plugin by some minutes, and the record for good."""
+    no_runtime = any(finding.layer == RUNTIME for finding in errors) and not gpu_resources(node.allocatable)
+    if not _has_plugin(node, cluster) or no_runtime:
+        return Goal()
+    if node.baseline and not errors:
+        return Goal(node.baseline)
+    if gpu_resources(node.capacity) and not gpus_short(host, node, node.capacity):
+        return Goal(node.capacity)
+    if node.record and node.record.resources:
+        return Goal(node.record.resources)
+    return Goal(gpus=max(len(own_gpus(host)), 1))
+
+
+def _has_plugin(node: Node, cluster: Cluster) -> bool:
+    return any(pod.component == "plugin" for pod in cluster.pods_on(node.name))
+
+
+def _mig_layout(host: Host, node: Node) -> list[list[str]]:
+    layout = [list(gpu.get("mig_devices") or ()) for gpu in own_gpus(host)]
+    return layout if any(layout) and not _has_mig_manager(node) else []
+
+
+def _has_mig_manager(node: Node) -> bool:
+    """It splits the GPUs again by itself, unless the fence keeps it off the node."""
+    return label.MIG_STATE in node.labels and not node.fenced
+
+
+def _in_migration(node: Node) -> bool:
+    return node.phase is not None and (node.record is None or node.record.way_back)

@@ -1,0 +1,233 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The operator's Helm release: what would change, and changing it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..cluster.evidence import explain
+from ..cluster.survey import Cluster
+from ..cluster.waiting import states
+from ..kube import paths
+from ..kube.api import Api, Object
+from ..kube.chart import Chart, fetch_chart, same_version, untemplated_crds
+from ..kube.crd_schema import spec_schema
+from ..kube.errors import ClusterError, DeadlineError
+from ..kube.helm import Helm
+from ..kube.releases import Release, read_release
+from ..kube.values import leaves, lookup, merge, shown, tree, unknown_values
+from ..model.workloads import DaemonSet, Pod
+from .chosen_values import Chosen, choose_values
+from .driver_groups import GroupPlan, Schemas, group_values, plan_groups, rehearse_groups
+from .driver_settings import Group
+from .mig_profiles import lasting_values
+from .settings import DEFAULT_CHART_VERSION, OperatorSettings, operator_values, with_safe_manager
+from .stray_patch import patched_version, take_over_version
+
+_DRIVER_POD = ("driver.", "daemonsets.", "gds.", "gdrcopy.", "hostPaths.")
+_NOT_THE_POD = (".updateStrategy", ".rollingUpdate.maxUnavailable")
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_CRD_SECONDS = 60
+_POD_SECURITY = "pod-security.kubernetes.io/enforce"
+
+
+@dataclass(frozen=True)
+class ReleasePlan:
+    namespace: str
+    name: str
+    chart: Chart
+    values: Object = field(repr=False)
+    installed: Release | None = None
+    running: Object = field(default_factory=dict, repr=False)  # the installed values, with the live driver version
+    warnings: tuple[str, ...] = ()
+    chosen: tuple[Chosen, ...] = ()
+    drifted: bool = False  # the live ClusterPolicy isn't what the release says
+    groups: GroupPlan = field(default_factory=GroupPlan)
+    live: Object = field(default_factory=dict, repr=False)  # the ClusterPolicy's spec, where that runs the drivers
+
+    @property
+    def changes_chart(self) -> bool:
+        return self.installed is None or not same_version(self.installed.chart_version, self.chart.version)
+
+    @property
+    def changed(self) -> bool:
+        if self.installed is None or self.changes_chart or self.drifted:
+            return True
+        return self.installed.status != "deployed" or self._over_defaults(self.installed.values) != self.effective
+
+    @property
+    def effective(self) -> Object:
+        return self._over_defaults(self.values)
+
+    @property
+    def by_groups(self) -> bool:
+        """Whether every driver comes from an NVIDIADriver that isn't the chart's."""
+        mode = lookup(self.effective, "driver.nvidiaDriverCRD", {})
+        return bool(mode.get("enabled")) and not mode.get("deployDefaultCR")
+
+    def changed_values(self) -> list[str]:
+        before = dict(leaves(self._over_defaults(self.running)))
+        after = dict(leaves(self.effective))
+        changed = (".".join(path) for path in sorted({*before, *after}) if before.get(path) != after.get(path))
+        return list(changed) if self.installed else []
+
+    def changed_driver_values(self) -> list[str]:
+        """The changes that make the operator restart the drivers that it runs."""
+        reaching = ("hostPaths.", "driver.enabled", "driver.nvidiaDriverCRD.") if self.by_groups else _DRIVER_POD
+        changed = (name for name in self.changed_values() if name.startswith(reaching) and not self._in_force(name))
+        return [name for name in changed if not name.endswith(_NOT_THE_POD) and ".upgradePolicy." not in name]
+
+    def _in_force(self, name: str) -> bool:
+        """Whether someone has patched this value in already, so that only the release lacks it."""
+        return lookup(self.live, name) is not None and lookup(self.live, name) == lookup(self.effective, name)
+
+    def _over_defaults(self, values: Object) -> Object:
+        return merge(self.chart.defaults, values)
+
+    @property
+    def diff(self) -> Object:
+        def side(version: str, values: Object) -> str:
+            return f"# chart {version}\n{shown(values)}"
+
+        before = side(self.installed.chart_version, self.installed.values) if self.installed else ""
+        after = side(self.chart.version, self.values) if self.changed else before
+        title = f"Helm release {self.namespace}/{self.name}"
+        return {"before": before, "after": after, "before_header": title, "after_header": title}
+
+    @property
+    def diffs(self) -> list[Object]:
+        return [*([self.diff] if self.changed else []), *self.groups.diffs]
+
+
+def find_release(api: Api, cluster: Cluster, settings: OperatorSettings) -> Release | None:
+    """The one that owns the ClusterPolicy, under whatever name."""
+    if cluster.policy is None:
+        return read_release(api, settings.namespace, settings.release_name)
+    if cluster.operator_release is None:
+        raise ClusterError(
+            f"ClusterPolicy {cluster.policy['metadata']['name']} belongs to no Helm release that we can read. "
+            "An operator from OLM, Argo CD or plain manifests can't be adopted: change it where it is managed."
+        )
+    return cluster.operator_release
+
+
+def plan_release(
+    api: Api, helm: Helm, cluster: Cluster, settings: OperatorSettings, cache: Path, carried: Object | None = None
+) -> ReleasePlan:
+    found = release_as_it_runs(api, helm, cluster, settings, cache)
+    values = operator_values(settings, found.chart.defaults, carried or {}, found.running)
+    values = merge(values, lasting_values(cluster.nodes.values(), found.running))
+    warnings = tuple(unknown_values(settings.values, found.chart.defaults, found.chart.templates))
+    chosen = tuple(choose_values(values, found.chart, settings, cluster))
+    values = merge(values, *(choice.values for choice in chosen))
+    return amended(api, cluster, replace(found, warnings=warnings, chosen=chosen), values, settings.groups)
+
+
+def release_as_it_runs(api: Api, helm: Helm, cluster: Cluster, settings: OperatorSettings, cache: Path) -> ReleasePlan:
+    """With the chart that the settings name, and none of their values."""
+    installed = find_release(api, cluster, settings)
+    version = settings.chart_version or (installed.chart_version if installed else "")
+    chart = fetch_chart(helm, settings.chart, "gpu-operator", version or DEFAULT_CHART_VERSION, cache)
+    if version and not same_version(chart.version, version):
+        whose = "gpu_operator_chart_version" if settings.chart_version else "the installed release"
+        raise ClusterError(
+            f"The chart at {settings.chart} is {chart.version}, and {whose} is {version}. "
+            "Make gpu_operator_chart and gpu_operator_chart_version name the same version."
+        )
+    # A version that someone patched into the ClusterPolicy is the one that runs: going back would restart drivers.
+    live = tree({"driver.version": patched_version(cluster.policy, cluster.drivers)})
+    running = merge(installed.values, live) if installed else {}
+    namespace, name = (
+        (installed.namespace, installed.name) if installed else (settings.namespace, settings.release_name)
+    )
+    return ReleasePlan(namespace, name, chart, running, installed, running)
+
+
+def amended(api: Api, cluster: Cluster, plan: ReleasePlan, values: Object, groups: Sequence[Group] = ()) -> ReleasePlan:
+    """The plan with other values, and with what the groups need."""
+    schemas = _schemas(api, plan) if groups else Schemas()
+    values = merge(values, group_values(groups, schemas))
+    if values != plan.running or plan.changes_chart:  # by itself, it would restart drivers for nothing
+        values = with_safe_manager(values, plan.chart.defaults)
+    live = patched_version(cluster.policy, cluster.drivers)
+    return replace(
+        plan,
+        values=values,
+        live={} if lookup(cluster.policy, "spec.driver.useNvidiaDriverCRD") else lookup(cluster.policy, "spec", {}),
+        drifted=cluster.policy is None or live not in (None, lookup(values, "driver.version")),
+        groups=plan_groups(groups, schemas, values, plan.chart.defaults, cluster.drivers),
+    )
+
+
+def _schemas(api: Api, plan: ReleasePlan) -> Schemas:
+    """The cluster's CRDs, unless the chart is about to replace them."""
+    coming = {crd["metadata"]["name"]: crd for crd in plan.chart.parsed_crds()} if plan.changes_chart else {}
+
+    def schema(name: str) -> Object:
+        crd = coming.get(name) or api.find(f"{_CRDS}/{name}")
+        if crd is None:
+            raise ClusterError(f"Neither the cluster nor the chart has the CRD {name}, which driver groups need.")
+        return spec_schema(crd)
+
+    return Schemas(schema("nvidiadrivers.nvidia.com"), schema("clusterpolicies.nvidia.com"))
+
+
+def rehearse_release(api: Api, helm: Helm, plan: ReleasePlan) -> None:
+    """Has Helm render the chart, so that values it rejects stop us before anything has changed."""
+    if plan.changed:
+        helm.render(plan.namespace, plan.name, plan.chart.path, plan.values)
+    if not plan.changes_chart:
+        rehearse_groups(api, plan.groups)
+
+
+def prepare_namespace(api: Api, namespace: str, check_mode: bool = False) -> bool:
+    found = api.find(f"{paths.NAMESPACES}/{namespace}")
+    if found and found["metadata"].get("labels", {}).get(_POD_SECURITY) == "privileged":
+        return False
+    if not check_mode:
+        metadata = {"name": namespace, "labels": {_POD_SECURITY: "privileged"}}
+        api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    return True
+
+
+def apply_release(api: Api, helm: Helm, plan: ReleasePlan) -> bool:
+    changed = prepare_namespace(api, plan.namespace)
+    if not plan.changed:
+        return changed
+    if plan.changes_chart or lookup(plan.effective, "operator.upgradeCRD"):
+        _update_crds(api, helm, plan)
+    helm.deploy(plan.namespace, plan.name, plan.chart.path, plan.values)
+    if plan.installed and (version := lookup(plan.values, "driver.version")):
+        take_over_version(api, version)
+    return True
+
+
+def _update_crds(api: Api, helm: Helm, plan: ReleasePlan) -> None:
+    """Does the work of the chart's pre-upgrade Job. Helm creates CRDs only on an install, and never updates them."""
+    for crd in untemplated_crds(helm.render(plan.namespace, plan.name, plan.chart.path, plan.values)):
+        if (plan.installed or api.find(api.path_of(crd))) and not _is_established(api.apply(crd, manager="helm")):
+            name = crd["metadata"]["name"]
+            seen = states(api, _CRDS, _CRD_SECONDS, fieldSelector=f"metadata.name={name}")
+            if not any(_is_established(found) for items in seen for found in items):
+                raise DeadlineError(f"The API server doesn't serve the CRD {name} after {_CRD_SECONDS} s.")
+
+
+def _is_established(crd: Object) -> bool:
+    return any(c["type"] == "Established" and c["status"] == "True" for c in lookup(crd, "status.conditions", ()))
+
+
+def wait_for_operands(api: Api, namespace: str, timeout: float) -> None:
+    """Until the operator has made its DaemonSets, which it does only once it runs and NFD has labelled a node."""
+    policy = next(api.items(paths.CLUSTER_POLICIES), None)
+    switches = {"toolkit": "toolkit", "plugin": "devicePlugin", "validator": "validator"}
+    needed = {component for component, part in switches.items() if lookup(policy, f"spec.{part}.enabled", True)}
+    for items in states(api, paths.of("daemonsets", namespace), timeout):
+        if needed <= {daemonset.component for daemonset in map(DaemonSet, items) if daemonset.operand}:
+            return
+    stuck = [pod for pod in map(Pod.parse, api.items(paths.of("pods", namespace))) if not pod.ready][:3]
+    raise DeadlineError(
+        "\n".join([f"The operator has made no DaemonSets in {timeout:.0f} s.", *(explain(api, pod) for pod in stuck)])
+    )

@@ -1,0 +1,194 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The standalone device plugin: confining it to the waiting nodes, removing it, and bringing it back."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterable
+
+import yaml
+
+from ..cluster.survey import Cluster
+from ..cluster.waiting import wait_until_observed
+from ..kube import paths
+from ..kube.api import FIELD_MANAGER, Api, Object
+from ..kube.errors import ClusterError
+from ..kube.helm import Helm
+from ..kube.releases import Release, read_release, release_secrets
+from ..kube.values import merge
+from ..model.selectors import required_terms
+from ..model.workloads import DaemonSet, release_of
+from ..state import labels as label
+from ..state.record import SavedPlugin
+
+_ALLOWED_HERE = {"key": label.STANDALONE, "operator": "Exists"}
+_ON_DELETE = {"type": "OnDelete", "rollingUpdate": None}
+_HASH = "controller-revision-hash"
+_NFD_ONLY = {"devicePlugin": {"enabled": False}, "gfd": {"enabled": False}, "nfd": {"enabled": True}}
+
+
+def as_manifest(raw: Object) -> Object:
+    """An object without what the server adds."""
+    metadata = {k: v for k, v in raw["metadata"].items() if k in ("name", "namespace", "labels", "annotations")}
+    if "annotations" in metadata:
+        metadata["annotations"] = {k: v for k, v in metadata["annotations"].items() if not k.startswith("deprecated.")}
+    return {**{key: value for key, value in raw.items() if key != "status"}, "metadata": metadata}
+
+
+def is_confined(daemonset: DaemonSet) -> bool:
+    terms = required_terms(daemonset.pod_spec)
+    return bool(terms) and all(_ALLOWED_HERE in term.get("matchExpressions", ()) for term in terms)
+
+
+def confinement(daemonset: DaemonSet) -> Object:
+    """Terms are alternatives, so each needs our condition. OnDelete keeps the change from restarting a pod."""
+    terms = copy.deepcopy(required_terms(daemonset.pod_spec)) or [{}]
+    for term in terms:
+        if _ALLOWED_HERE not in term.setdefault("matchExpressions", []):
+            term["matchExpressions"].append(_ALLOWED_HERE)
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+    return {"spec": {"updateStrategy": _ON_DELETE, "template": {"spec": {"affinity": affinity}}}}
+
+
+def is_plugins_own(release: Release) -> bool:
+    """Not an umbrella chart, whose uninstall would take other software and its data along."""
+    return release.chart in ("nvidia-device-plugin", "gpu-feature-discovery")
+
+
+def plugins_to_save(cluster: Cluster, saved: Iterable[SavedPlugin]) -> list[SavedPlugin]:
+    known = {DaemonSet(raw).title for plugin in saved for raw in plugin.daemonsets}
+    grouped: dict[object, list[DaemonSet]] = defaultdict(list)
+    for daemonset in cluster.standalone:
+        if daemonset.title not in known:
+            grouped[daemonset.release or daemonset.title].append(daemonset)
+    with_nfd = {daemonset.release for daemonset in cluster.daemonsets if daemonset.component == "nfd-worker"}
+
+    def save(daemonsets: list[DaemonSet]) -> SavedPlugin:
+        key = daemonsets[0].release
+        release = cluster.releases.get(key) if key else None
+        if release and not is_plugins_own(release):
+            release = None  # only the DaemonSets are ours to remove
+        return SavedPlugin(
+            daemonsets=[as_manifest({"apiVersion": "apps/v1", "kind": "DaemonSet", **d.raw}) for d in daemonsets],
+            release_secret=as_manifest({"apiVersion": "v1", "kind": "Secret", **release.secret}) if release else None,
+            keeps_nfd=release is not None and key in with_nfd,
+        )
+
+    return [save(daemonsets) for daemonsets in grouped.values()]
+
+
+def confine(api: Api, daemonset: DaemonSet) -> bool:
+    if is_confined(daemonset) and daemonset.raw["spec"]["updateStrategy"]["type"] == "OnDelete":
+        return False
+    # In two steps: the first gives the DaemonSet controller time to see the nodes' new label.
+    api.patch(_path(daemonset), {"spec": {"updateStrategy": _ON_DELETE}})
+    wait_until_observed(api, daemonset.namespace, daemonset.name)
+    api.patch(_path(daemonset), confinement(daemonset))
+    wait_until_observed(api, daemonset.namespace, daemonset.name)
+    return True
+
+
+def remove(api: Api, helm: Helm, plugin: SavedPlugin, chart: str) -> None:
+    """`chart` is needed only for a release that must stay for its NFD."""
+    if plugin.release_secret:
+        saved = Release.parse(plugin.release_secret)
+        current = read_release(api, saved.namespace, saved.name)
+        if current is None:  # a rollback brought the objects back, and not yet the release
+            for raw in _companions(plugin):
+                api.delete(api.path_of(raw))
+        elif not plugin.keeps_nfd:
+            helm.uninstall(saved.namespace, saved.name)
+        elif current.status != "deployed" or merge(current.values, _NFD_ONLY) != current.values:
+            helm.deploy(saved.namespace, saved.name, chart, merge(current.values, _NFD_ONLY))
+    for daemonset in map(DaemonSet, plugin.daemonsets):
+        found = api.find(_path(daemonset))
+        if found and not DaemonSet(found).operand:
+            api.delete(_path(daemonset))
+
+
+def bring_back(api: Api, plugin: SavedPlugin) -> None:
+    """From the saved manifest, so with no chart and no network; and confined, so only where it is let in."""
+    manager = "helm" if plugin.release_secret else FIELD_MANAGER
+    namespace = {
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "metadata": {"name": DaemonSet(plugin.daemonsets[0]).namespace},
+    }
+    for raw in (namespace, *_companions(plugin)):
+        if api.find(api.path_of(raw)) is None:
+            api.apply(raw, manager)
+    for daemonset in map(DaemonSet, plugin.daemonsets):
+        found = api.find(_path(daemonset))
+        if found and DaemonSet(found).operand:
+            raise ClusterError(f"The standalone plugin can't come back: {daemonset.title} is now the operator's.")
+        if found is None:
+            confined = merge(daemonset.raw, confinement(daemonset))
+            confined["spec"]["updateStrategy"] = {"type": "OnDelete"}
+            api.apply(confined, manager)
+
+
+def set_free(api: Api, plugin: SavedPlugin) -> None:
+    """The plugin as we found it, and its release with it."""
+    bring_back(api, plugin)
+    for daemonset in map(DaemonSet, plugin.daemonsets):
+        _restore_spec(api, daemonset, by_helm=plugin.release_secret is not None)
+    if plugin.release_secret:
+        saved = Release.parse(plugin.release_secret)
+        for secret in release_secrets(api, saved.namespace, saved.name):
+            if int(secret["metadata"]["labels"]["version"]) > saved.revision:
+                api.delete(paths.of("secrets", saved.namespace, secret["metadata"]["name"]))
+        api.apply(plugin.release_secret, "helm")
+
+
+def _companions(plugin: SavedPlugin) -> list[Object]:
+    """The release's other objects, marked as Helm marks them."""
+    if not plugin.release_secret:
+        return []
+    release = Release.parse(plugin.release_secret)
+    annotations = {"meta.helm.sh/release-name": release.name, "meta.helm.sh/release-namespace": release.namespace}
+    marks = {"metadata": {"labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": annotations}}
+    objects = [raw for raw in yaml.safe_load_all(release.manifest) if raw and raw["kind"] != "DaemonSet"]
+    home = {"metadata": {"namespace": release.namespace}}
+    return [merge(home, raw, marks) for raw in objects]
+
+
+def _restore_spec(api: Api, saved: DaemonSet, by_helm: bool) -> None:
+    path = _path(saved)
+    api.patch(path, {"spec": {"template": {"spec": {"affinity": _undoing(saved.pod_spec.get("affinity"))}}}})
+    current = wait_until_observed(api, saved.namespace, saved.name)
+    _adopt_running_pods(api, current)
+    api.patch(path, {"spec": {"updateStrategy": saved.raw["spec"]["updateStrategy"]}})
+    if by_helm and release_of(saved.raw):
+        # Helm 4 refuses to change a field that another manager owns.
+        fields = api.apply(saved.raw, "helm")["metadata"]["managedFields"]
+        api.patch(path, {"metadata": {"managedFields": [f for f in fields if f["manager"] != FIELD_MANAGER]}})
+
+
+def _undoing(affinity: Object | None) -> Object | None:
+    """A merge patch removes only what it names."""
+    if not affinity:
+        return None
+    if not affinity.get("nodeAffinity"):
+        return {**affinity, "nodeAffinity": None}
+    return merge({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": None}}, affinity)
+
+
+def _adopt_running_pods(api: Api, daemonset: DaemonSet) -> None:
+    """Pods made while it was confined differ only in their affinity. Marked as current, they aren't restarted."""
+
+    def owned(resource: str) -> list[Object]:
+        uid = daemonset.raw["metadata"]["uid"]
+        items = api.items(paths.of(resource, daemonset.namespace))
+        return [i for i in items if any(owner["uid"] == uid for owner in i["metadata"].get("ownerReferences", ()))]
+
+    newest = max(owned("controllerrevisions"), key=lambda revision: revision["revision"])["metadata"]["labels"][_HASH]
+    for pod in owned("pods"):
+        if pod["metadata"]["labels"].get(_HASH) != newest:
+            path = paths.of("pods", daemonset.namespace, pod["metadata"]["name"])
+            api.patch(path, {"metadata": {"labels": {_HASH: newest}}})
+
+
+def _path(daemonset: DaemonSet) -> str:
+    return paths.of("daemonsets", daemonset.namespace, daemonset.name)

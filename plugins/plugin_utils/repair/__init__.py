@@ -1,3 +1,0 @@
-# Copyright the gpuops.nvidia contributors
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Planning the cure of host-driver nodes, and the turns that carry it out."""
