@@ -16,7 +16,7 @@ from ..plugin_utils.checks.catalogue import apply_waivers
 from ..plugin_utils.cluster.node_update import read_node, update_node
 from ..plugin_utils.cluster.plan import NodePlan
 from ..plugin_utils.engine import order
-from ..plugin_utils.engine.schedule import Rollout
+from ..plugin_utils.engine.schedule import Schedule
 from ..plugin_utils.engine.service import Goal, Service
 from ..plugin_utils.engine.start import read_with_hosts
 from ..plugin_utils.engine.window import end_of_window
@@ -47,7 +47,7 @@ class ActionModule(ClusterAction):
         api, choices = self.connect(), shared.choices(options["pace"], options["consent"])
         cluster, hosts = read_with_hosts(api, [Host.parse(host) for host in options["hosts"]], choices)
         plans = order.plan_nodes(hosts, cluster, choices, decisions.decide)
-        rollout = Rollout(decisions.OPERATION, plans, cluster, choices)
+        rollout = Schedule(decisions.OPERATION, plans, cluster, choices)
         nodes = [cluster.nodes[str(plan.host.node)] for plan in rollout.work]
         findings = rollout.check(self.task_vars.get("groups", {}).get("all", ()))
         for plan in rollout.work:
@@ -106,12 +106,12 @@ class ActionModule(ClusterAction):
         earlier = self.this_run.outcome(name)
         if name in read_turns(api) or (step["takes_turn"] and "in-service" not in earlier.get("timeline", {})):
             return {}  # its runtime is still to come
-        service = Service(api, name, shared.patience(options["proof"]), shared.probe(api, options["proof"], self.say))
+        service = Service(api, name, shared.timeouts(options["proof"]), shared.probe(api, options["proof"], self.say))
         if step["needs_label"]:
             update_node(api, name, {label.GPU_PRESENT: "true"})
         if step["plugin_is_stuck"]:
             service.restart_plugin()
         namespace, _slash, daemonset = options["plan"]["daemonset"].partition("/")
-        wait_for_rollout(api, namespace, daemonset, name, service.patience.timeout)
+        wait_for_rollout(api, namespace, daemonset, name, service.timeouts.timeout)
         self.this_run.note(name, status=service.prove_serving(goal), driver=step["driver"])
         return {"changed": step["needs_label"] or step["plugin_is_stuck"]}

@@ -1,6 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Reads the cluster, hears the suspect pods, and reports the diagnosis."""
+"""Reads the cluster, inspects the pods in trouble, and reports the diagnosis."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from ..plugin_utils.ansible.options import names
 from ..plugin_utils.ansible.publish import publish
 from ..plugin_utils.cluster.survey import read_cluster
 from ..plugin_utils.diagnosis import diagnose
-from ..plugin_utils.diagnosis.pod_evidence import with_testimony
+from ..plugin_utils.diagnosis.pod_evidence import with_pod_evidence
 from ..plugin_utils.diagnosis.report import build_report, bundle_members
-from ..plugin_utils.diagnosis.view import Scene
+from ..plugin_utils.diagnosis.view import ClusterView
 from ..plugin_utils.kube.errors import ClusterError
 from ..plugin_utils.kube.redaction import HIDDEN
 from ..plugin_utils.model.hosts import Host, match_nodes
 from ..plugin_utils.reports import write_bundle
 
-_PATIENCE_SECONDS = 3
+_RETRY_SECONDS = 3
 
 
 class ActionModule(ClusterAction):
@@ -31,7 +31,7 @@ class ActionModule(ClusterAction):
     def execute(self, options: dict[str, Any]) -> dict[str, Any]:
         if options["stuck_after"] < 0:
             raise ClusterError(f"gpu_diagnose_stuck_after is {options['stuck_after']}. Give seconds, from 0 up.")
-        scene = Scene(
+        view = ClusterView(
             now=time.time(),
             hosts=tuple(map(Host.parse, options["hosts"])),
             only_hosts=options["only_hosts"],
@@ -39,13 +39,13 @@ class ActionModule(ClusterAction):
             stuck_after=options["stuck_after"],
         )
         if options["read_cluster"] and self._cluster_is_configured():
-            scene = self._with_cluster(scene)
+            view = self._with_cluster(view)
         else:
-            scene = _with_hosts(scene, [replace(host, node=None) for host in scene.hosts])
-        report = build_report(scene, diagnose(scene))
+            view = _with_hosts(view, [replace(host, node=None) for host in view.hosts])
+        report = build_report(view, diagnose(view))
         result = publish(self, report, options["report_dir"])
         if options["bundle"]:
-            result["bundle"] = write_bundle(report, options["report_dir"], bundle_members(scene))
+            result["bundle"] = write_bundle(report, options["report_dir"], bundle_members(view))
             self.say(f"Support bundle: {result['bundle']}")
         return result
 
@@ -54,20 +54,20 @@ class ActionModule(ClusterAction):
         found = "KUBERNETES_SERVICE_HOST" in os.environ or os.path.exists(os.path.expanduser("~/.kube/config"))
         return bool(named or found)
 
-    def _with_cluster(self, scene: Scene) -> Scene:
+    def _with_cluster(self, view: ClusterView) -> ClusterView:
         try:
-            api = self.connect(_PATIENCE_SECONDS)
+            api = self.connect(_RETRY_SECONDS)
             cluster = read_cluster(api)
         except ClusterError as error:
             cause = str(error).replace(self.access.api_key, HIDDEN) if self.access.api_key else str(error)
-            return _with_hosts(replace(scene, cluster_error=cause), [replace(host, node=None) for host in scene.hosts])
-        scene = _with_hosts(replace(scene, cluster=cluster, now=time.time()), match_nodes(scene.hosts, cluster.nodes))
-        return with_testimony(api, scene)
+            return _with_hosts(replace(view, cluster_error=cause), [replace(host, node=None) for host in view.hosts])
+        view = _with_hosts(replace(view, cluster=cluster, now=time.time()), match_nodes(view.hosts, cluster.nodes))
+        return with_pod_evidence(api, view)
 
 
-def _with_hosts(scene: Scene, hosts: list[Host]) -> Scene:
+def _with_hosts(view: ClusterView, hosts: list[Host]) -> ClusterView:
     """A name in `set_aside` can be a host's or a Node's, and leaves out both."""
-    aside = [host for host in hosts if {host.name, host.node} & set(scene.set_aside)]
-    every_name = {*scene.set_aside, *(name for host in aside for name in (host.name, host.node) if name)}
+    aside = [host for host in hosts if {host.name, host.node} & set(view.set_aside)]
+    every_name = {*view.set_aside, *(name for host in aside for name in (host.name, host.node) if name)}
     kept = tuple(host for host in hosts if host.name not in every_name)
-    return replace(scene, hosts=kept, set_aside=tuple(sorted(every_name)))
+    return replace(view, hosts=kept, set_aside=tuple(sorted(every_name)))

@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 from ..plugin_utils.ansible import options as shared
-from ..plugin_utils.ansible.operator_action import Plan, RolloutAction
+from ..plugin_utils.ansible.operator_action import ChangePlan, RolloutAction
 from ..plugin_utils.cluster.survey import read_cluster
 from ..plugin_utils.kube.errors import ClusterError
 from ..plugin_utils.operations.operator_change.runner import Rollout
@@ -24,7 +24,7 @@ class ActionModule(RolloutAction):
         sources = chosen_sources(planner.cluster, shared.names(self.options["groups"]))
         return planner.versions(settings, dict.fromkeys(sources, settings.driver_version))
 
-    def after_failure(self, plan: Plan, failed: Rollout) -> Rollout | None:
+    def after_failure(self, plan: ChangePlan, failed: Rollout) -> Rollout | None:
         earlier = _earlier(plan)
         if self.options["on_failure"] != "rollback" or not (earlier and failed.changed):
             return None
@@ -38,7 +38,7 @@ class ActionModule(RolloutAction):
             self.warn(f"Can't go back: {error}")
             return None
 
-    def advice(self, plan: Plan) -> str:
+    def advice(self, plan: ChangePlan) -> str:
         lines = [super().advice(plan)]
         for source, version in sorted(_earlier(plan).items()):
             arguments = f"-e gpu_driver_version={version}" + (f" -e gpu_upgrade_groups={source}" if source else "")
@@ -46,6 +46,6 @@ class ActionModule(RolloutAction):
         return "\n".join(lines)
 
 
-def _earlier(plan: Plan) -> dict[str, str]:
-    chosen = (step for step in plan.sight.steps if step.source in (plan.change.only or ()))
-    return earlier_versions(plan.sight.cluster, chosen)
+def _earlier(plan: ChangePlan) -> dict[str, str]:
+    chosen = (step for step in plan.progress.steps if step.source in (plan.change.only or ()))
+    return earlier_versions(plan.progress.cluster, chosen)

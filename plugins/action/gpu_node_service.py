@@ -28,7 +28,7 @@ class ActionModule(ClusterAction):
         if self.check_mode:
             return {"changed": state in _CHANGING}
         api = self.connect_to_change()
-        service = Service(api, name, shared.patience(options["proof"]), shared.probe(api, options["proof"], self.say))
+        service = Service(api, name, shared.timeouts(options["proof"]), shared.probe(api, options["proof"], self.say))
         goal = Goal(**options["goal"])
         if state == "drained":
             return self._drain(service, goal, options)

@@ -15,7 +15,7 @@ from ..plugin_utils.engine.turn_taking import Pace, resolve_limit
 from ..plugin_utils.kube.api import Api
 from ..plugin_utils.kube.errors import ClusterError
 from ..plugin_utils.model.hosts import parse_expected_resources
-from ..plugin_utils.operations.migrate.cluster_steps import Carried, ClusterSteps
+from ..plugin_utils.operations.migrate.cluster_steps import ClusterSteps, InheritedValues
 from ..plugin_utils.operations.migrate.node_steps import NodeSteps
 from ..plugin_utils.operator.settings import OperatorSettings
 from ..plugin_utils.operator.trial import FirstPull, try_images
@@ -53,7 +53,7 @@ class ActionModule(ClusterAction):
             def try_first(namespace: str) -> None:
                 try_images(api, pulls, replace(probe, namespace=namespace))
 
-            return {"changed": steps.begin(known, Carried(**options["plan"].get("carried", {})), try_first)}
+            return {"changed": steps.begin(known, InheritedValues(**options["plan"].get("carried", {})), try_first)}
         return {"changed": steps.finish() if options["phase"] == "finished" else steps.revert()}
 
     def _node_step(self, api: Api, options: dict[str, Any]) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class ActionModule(ClusterAction):
             pace=Pace(
                 resolve_limit(api, pace["max_unavailable"]), shared.names(pace["skip_nodes"]), shared.drain_policy(pace)
             ),
-            patience=shared.patience(options["proof"]),
+            timeouts=shared.timeouts(options["proof"]),
             probe=shared.probe(api, options["proof"], self.say),
             say=self.say,
             still_ours=lambda: self.this_run.hold_lease(api, 0, self.say),

@@ -16,7 +16,7 @@ from ..plugin_utils.engine import order
 from ..plugin_utils.engine.rows import planned_row
 from ..plugin_utils.engine.window import end_of_window
 from ..plugin_utils.model.hosts import Host
-from ..plugin_utils.operations.migrate.planner import Outlook, Planner
+from ..plugin_utils.operations.migrate.planner import CheckedPlan, Planner
 from ..plugin_utils.operator.settings import OperatorSettings
 from ..plugin_utils.operator.trial import untried
 from ..plugin_utils.reports import Report
@@ -41,32 +41,32 @@ class ActionModule(ClusterAction):
             inventory=set(self.task_vars.get("groups", {}).get("all", ())),
         )
         migrating = options["operation"] == "migrate"
-        outlook = planner.migration(hosts, options["checks"]) if migrating else planner.rollback(hosts)
-        report = _report("plan" if migrating else "rollback", outlook)
+        checked_plan = planner.migration(hosts, options["checks"]) if migrating else planner.rollback(hosts)
+        report = _report("plan" if migrating else "rollback", checked_plan)
         if not options["confirm"] or self.check_mode:
-            report = replace(report, unseen=untried(outlook.first_pulls))
+            report = replace(report, unseen=untried(checked_plan.first_pulls))
         result = publish(self, report, options["report_dir"])
-        has_work = bool(outlook.plan.work) or outlook.cluster_has_work
+        has_work = bool(checked_plan.plan.work) or checked_plan.cluster_has_work
         go = options["confirm"] and not self.check_mode and not result.get("failed")
         if not go:
             self.this_run.release_lease(api)
         if has_work and not go and not result.get("failed"):
             self.say(f"Nothing was changed. To go ahead: make {options['operation']} CONFIRM=1 (-e gpu_confirm=true)")
-        if self._task.diff and outlook.release:
-            result["diff"] = outlook.release.diffs
+        if self._task.diff and checked_plan.release:
+            result["diff"] = checked_plan.release.diffs
         return {
             **result,
             "changed": has_work and self.check_mode,
-            "ansible_facts": {"_gpu_plan": _steps(outlook, go, deadline)},
+            "ansible_facts": {"_gpu_plan": _steps(checked_plan, go, deadline)},
         }
 
 
-def _report(name: str, outlook: Outlook) -> Report:
-    plan, cluster = outlook.plan, outlook.cluster
+def _report(name: str, checked_plan: CheckedPlan) -> Report:
+    plan, cluster = checked_plan.plan, checked_plan.cluster
     total, lowest = order.gpu_counts(plan.nodes, cluster, plan.limit)
     return Report(
         name=name,
-        findings=outlook.findings,
+        findings=checked_plan.findings,
         nodes=[planned_row(node, plan, cluster.nodes.get(node.host.node or "")) for node in plan.nodes],
         cluster={
             "chart_version": plan.chart_version,
@@ -79,9 +79,9 @@ def _report(name: str, outlook: Outlook) -> Report:
     )
 
 
-def _steps(outlook: Outlook, go: bool, deadline: float | None) -> dict[str, Any]:
+def _steps(checked_plan: CheckedPlan, go: bool, deadline: float | None) -> dict[str, Any]:
     """What the rest of the playbook needs. No Helm value of the user's is in it."""
-    plan, cluster = outlook.plan, outlook.cluster
+    plan, cluster = checked_plan.plan, checked_plan.cluster
 
     def step(node: NodePlan) -> dict[str, Any]:
         found = cluster.nodes.get(node.host.node or "")
@@ -109,6 +109,6 @@ def _steps(outlook: Outlook, go: bool, deadline: float | None) -> dict[str, Any]
         "set_aside": sorted(order.set_aside((node.host for node in plan.nodes), plan.choices)),
         "deadline": deadline,
         "total_gpu_count": order.gpu_counts(plan.nodes, cluster, plan.limit)[0],
-        "begin": outlook.begin,
+        "begin": checked_plan.begin,
         "hosts": {node.host.name: step(node) for node in plan.nodes},
     }

@@ -16,10 +16,10 @@ from ..plugin_utils.ansible.publish import publish
 from ..plugin_utils.checks.catalogue import apply_waivers
 from ..plugin_utils.cluster.plan import SKIP, NodePlan
 from ..plugin_utils.diagnosis import diagnose
-from ..plugin_utils.diagnosis.pod_evidence import with_testimony
-from ..plugin_utils.diagnosis.view import Scene
+from ..plugin_utils.diagnosis.pod_evidence import with_pod_evidence
+from ..plugin_utils.diagnosis.view import ClusterView
 from ..plugin_utils.engine import order
-from ..plugin_utils.engine.schedule import Rollout
+from ..plugin_utils.engine.schedule import Schedule
 from ..plugin_utils.engine.start import read_with_hosts
 from ..plugin_utils.engine.window import end_of_window
 from ..plugin_utils.model.hosts import Host
@@ -35,7 +35,9 @@ class ActionModule(ClusterAction):
         api, choices = self.connect(), shared.choices(options["pace"], options["consent"])
         cluster, hosts = read_with_hosts(api, [Host.parse(host) for host in options["hosts"]], choices)
         diagnosis = defaultdict(list)
-        for finding in diagnose(with_testimony(api, Scene(time.time(), tuple(hosts), cluster, only_hosts=True))):
+        for finding in diagnose(
+            with_pod_evidence(api, ClusterView(time.time(), tuple(hosts), cluster, only_hosts=True))
+        ):
             diagnosis[finding.node].append(finding)
         plans = order.plan_nodes(
             hosts,
@@ -43,7 +45,7 @@ class ActionModule(ClusterAction):
             choices,
             lambda host, node, seen: cures.decide(host, node, seen, diagnosis[node.name], options["rollback"]),
         )
-        rollout = Rollout(cures.OPERATION, plans, cluster, choices)
+        rollout = Schedule(cures.OPERATION, plans, cluster, choices)
         findings = rollout.check(self.task_vars.get("groups", {}).get("all", ()))
         for plan in plans:
             findings += cures.check(plan, cluster, choices) if isinstance(plan, cures.Cure) else ()

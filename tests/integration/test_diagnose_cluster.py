@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pod_selection import MAX_SUSPECTS
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pod_selection import MAX_INSPECTED
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
 from support.playbooks import play
 
-NODES = MAX_SUSPECTS + 6
+NODES = MAX_INSPECTED + 6
 GPUS = {"nvidia.com/gpu": "4"}
 OWNER = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "plugin", "uid": "1", "controller": True}
 CRASHING = {"name": "nvidia-device-plugin-ctr", "restartCount": 7, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
@@ -64,7 +64,7 @@ def test_each_node_gets_one_error_and_only_some_pods_are_heard(broken, diagnose)
     assert [(f["id"], f["symptoms"]) for f in report["findings"]] == [
         ("plugin-crash-looping", ["gpus-unhealthy"])
     ] * NODES
-    assert lists_of(api, "events") - before == MAX_SUSPECTS
+    assert lists_of(api, "events") - before == MAX_INSPECTED
     assert any("logs of 6 more pods" in line for line in report["unseen"])
 
 

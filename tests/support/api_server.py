@@ -34,8 +34,8 @@ class ApiServer:
     def access(self, user="admin"):
         return Access(host=self.url, api_key=self.tokens[user], ca_cert=self.ca_cert)
 
-    def api(self, user="admin", patience=10):
-        return Api(self.access(user), patience)
+    def api(self, user="admin", retry_seconds=10):
+        return Api(self.access(user), retry_seconds)
 
     def start(self):
         key = [
@@ -94,7 +94,7 @@ class ApiServer:
 
     def _serves(self):
         with contextlib.suppress(ClusterError):
-            api = self.api(patience=0)
+            api = self.api(retry_seconds=0)
             return api.text("/readyz") and api.find("/api/v1/namespaces/default")
         return False
 

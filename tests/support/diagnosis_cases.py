@@ -1,8 +1,8 @@
 """For each finding of a diagnosis: a fault that gives it and nothing else, and a near miss that doesn't give it."""
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import diagnose
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import view as scene
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import Scene
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import view as view
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import ClusterView
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as b
@@ -43,11 +43,13 @@ HUNG = b.workload("train", phase="Pending", containers=[UNSEEN])
 def look(*hosts, cluster=None, logs=None, events=None, **changes):
     """`logs` and `events` give a line for each pod's name."""
     logs, events = logs or {}, events or {}
-    testimony = {
-        f"uid-{name}": scene.Testimony(tuple(events.get(name, "").splitlines()), tuple(logs.get(name, "").splitlines()))
+    pod_evidence = {
+        f"uid-{name}": view.PodEvidence(
+            tuple(events.get(name, "").splitlines()), tuple(logs.get(name, "").splitlines())
+        )
         for name in {*logs, *events}
     }
-    return diagnose(Scene(b.NOW, hosts, cluster, testimony=testimony, **changes))
+    return diagnose(ClusterView(b.NOW, hosts, cluster, pod_evidence=pod_evidence, **changes))
 
 
 def on_host(**changes):

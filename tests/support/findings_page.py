@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import CATALOGUE
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pod_selection import MAX_SUSPECTS
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pod_selection import MAX_INSPECTED
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pods import START_SECONDS
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/findings.md"
@@ -40,7 +40,7 @@ ansible-playbook gpuops.nvidia.diagnose -i hosts.yml --limit gpu-7 -e gpu_diagno
 
 - A symptom is folded under its cause on the same node. The cause lists it in `symptoms` and at the end of its evidence.
 - Without `--limit`, GPU Nodes that aren't in the inventory are judged from the cluster. With it, they are left out.
-- Events and logs are read for at most {MAX_SUSPECTS} pods. Of a pod outside the GPU stack, only a line that shows a
+- Events and logs are read for at most {MAX_INSPECTED} pods. Of a pod outside the GPU stack, only a line that shows a
   known fault is quoted.
 - An operator's pod that hasn't failed gets {START_SECONDS // 60} minutes to become ready.
 - The report's `unseen` says what couldn't be read. The account needs to list Nodes, pods, DaemonSets, events,

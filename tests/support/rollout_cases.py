@@ -7,8 +7,8 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import Ch
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import Release
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import merge
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.checks import (
-    check_excuses,
     check_rollout,
+    check_skipped,
 )
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.steps import Scope, plan_steps
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.change import Change
@@ -72,5 +72,5 @@ def steps(cluster, wanted, scope=None, revisions=None):
 
 def found(cluster, wanted, scope=None, severity="error"):
     todo = steps(cluster, wanted, scope)
-    findings = [*check_rollout(wanted, cluster, todo, scope or Scope(), Choices(), ""), *check_excuses(todo)]
+    findings = [*check_rollout(wanted, cluster, todo, scope or Scope(), Choices(), ""), *check_skipped(todo)]
     return {finding.id for finding in findings if finding.severity == severity}

@@ -27,7 +27,7 @@ _HEADER = (
 
 
 @dataclass(frozen=True)
-class Plan:
+class BlacklistPlan:
     before: str | None
     after: str | None
     patterns: tuple[str, ...]
@@ -63,7 +63,7 @@ def render(patterns: Sequence[str]) -> str:
     return f"{_HEADER}{BLACKLIST} {{\n{entries}}};\n"
 
 
-def make_plan(system: System, patterns: Sequence[str] | None, withhold_kernel: str = "auto") -> Plan:
+def make_plan(system: System, patterns: Sequence[str] | None, withhold_kernel: str = "auto") -> BlacklistPlan:
     """What it takes for the drop-in to hold `patterns`. None stands for no drop-in."""
     objections = [text for text in map(objection, patterns or ()) if text]
     if objections:
@@ -76,7 +76,7 @@ def make_plan(system: System, patterns: Sequence[str] | None, withhold_kernel: s
     kernel = patterns is not None and (withhold_kernel == "always" or (withhold_kernel == "auto" and bool(obstacle)))
     wanted = list(dict.fromkeys(wanted + families.kernel_patterns() if kernel else wanted))
     after = None if patterns is None else render(wanted)
-    return Plan(
+    return BlacklistPlan(
         before=system.read_text(PATH),
         after=after,
         patterns=tuple(wanted),
@@ -87,7 +87,7 @@ def make_plan(system: System, patterns: Sequence[str] | None, withhold_kernel: s
     )
 
 
-def apply(system: System, plan: Plan) -> list[str]:
+def apply(system: System, plan: BlacklistPlan) -> list[str]:
     """Carry out the plan, and return the list as apt merges it. If apt disagrees, the old drop-in comes back."""
     if plan.changed:
         _put(system, plan.after)
@@ -106,7 +106,7 @@ def apply(system: System, plan: Plan) -> list[str]:
     return effective
 
 
-def rehearse(system: System, plan: Plan) -> list[str]:
+def rehearse(system: System, plan: BlacklistPlan) -> list[str]:
     """What `apply` would return or raise, as far as that can be told without writing."""
     if not plan.changed:
         return apply(system, plan)
@@ -118,7 +118,7 @@ def rehearse(system: System, plan: Plan) -> list[str]:
     return list(plan.effective)
 
 
-def describe(plan: Plan) -> str:
+def describe(plan: BlacklistPlan) -> str:
     if plan.after is None:
         return "Our blacklist is absent, so it withholds no updates."
     text = f"Withheld from unattended-upgrades: {', '.join(plan.withheld) or 'no package that is installed now'}."

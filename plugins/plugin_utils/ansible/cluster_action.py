@@ -17,6 +17,7 @@ import yaml
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.plugins.action import ActionBase
 
+from .. import diagnosis  # noqa: F401  # completes the catalogue of findings
 from ..cluster.rights import missing_rights
 from ..engine.run import Run, end_with_the_run
 from ..kube.access import Access
@@ -68,8 +69,8 @@ class ClusterAction(ActionBase):
                     )
         return str(error)
 
-    def connect(self, patience: float = 10) -> Api:
-        return Api(self.access, patience)
+    def connect(self, retry_seconds: float = 10) -> Api:
+        return Api(self.access, retry_seconds)
 
     def start_run(self, wait: float) -> Api:
         """A wrong address fails soon. Once the server has answered, the wait for the lease outlasts an outage."""
@@ -79,7 +80,7 @@ class ClusterAction(ActionBase):
         return api
 
     def connect_to_change(self, wait: float = 0) -> Api:
-        """With the run's lease, and the patience to sit out an outage of the API server."""
+        """Connects with the run's lease, and retries through an outage of the API server."""
         api = self.connect(_OUTAGE_SECONDS)
         self.this_run.hold_lease(api, wait, self.say)
         return api

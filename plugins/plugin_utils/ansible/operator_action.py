@@ -26,10 +26,10 @@ from ..model.finding import ERROR, Finding
 from ..model.hosts import Host, match_nodes
 from ..model.node import gpu_resources
 from ..operations.operator_change import steps
-from ..operations.operator_change.checks import check_excuses, check_rollout
+from ..operations.operator_change.checks import check_rollout, check_skipped
 from ..operations.operator_change.node_turn import Tools
 from ..operations.operator_change.rows import outcome_rows, planned_rows
-from ..operations.operator_change.runner import Rollout, Sight
+from ..operations.operator_change.runner import Progress, Rollout
 from ..operations.operator_change.steps import Scope, plan_steps
 from ..operator.change import Change, ChangePlanner, is_paused
 from ..operator.drivers import Operands, driver_pod
@@ -44,9 +44,9 @@ from .publish import publish
 
 
 @dataclass(frozen=True)
-class Plan:
+class ChangePlan:
     change: Change
-    sight: Sight
+    progress: Progress
     scope: Scope
     pace: Pace
     findings: list[Finding]
@@ -57,19 +57,19 @@ class Plan:
 
     @property
     def has_work(self) -> bool:
-        nodes, release = self.sight.cluster.nodes, self.change.release
-        labelling = any(step.labels for step in self.sight.doing(steps.JOIN, steps.KEEP))
-        stale_holds = any(holds.hold_of(nodes[step.node]) and not step.behind for step in self.sight.steps)
-        stale_pause = release and is_paused(release.values) and not any(step.behind for step in self.sight.steps)
-        return bool(self.change.changed or self.sight.doing(*steps.TURNS) or labelling or stale_holds or stale_pause)
+        nodes, release = self.progress.cluster.nodes, self.change.release
+        labelling = any(step.labels for step in self.progress.doing(steps.JOIN, steps.KEEP))
+        stale_holds = any(holds.hold_of(nodes[step.node]) and not step.behind for step in self.progress.steps)
+        stale_pause = release and is_paused(release.values) and not any(step.behind for step in self.progress.steps)
+        return bool(self.change.changed or self.progress.doing(*steps.TURNS) or labelling or stale_holds or stale_pause)
 
     @property
     def harmless(self) -> bool:
         """No GPU serves and no driver runs, as before a first install or after one that failed."""
-        cluster = self.sight.cluster
+        cluster = self.progress.cluster
         drivers = (driver_pod(cluster.pods_on(name)) for name in cluster.nodes)
         busy = any(map(steps.serves, cluster.nodes.values())) or any(pod and pod.ready for pod in drivers)
-        return not busy and not any(step.drains for step in self.sight.steps)
+        return not busy and not any(step.drains for step in self.progress.steps)
 
 
 class RolloutAction(ClusterAction):
@@ -80,11 +80,11 @@ class RolloutAction(ClusterAction):
     def wanted(self, planner: ChangePlanner, settings: OperatorSettings) -> Change:
         raise NotImplementedError
 
-    def after_failure(self, plan: Plan, failed: Rollout) -> Rollout | None:
+    def after_failure(self, plan: ChangePlan, failed: Rollout) -> Rollout | None:
         """A second rollout that has taken the first one back."""
         return None
 
-    def advice(self, plan: Plan) -> str:
+    def advice(self, plan: ChangePlan) -> str:
         return f"Remove the cause. To continue: make {self.PLAYBOOK.replace('_', '-')} CONFIRM=1"
 
     def execute(self, options: dict[str, Any]) -> dict[str, Any]:
@@ -108,7 +108,7 @@ class RolloutAction(ClusterAction):
             self.this_run.release_lease(self.connect())
         return {**result, "diff": plan.change.diffs} if self._task.diff and plan.change.diffs else result
 
-    def plan(self, api: Api, change: Change | None = None) -> Plan:
+    def plan(self, api: Api, change: Change | None = None) -> ChangePlan:
         cluster = read_whole_cluster(api)
         choices = shared.choices(self.options["pace"], self.options["consent"])
         hosts = match_nodes(map(Host.parse, self.options["hosts"]), cluster.nodes)
@@ -127,13 +127,15 @@ class RolloutAction(ClusterAction):
             *(run_kinds.SKIP_UNKNOWN(None, evidence=[name]) for name in choices.skip_nodes if name not in known),
             *check_rights(tuple(missing_rights(api))),
             *check_rollout(change, cluster, todo, scope, choices, controller_boot_id()),
-            *check_excuses(todo),
+            *check_skipped(todo),
             *check_system_labels(cluster.nodes.values(), change.release.effective if change.release else {}),
         ]
         pace = Pace(unavailable_limit(choices.max_unavailable, len(todo)), tuple(aside), choices.drain)
-        return Plan(change, Sight(cluster, operands, todo), scope, pace, apply_waivers(findings, choices.waive))
+        return ChangePlan(
+            change, Progress(cluster, operands, todo), scope, pace, apply_waivers(findings, choices.waive)
+        )
 
-    def roll_out(self, plan: Plan, deadline: float | None = None, may_disrupt: bool = True) -> Rollout:
+    def roll_out(self, plan: ChangePlan, deadline: float | None = None, may_disrupt: bool = True) -> Rollout:
         api, proof = self.connect_to_change(), self.options["proof"]
         probe = shared.probe(api, proof, self.say)
         waive = (*probe.waive, *shared.names(self.options["consent"]["waive"]))
@@ -141,33 +143,33 @@ class RolloutAction(ClusterAction):
             api=api,
             namespace=plan.change.namespace,
             pace=plan.pace,
-            patience=shared.patience(proof),
+            timeouts=shared.timeouts(proof),
             probe=replace(probe, namespace=plan.change.namespace, waive=waive),
             say=self.say,
             still_ours=lambda: self.this_run.hold_lease(api, 0, self.say),
         )
         rollout = Rollout(tools, self.helm(api), plan.change, plan.scope, deadline, may_disrupt)
-        rollout.run(plan.sight)
+        rollout.run(plan.progress)
         return rollout
 
     def _leased(self) -> Api:
         return self.start_run(self.options["wait"])
 
-    def _may_go_unasked(self, plan: Plan) -> bool:
+    def _may_go_unasked(self, plan: ChangePlan) -> bool:
         return not (self.check_mode or plan.refused) and (plan.harmless or not plan.has_work)
 
-    def _stop(self, plan: Plan) -> dict[str, Any]:
-        report = self._report(plan, plan.findings, planned_rows(plan.sight))
-        report = replace(report, unseen=untried(plan.sight.first_pulls(plan.change)))
+    def _stop(self, plan: ChangePlan) -> dict[str, Any]:
+        report = self._report(plan, plan.findings, planned_rows(plan.progress))
+        report = replace(report, unseen=untried(plan.progress.first_pulls(plan.change)))
         result = publish(self, report, self.options["report_dir"])
         if plan.has_work and not plan.refused:
             command = f"make {self.PLAYBOOK.replace('_', '-')} CONFIRM=1 (-e gpu_confirm=true)"
             self.say(f"Nothing was changed. To go ahead: {command}")
         return {**result, "changed": plan.has_work and self.check_mode}
 
-    def _act(self, plan: Plan, deadline: float | None, may_disrupt: bool) -> dict[str, Any]:
-        if plan.sight.doing(*steps.TURNS):
-            self.say(f"\n{terminal_text(self._report(plan, plan.findings, planned_rows(plan.sight)))}\n")
+    def _act(self, plan: ChangePlan, deadline: float | None, may_disrupt: bool) -> dict[str, Any]:
+        if plan.progress.doing(*steps.TURNS):
+            self.say(f"\n{terminal_text(self._report(plan, plan.findings, planned_rows(plan.progress)))}\n")
         rollout = self.roll_out(plan, deadline, may_disrupt)
         back = self.after_failure(plan, rollout) if rollout.failed else None
         outcomes, after = dict(rollout.outcomes), rollout.look()
@@ -178,10 +180,10 @@ class RolloutAction(ClusterAction):
         if back:
             findings += self._failures(back, self.advice(plan))
             outcomes |= {name: o if o.error else replace(o, status="rolled-back") for name, o in back.outcomes.items()}
-        findings += check_excuses(after.steps)
+        findings += check_skipped(after.steps)
         if behind := [f"{step.node}: {step.reason}" for step in after.steps if step.behind]:
             findings.append(kinds.HELD(None, evidence=behind))
-        report = self._report(plan, findings, outcome_rows(plan.sight, after, outcomes))
+        report = self._report(plan, findings, outcome_rows(plan.progress, after, outcomes))
         return {**publish(self, report, self.options["report_dir"]), "changed": rollout.changed}
 
     def _failures(self, rollout: Rollout, fix: str) -> list[Finding]:
@@ -193,10 +195,10 @@ class RolloutAction(ClusterAction):
             for kind, node, text in found
         ]
 
-    def _report(self, plan: Plan, findings: list[Finding], rows: list[NodeRow]) -> Report:
-        release, nodes = plan.change.release, plan.sight.cluster.nodes.values()
+    def _report(self, plan: ChangePlan, findings: list[Finding], rows: list[NodeRow]) -> Report:
+        release, nodes = plan.change.release, plan.progress.cluster.nodes.values()
         cluster = {
-            "order": [step.node for step in plan.sight.doing(*steps.TURNS)],
+            "order": [step.node for step in plan.progress.doing(*steps.TURNS)],
             "max_unavailable": plan.pace.limit,
             "total_gpu_count": sum(sum(gpu_resources(node.capacity).values()) for node in nodes),
         }

@@ -14,7 +14,7 @@ from ..kube.api import Api
 from ..kube.values import lookup
 from ..model.workloads import release_of
 from ..operator.probes import Probe
-from ..operator.proof import Patience
+from ..operator.proof import Timeouts
 from ..operator.settings import DEFAULT_CHART_VERSION, mirrored_image
 from ..state.record import STATE_NAMESPACE
 
@@ -47,8 +47,8 @@ def choices(pace: Mapping[str, Any], consent: Mapping[str, Any], driver_owner: s
     )
 
 
-def patience(proof: Mapping[str, Any]) -> Patience:
-    return Patience(proof["timeout"], proof["resource_timeout"], proof["max_restarts"])
+def timeouts(proof: Mapping[str, Any]) -> Timeouts:
+    return Timeouts(proof["timeout"], proof["resource_timeout"], proof["max_restarts"])
 
 
 def probe(api: Api, proof: Mapping[str, Any], say: Callable[[str], None]) -> Probe:

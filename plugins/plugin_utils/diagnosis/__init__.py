@@ -13,7 +13,7 @@ from ..checks.catalogue import declare, in_order
 from ..model.finding import INFO, WARNING, Finding
 from . import driver, handover, hangs, operator, plugin, pods, runtime
 from .folding import fold
-from .view import Scene
+from .view import ClusterView
 
 NOTHING = declare(
     "nothing-to-diagnose",
@@ -36,37 +36,37 @@ NO_GPU_NODES = declare(
 _LAYERS = (driver, runtime, pods, plugin, hangs, handover)  # facts before logs: the first wording of an id stays
 
 
-def diagnose(scene: Scene) -> list[Finding]:
+def diagnose(view: ClusterView) -> list[Finding]:
     by_node: dict[str | None, list[Finding]] = defaultdict(list)
-    for machine in scene.machines:
+    for machine in view.machines:
         by_node[machine.name] += [finding for layer in _LAYERS for finding in layer.check(machine)]
-    for finding in (*operator.check(scene), *hangs.check_unscheduled(scene)):
+    for finding in (*operator.check(view), *hangs.check_unscheduled(view)):
         if finding.node is None or finding.node in by_node:
             by_node[finding.node].append(finding)
-    findings = [*_check_access(scene), *by_node.pop(None, ()), *(f for found in by_node.values() for f in fold(found))]
+    findings = [*_check_access(view), *by_node.pop(None, ()), *(f for found in by_node.values() for f in fold(found))]
     if any(f.node and f.severity != INFO and f.id != driver.UNCOVERED.id for f in findings):
         findings = [finding for finding in findings if finding.id != operator.POLICY.id]
-    hosts = {machine.name: machine.host.name for machine in scene.machines if machine.host}
+    hosts = {machine.name: machine.host.name for machine in view.machines if machine.host}
     return in_order(replace(f, fix=f.fix.replace("HOST_NAME", hosts.get(f.node or "", f.node or ""))) for f in findings)
 
 
-def _check_access(scene: Scene) -> Iterator[Finding]:
-    cluster = scene.cluster
-    for host in scene.hosts:
+def _check_access(view: ClusterView) -> Iterator[Finding]:
+    cluster = view.cluster
+    for host in view.hosts:
         if not host.facts:
             yield access.unreachable(host)
         elif cluster:
             for finding in access.check_identity(host, cluster):
                 yield replace(finding, severity=WARNING) if finding.id == access.NO_NODE.id else finding
-    if not scene.hosts and not scene.sees("nodes"):
-        yield NOTHING(None, "", [scene.cluster_error, *(cluster.forbidden if cluster else ())])
+    if not view.hosts and not view.sees("nodes"):
+        yield NOTHING(None, "", [view.cluster_error, *(cluster.forbidden if cluster else ())])
     elif cluster is None:
-        if scene.cluster_error:
-            yield NO_CLUSTER(None, "", scene.cluster_error.splitlines())
+        if view.cluster_error:
+            yield NO_CLUSTER(None, "", view.cluster_error.splitlines())
     else:
-        yield from access.check_shared_nodes(scene.hosts)
+        yield from access.check_shared_nodes(view.hosts)
         # An account that may only view is fine: it misses Helm's Secrets, which no rule needs.
-        blind = not (scene.sees("nodes") and scene.sees("pods"))
+        blind = not (view.sees("nodes") and view.sees("pods"))
         yield from (f for f in access.check_reads(cluster, WARNING) if blind or f.id != access.FORBIDDEN.id)
-        if not scene.machines:
+        if not view.machines:
             yield NO_GPU_NODES(None, "", [f"The cluster has {len(cluster.nodes)} Nodes"])

@@ -185,10 +185,10 @@ def _check_owners(machine: Machine) -> Iterator[Finding]:
 
 
 def _check_next_boot(machine: Machine, host: Host) -> Iterator[Finding]:
-    scene = machine.scene
+    view = machine.view
     if machine.running("driver") or "operator" in machine.fact("install_methods", ()):
-        if scene.cluster and machine.node and scene.policy_spec:
-            yield from next_boot.check_headers(host, driver_settings(scene.policy_spec, machine.node, scene.cluster))
+        if view.cluster and machine.node and view.policy_spec:
+            yield from next_boot.check_headers(host, driver_settings(view.policy_spec, machine.node, view.cluster))
         else:
             yield from next_boot.check_headers(host, {}, sure=False)
     elif machine.fact("platform") != "jetson":  # whose module has another name

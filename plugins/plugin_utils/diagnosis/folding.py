@@ -74,7 +74,7 @@ _CAUSES: dict[Kind, Kinds] = {
 }
 CAUSE_IDS = {symptom.id: [cause.id for cause in causes] for symptom, causes in _CAUSES.items()}
 # These say that the node is on its way, so that what it lacks is no error. No other warning hides one.
-_EXCUSES = (handover.UNFINISHED.id, pods.STARTING.id)
+_WORK_IN_PROGRESS = (handover.UNFINISHED.id, pods.STARTING.id)
 
 
 def fold(findings: Iterable[Finding]) -> list[Finding]:
@@ -100,7 +100,7 @@ def fold(findings: Iterable[Finding]) -> list[Finding]:
 
 def _may_hide(cause: Finding, symptom: Finding) -> bool:
     grave = SEVERITIES.index(cause.severity) <= SEVERITIES.index(symptom.severity)
-    return cause.id in _EXCUSES or (grave and cause.severity != INFO)
+    return cause.id in _WORK_IN_PROGRESS or (grave and cause.severity != INFO)
 
 
 def _merged(first: Finding, second: Finding) -> Finding:

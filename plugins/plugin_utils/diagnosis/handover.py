@@ -60,14 +60,14 @@ PAUSED = declare(
 
 
 def check(machine: Machine) -> Iterator[Finding]:
-    node, cluster = machine.node, machine.scene.cluster
+    node, cluster = machine.node, machine.view.cluster
     if node is None or cluster is None:
         return
     if not node.ready:
         yield NOT_READY(node.name, "", [f"The Node is {'' if node.cordoned else 'not '}cordoned"])
     turn = cluster.turns.get(node.name)
     if turn or node.phase in label.OUT_OF_SERVICE:
-        seconds = machine.scene.now - turn.since if turn else 0
+        seconds = machine.view.now - turn.since if turn else 0
         evidence = [f"Phase: {node.phase or 'none'}", f"In {turn.operation} for {duration(seconds)}" if turn else ""]
         yield UNFINISHED(node.name, "", evidence, severity=ERROR if seconds > ABANDONED_SECONDS else "")
     elif node.phase == label.PENDING:
@@ -76,7 +76,7 @@ def check(machine: Machine) -> Iterator[Finding]:
         served = machine.offers_gpus and any(not pod.operand for pod in machine.running("plugin"))
         evidence = [f"{label.FENCE}=false", "A standalone plugin serves the node" if served else ""]
         yield FENCE(node.name, "", evidence, severity=INFO if served else "")
-    if cluster.policy and not node.fenced and node.phase != label.PENDING and machine.scene.sees("pods"):
+    if cluster.policy and not node.fenced and node.phase != label.PENDING and machine.view.sees("pods"):
         yield from _check_operands(machine, node)
 
 
@@ -86,7 +86,7 @@ def _check_operands(machine: Machine, node: Node) -> Iterator[Finding]:
         return
     if not machine.offers_gpus and not any(node.labels.get(name) == "true" for name in label.PCI_LABELS):
         yield NO_NFD(node.name, "", [f"The node has no label {label.PCI}"])
-    elif dig(machine.scene.policy_spec, "driver.enabled", True) and not drivers and not _has_own_driver(machine):
+    elif dig(machine.view.policy_spec, "driver.enabled", True) and not drivers and not _has_own_driver(machine):
         yield NO_DRIVER_POD(node.name, "", list(_obstacles(machine, node)) or ["Nothing on the Node explains it"])
     paused = [
         f"{key}={value}" for key, value in node.labels.items() if key.startswith(label.DEPLOY) and "paused" in value
@@ -102,16 +102,16 @@ def _has_own_driver(machine: Machine) -> bool:
 
 
 def _obstacles(machine: Machine, node: Node) -> Iterator[str]:
-    scene, deploy = machine.scene, node.labels.get(label.DEPLOY_DRIVER)
+    view, deploy = machine.view, node.labels.get(label.DEPLOY_DRIVER)
     if deploy == "pre-installed":
         yield f"{label.DEPLOY_DRIVER}=pre-installed: the operator once found a host driver, and never looks again"
     elif deploy != "true":
         yield f"{label.DEPLOY_DRIVER} is {deploy or 'not set'}"
-    for daemonset in scene.daemonsets("driver"):
+    for daemonset in view.daemonsets("driver"):
         yield from taint_lines(daemonset, node)
     for name in (label.OS_ID, label.OS_VERSION):
         if name not in node.labels:
             yield f"The node has no label {name}"
-    by_object = dig(scene.policy_spec, "driver.useNvidiaDriverCRD")
-    if scene.cluster and by_object and not drivers_selecting(node.labels, scene.cluster.drivers):
+    by_object = dig(view.policy_spec, "driver.useNvidiaDriverCRD")
+    if view.cluster and by_object and not drivers_selecting(node.labels, view.cluster.drivers):
         yield "No NVIDIADriver selects the node"

@@ -15,7 +15,7 @@ from ..model.lookup import mixes_mig
 from ..model.node import describe_resources, gpu_resources
 from ..model.workloads import Pod, free_resources
 from .pods import has_started
-from .view import Machine, Scene, duration
+from .view import ClusterView, Machine, duration
 
 STUCK = declare(
     "pods-stuck",
@@ -41,18 +41,18 @@ UNSCHEDULABLE = declare(
 
 
 def _hang(machine: Machine, pod: Pod) -> str:
-    scene = machine.scene
+    view = machine.view
     if pod.deleted:
-        overdue = scene.age(pod.deleted)
-        return f"Terminating, {duration(overdue)} overdue" if overdue >= scene.stuck_after else ""
-    if pod.phase != "Pending" or has_started(pod) or scene.waited(pod) < scene.stuck_after:
+        overdue = view.age(pod.deleted)
+        return f"Terminating, {duration(overdue)} overdue" if overdue >= view.stuck_after else ""
+    if pod.phase != "Pending" or has_started(pod) or view.waited(pod) < view.stuck_after:
         return ""
     reasons = {container.waiting for container in pod.containers} - {""}
-    heard = pod.uid in scene.testimony
-    eventless = heard and all(event.startswith("Scheduled") for event in machine.testimony(pod).events)
+    inspected = pod.uid in view.pod_evidence
+    eventless = inspected and all(event.startswith("Scheduled") for event in machine.pod_evidence(pod).events)
     # A pull or a mount can take long too, but those leave events.
     silent = not reasons or (reasons <= {"ContainerCreating", "PodInitializing"} and eventless)
-    return f"Pending for {duration(scene.waited(pod))}, with no word from the kubelet" if silent else ""
+    return f"Pending for {duration(view.waited(pod))}, with no word from the kubelet" if silent else ""
 
 
 def check(machine: Machine) -> Iterator[Finding]:
@@ -73,8 +73,8 @@ def check(machine: Machine) -> Iterator[Finding]:
         yield STUCK(machine.name, "", evidence, severity="" if any(pod.gpus for pod, _state in hung) else WARNING)
 
 
-def check_unscheduled(scene: Scene) -> Iterator[Finding]:
-    cluster = scene.cluster
+def check_unscheduled(view: ClusterView) -> Iterator[Finding]:
+    cluster = view.cluster
     waiting = [pod for pod in cluster.pods_on("") if pod.gpus and not pod.finished] if cluster else []
     if not (cluster and waiting):
         return
@@ -82,6 +82,6 @@ def check_unscheduled(scene: Scene) -> Iterator[Finding]:
     for node in cluster.gpu_nodes.values():
         if node.ready and not node.cordoned:
             most |= Counter(free_resources(node.allocatable, cluster.pods_on(node.name)))
-    held = [pod for pod in waiting if Counter(pod.gpus) <= most and scene.waited(pod) >= scene.stuck_after]
+    held = [pod for pod in waiting if Counter(pod.gpus) <= most and view.waited(pod) >= view.stuck_after]
     if held:
         yield UNSCHEDULABLE(None, "", (f"{pod.title}: {pod.unschedulable or 'no reason given'}" for pod in held))

@@ -18,7 +18,7 @@ from ..model.node import Node
 from ..model.selectors import drivers_selecting
 from ..state import labels as label
 from .pods import cannot_pull, crashes, state_lines
-from .view import Scene, duration
+from .view import ClusterView, duration
 
 CONTROLLER = declare(
     "operator-failing",
@@ -66,12 +66,12 @@ def is_upgrading(node: Node) -> bool:
     return _state(node) not in ("", _REQUIRED, _FAILED, _DONE)
 
 
-def check(scene: Scene) -> Iterator[Finding]:
-    cluster = scene.cluster
+def check(view: ClusterView) -> Iterator[Finding]:
+    cluster = view.cluster
     if cluster is None:
         return
-    if len(scene.daemonsets("nfd-worker")) > 1:
-        yield SECOND_NFD(None, "", (nfd.title for nfd in scene.daemonsets("nfd-worker")), severity=WARNING)
+    if len(view.daemonsets("nfd-worker")) > 1:
+        yield SECOND_NFD(None, "", (nfd.title for nfd in view.daemonsets("nfd-worker")), severity=WARNING)
     for pod in cluster.pods:
         at_work = pod.labels.get("app") == "gpu-operator" and not (pod.finished or pod.deleted)
         if at_work and not pod.ready and (crashes(pod) or cannot_pull(pod)):
@@ -85,7 +85,7 @@ def check(scene: Scene) -> Iterator[Finding]:
     if dig(cluster.policy, "status.state") == "notReady":
         yield POLICY(None, "", ["status.state is notReady", *_errors(cluster.policy)])
     yield from _check_overlap(cluster)
-    yield from _check_upgrades(scene, cluster)
+    yield from _check_upgrades(view, cluster)
 
 
 def _errors(raw: Object, reason: str = "") -> list[str]:
@@ -108,9 +108,9 @@ def _check_overlap(cluster: Cluster) -> Iterator[Finding]:
         yield OVERLAP(None, "", evidence)
 
 
-def _check_upgrades(scene: Scene, cluster: Cluster) -> Iterator[Finding]:
+def _check_upgrades(view: ClusterView, cluster: Cluster) -> Iterator[Finding]:
     """An NVIDIADriver with a policy of its own has its own budget; all other nodes share the ClusterPolicy's."""
-    policies = {"": dig(scene.policy_spec, "driver.upgradePolicy", {})}
+    policies = {"": dig(view.policy_spec, "driver.upgradePolicy", {})}
     groups = defaultdict(list)
     for node in filter(_state, cluster.gpu_nodes.values()):
         if _state(node) == _FAILED:
@@ -123,10 +123,10 @@ def _check_upgrades(scene: Scene, cluster: Cluster) -> Iterator[Finding]:
         policies.setdefault(name, dig(owner, "spec.upgradePolicy"))
         groups[name].append(node)
     for name, nodes in groups.items():
-        yield from _check_rollout(scene, cluster, nodes, policies[name])
+        yield from _check_rollout(view, cluster, nodes, policies[name])
 
 
-def _check_rollout(scene: Scene, cluster: Cluster, nodes: Sequence[Node], policy: Object) -> Iterator[Finding]:
+def _check_rollout(view: ClusterView, cluster: Cluster, nodes: Sequence[Node], policy: Object) -> Iterator[Finding]:
     def is_stuck(node: Node) -> bool:
         broken = any(cannot_pull(pod) or crashes(pod) for pod in cluster.operands_on(node.name, "driver"))
         return _state(node) == _FAILED or (is_upgrading(node) and broken)
@@ -145,7 +145,7 @@ def _check_rollout(scene: Scene, cluster: Cluster, nodes: Sequence[Node], policy
     evidence = [
         f"In {_REQUIRED}: {some(waiting)}",
         f"maxUnavailable is {setting}, which makes {budget}; maxParallelUpgrades is {parallel}",
-        *(_holder_line(scene, node) for node in holders),
+        *(_holder_line(view, node) for node in holders),
     ]
     if blocked:
         summary = f"The driver upgrade is stalled: its budget is used up by {some(node.name for node in holders)}."
@@ -156,8 +156,8 @@ def _check_rollout(scene: Scene, cluster: Cluster, nodes: Sequence[Node], policy
         yield STALLED(None, summary, evidence, fix=fix, severity=WARNING)
 
 
-def _holder_line(scene: Scene, node: Node) -> str:
+def _holder_line(view: ClusterView, node: Node) -> str:
     timers = [value for key, value in node.annotations.items() if key.endswith("-start-time") and value.isdecimal()]
-    since = f"for {duration(scene.now - max(map(int, timers)))}" if timers else ""
+    since = f"for {duration(view.now - max(map(int, timers)))}" if timers else ""
     states = [_state(node), since, "cordoned" if node.cordoned else "", "" if node.ready else "NotReady"]
     return f"{node.name} uses the budget: {', '.join(filter(None, states))}"

@@ -82,7 +82,7 @@ def check(machine: Machine) -> Iterator[Finding]:
     if len(plugins) > 1:
         yield TWO(node.name, "", (f"{pod.title}, of the DaemonSet {pod.owner_name}" for pod in plugins))
     serving = next((pod for pod in plugins if pod.ready), None)
-    if not plugins and not machine.offers_gpus and machine.scene.sees("pods"):
+    if not plugins and not machine.offers_gpus and machine.view.sees("pods"):
         yield _why_absent(machine, node)
     if serving and not machine.offers_gpus and not _faults(machine):
         yield _why_empty(machine, node, serving)
@@ -105,7 +105,9 @@ def _faults(machine: Machine) -> list[str]:
     """What may have made GPUs unhealthy. With no capacity at all, the plugin isn't reporting any."""
     if not (machine.node and gpu_resources(machine.node.capacity)):
         return []
-    logged = [line for pod in machine.running("plugin") for line in machine.testimony(pod).log if _FAULT.search(line)]
+    logged = [
+        line for pod in machine.running("plugin") for line in machine.pod_evidence(pod).log if _FAULT.search(line)
+    ]
     xids = [event for event in machine.fact("kernel_log", ()) if event["id"] == "xid"]
     grave = [f"Kernel log: {xid['line']}" for xid in xids if xid["details"].get("code") not in _APPLICATION_XIDS]
     return [*grave, *(f"Plugin's log: {line}" for line in logged[-3:])]
@@ -117,7 +119,7 @@ def _holders(machine: Machine) -> list[str]:
 
 
 def _why_empty(machine: Machine, node: Node, plugin: Pod) -> Finding:
-    log = machine.testimony(plugin).log
+    log = machine.pod_evidence(plugin).log
     had_gpus = gpu_resources(node.capacity) or _holders(machine) or any("Registered device plugin" in x for x in log)
     kind = UNREGISTERED if had_gpus and not any(map(_BLIND.search, log)) else NO_DEVICES
     evidence = [f"Capacity {describe_resources(node.capacity)}; nothing is allocatable", *describe(machine, plugin)]
@@ -125,14 +127,14 @@ def _why_empty(machine: Machine, node: Node, plugin: Pod) -> Finding:
 
 
 def _why_absent(machine: Machine, node: Node) -> Finding:
-    daemonsets = machine.scene.daemonsets("plugin")
+    daemonsets = machine.view.daemonsets("plugin")
     landing = [daemonset for daemonset in daemonsets if may_land(daemonset.pod_spec, node.name, node.labels)]
     taints = [line for daemonset in landing for line in taint_lines(daemonset, node)]
     if taints:
         return TAINTED(node.name, "", taints)
     if daemonsets and not landing:
         return UNLABELLED(node.name, "", map(_demands, daemonsets))
-    none = "The cluster has no device plugin" if machine.scene.sees("daemonsets") else "The node has no plugin pod"
+    none = "The cluster has no device plugin" if machine.view.sees("daemonsets") else "The node has no plugin pod"
     return MISSING(node.name, "", [f"{daemonset.title} has no pod here" for daemonset in landing] or [none])
 
 

@@ -11,22 +11,22 @@ from itertools import zip_longest
 from ..model.node import gpu_resources
 from ..model.workloads import Pod
 from .pods import crashes, has_started
-from .view import Machine, Scene
+from .view import ClusterView, Machine
 
-MAX_SUSPECTS = 24
+MAX_INSPECTED = 24
 
 
-def suspects(scene: Scene) -> list[Pod]:
+def pods_to_inspect(view: ClusterView) -> list[Pod]:
     """Taken in turn from each kind of trouble, so that the first few cover them all."""
     by_trouble = defaultdict(list)
-    for machine in scene.machines:
+    for machine in view.machines:
         if machine.node and machine.node.ready:  # another's kubelet would keep us waiting for the log
-            for rank, pod in _suspects_on(machine):
+            for rank, pod in _worth_inspecting(machine):
                 by_trouble[rank, pod.component or "", pod.phase].append(pod)
     return [pod for turn in zip_longest(*(by_trouble[key] for key in sorted(by_trouble))) for pod in turn if pod]
 
 
-def _suspects_on(machine: Machine) -> Iterator[tuple[int, Pod]]:
+def _worth_inspecting(machine: Machine) -> Iterator[tuple[int, Pod]]:
     node = machine.node
     lacking = node and (not machine.offers_gpus or gpu_resources(node.capacity) != gpu_resources(node.allocatable))
     for pod in machine.pods:
@@ -43,4 +43,4 @@ def _suspects_on(machine: Machine) -> Iterator[tuple[int, Pod]]:
 def _outlived_a_reload(machine: Machine, pod: Pod) -> bool:
     reloaded = machine.fact("systemd_reload_time")
     exposed = reloaded and machine.fact("runtime.systemd_cgroup") is not False
-    return bool(exposed and machine.scene.now - machine.scene.age(pod.created) <= reloaded)
+    return bool(exposed and machine.view.now - machine.view.age(pod.created) <= reloaded)

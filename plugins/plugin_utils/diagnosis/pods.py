@@ -136,7 +136,7 @@ def state_lines(pod: Pod) -> list[str]:
 
 
 def describe(machine: Machine, pod: Pod) -> list[str]:
-    said = machine.testimony(pod)
+    said = machine.pod_evidence(pod)
     return [*state_lines(pod), *(f"Event {line}" for line in said.events[-3:]), *(f"Log: {x}" for x in said.log[-6:])]
 
 
@@ -154,19 +154,19 @@ def check(machine: Machine) -> Iterator[Finding]:
 
 
 def _judge(machine: Machine, pod: Pod) -> Finding:
-    waited = machine.scene.waited(pod)
+    waited = machine.view.waited(pod)
     kind: Kind = _FAILING.get(pod.component or "", OPERAND)
     if cannot_pull(pod):
         kind = DRIVER_PULL if pod.component == "driver" else kind
     elif crashes(pod):
         kind = CRASHING if pod.component == "plugin" else kind
-    elif waited < (START_SECONDS if pod.operand else machine.scene.stuck_after):
+    elif waited < (START_SECONDS if pod.operand else machine.view.stuck_after):
         kind = STARTING
     return kind(machine.name, "", [*describe(machine, pod), f"Not ready for {duration(waited)}"])
 
 
 def _check_signatures(machine: Machine, pod: Pod) -> Iterator[Finding]:
-    said = machine.testimony(pod)
+    said = machine.pod_evidence(pod)
     # Once a container has started, the events of its sandbox are history.
     lines = [*(container.message for container in pod.containers), *(said.log if has_started(pod) else said.events)]
     for pattern, kind in _SIGNATURES:
@@ -192,7 +192,9 @@ def _facts_know_better(machine: Machine, kind: Kind) -> bool:
 
 
 def _check_cut_off(machine: Machine) -> Iterator[Finding]:
-    cut_off = [pod.title for pod in machine.pods if any(_UNKNOWN_ERROR in line for line in machine.testimony(pod).log)]
+    cut_off = [
+        pod.title for pod in machine.pods if any(_UNKNOWN_ERROR in line for line in machine.pod_evidence(pod).log)
+    ]
     if cut_off:
         reloaded = machine.fact("systemd_reload_time")
         evidence = [f"{title} says: {_UNKNOWN_ERROR}" for title in cut_off]

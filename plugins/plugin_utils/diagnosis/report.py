@@ -13,29 +13,29 @@ from ..model.lookup import some
 from ..model.node import describe_resources
 from ..reports import NodeRow, Report
 from ..state import labels as label
-from .pod_selection import suspects
-from .view import Machine, Scene
+from .pod_selection import pods_to_inspect
+from .view import ClusterView, Machine
 
 
-def build_report(scene: Scene, findings: Sequence[Finding]) -> Report:
+def build_report(view: ClusterView, findings: Sequence[Finding]) -> Report:
     by_node = defaultdict(list)
     for finding in findings:
         by_node[finding.node].append(finding)
-    machines = {machine.name: machine for machine in scene.machines}
+    machines = {machine.name: machine for machine in view.machines}
     rows = [_row(machine, by_node[name]) for name, machine in machines.items()]
-    release = scene.cluster.operator_release if scene.cluster else None
+    release = view.cluster.operator_release if view.cluster else None
     about = {"chart_version": release.chart_version} if release else {}
-    return Report("diagnose", findings, rows, about, list(_unseen(scene)))
+    return Report("diagnose", findings, rows, about, list(_unseen(view)))
 
 
 def _row(machine: Machine, findings: Sequence[Finding]) -> NodeRow:
-    node, scene = machine.node, machine.scene
+    node, view = machine.node, machine.view
     seen = {
         DRIVER: machine.was_read or bool(machine.running("driver")),
         RUNTIME: bool(machine.fact("runtime.name") or machine.running("toolkit")),
-        PLUGIN: node is not None and scene.sees("pods"),
+        PLUGIN: node is not None and view.sees("pods"),
     }
-    if scene.policy_spec or any(finding.layer == OPERATOR for finding in findings):
+    if view.policy_spec or any(finding.layer == OPERATOR for finding in findings):
         seen[OPERATOR] = node is not None
     layers = {
         layer: _worst([finding for finding in findings if finding.layer == layer]) or ("ok" if known else "unknown")
@@ -66,18 +66,18 @@ def _worst(findings: Sequence[Finding]) -> str:
     return next((severity for severity in (ERROR, WARNING) if any(f.severity == severity for f in findings)), "")
 
 
-def _unseen(scene: Scene) -> Iterator[str]:
-    if scene.cluster is None:
+def _unseen(view: ClusterView) -> Iterator[str]:
+    if view.cluster is None:
         yield "The cluster, so nothing is known of device plugins, pods or the operator."
     else:
-        yield from (f"Forbidden: {denial}" for denial in scene.cluster.forbidden)
-    if scene.set_aside:
-        yield f"{some(scene.set_aside)}, as gpu_skip_nodes asks."
-    unread = [machine.name for machine in scene.machines if not machine.was_read]
+        yield from (f"Forbidden: {denial}" for denial in view.cluster.forbidden)
+    if view.set_aside:
+        yield f"{some(view.set_aside)}, as gpu_skip_nodes asks."
+    unread = [machine.name for machine in view.machines if not machine.was_read]
     if unread:
         yield f"The hosts of {some(unread)}, so their drivers and runtimes are known only by what their pods say."
     gaps = defaultdict(list)
-    for machine in scene.machines:
+    for machine in view.machines:
         for part, reason in machine.fact("unread", {}).items():
             gaps[f"The facts' part {part} ({reason})"].append(machine.name)
         if machine.fact("smi.status") == "permission":
@@ -85,23 +85,25 @@ def _unseen(scene: Scene) -> Iterator[str]:
         if machine.was_read and not machine.fact("runtime.name"):
             gaps["A container runtime"].append(machine.name)
     yield from (f"{gap} on {some(names)}." for gap, names in gaps.items())
-    said = (line for testimony in scene.testimony.values() for line in (*testimony.events, *testimony.log))
+    said = (line for pod_evidence in view.pod_evidence.values() for line in (*pod_evidence.events, *pod_evidence.log))
     refused = [line for line in said if line.startswith(("(no events: ", "(no log: "))]
     if refused:
         yield f"Some pods' events or logs, for example {refused[0]}."
-    unheard = sum(pod.uid not in scene.testimony for pod in suspects(scene))
-    if unheard:
-        yield f"The events and logs of {unheard} more pods. With --limit, the budget goes to the nodes that you name."
+    unread = sum(pod.uid not in view.pod_evidence for pod in pods_to_inspect(view))
+    if unread:
+        yield f"The events and logs of {unread} more pods. With --limit, the budget goes to the nodes that you name."
 
 
-def bundle_members(scene: Scene) -> dict[str, Any]:
+def bundle_members(view: ClusterView) -> dict[str, Any]:
     """Facts, Nodes, and the pods of the GPU stack. What users' own pods have logged stays out."""
-    members: dict[str, Any] = {f"hosts/{host.name}": host.facts for host in scene.hosts if host.facts}
-    if scene.cluster:
-        stack = [pod for machine in scene.machines for pod in machine.pods if pod.component or pod.operand]
-        members["cluster/nodes"] = [machine.node for machine in scene.machines if machine.node]
+    members: dict[str, Any] = {f"hosts/{host.name}": host.facts for host in view.hosts if host.facts}
+    if view.cluster:
+        stack = [pod for machine in view.machines for pod in machine.pods if pod.component or pod.operand]
+        members["cluster/nodes"] = [machine.node for machine in view.machines if machine.node]
         members["cluster/pods"] = stack
-        members["cluster/policy"] = scene.policy_spec
-        members["cluster/drivers"] = {raw["metadata"]["name"]: raw.get("spec") for raw in scene.cluster.drivers}
-        members.update({f"pods/{pod.title}": scene.testimony[pod.uid] for pod in stack if pod.uid in scene.testimony})
+        members["cluster/policy"] = view.policy_spec
+        members["cluster/drivers"] = {raw["metadata"]["name"]: raw.get("spec") for raw in view.cluster.drivers}
+        members.update(
+            {f"pods/{pod.title}": view.pod_evidence[pod.uid] for pod in stack if pod.uid in view.pod_evidence}
+        )
     return members

@@ -116,13 +116,13 @@ def _check_toolkit(machine: Machine) -> Iterator[Finding]:
 def _needs_no_handler(machine: Machine) -> bool:
     if machine.node is None:
         return bool(machine.fact("runtime.cdi_specs"))
-    nri = dig(machine.scene.policy_spec, "cdi.nriPluginEnabled")
+    nri = dig(machine.view.policy_spec, "cdi.nriPluginEnabled")
     return bool(nri or (_plugin_uses_cdi(machine) and not any(pod.runtime_class for pod in machine.running("plugin"))))
 
 
 def _plugin_strategies(machine: Machine) -> list[str]:
     plugins = machine.running("plugin")
-    owners = [daemonset for daemonset in machine.scene.daemonsets("plugin") if any(map(daemonset.owns, plugins))]
+    owners = [daemonset for daemonset in machine.view.daemonsets("plugin") if any(map(daemonset.owns, plugins))]
     return [environment(daemonset.pod_spec).get(LIST_STRATEGY, "") for daemonset in owners]
 
 

@@ -23,18 +23,18 @@ DEVICE_PLUGIN = "ansible-playbook gpuops.nvidia.device_plugin --limit HOST_NAME 
 
 
 @dataclass(frozen=True)
-class Testimony:
+class PodEvidence:
     events: tuple[str, ...] = ()
     log: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Scene:
+class ClusterView:
     now: float
     hosts: tuple[Host, ...] = ()  # matched with their Nodes, if there is a cluster
     cluster: Cluster | None = None
     cluster_error: str = ""  # why a configured cluster couldn't be read
-    testimony: Mapping[str, Testimony] = field(default_factory=dict)  # by pod UID
+    pod_evidence: Mapping[str, PodEvidence] = field(default_factory=dict)  # by pod UID
     only_hosts: bool = False  # leave out the Nodes that have no host here
     set_aside: tuple[str, ...] = ()  # Nodes to leave out
     stuck_after: float = 120  # seconds
@@ -96,7 +96,7 @@ def _gpu_node_names(cluster: Cluster) -> set[str]:
 class Machine:
     """A host, a Node, or both."""
 
-    scene: Scene = field(repr=False, compare=False)
+    view: ClusterView = field(repr=False, compare=False)
     name: str
     host: Host | None
     node: Node | None
@@ -114,7 +114,7 @@ class Machine:
 
     @property
     def pods(self) -> list[Pod]:
-        return self.scene.cluster.pods_on(self.node.name) if self.node and self.scene.cluster else []
+        return self.view.cluster.pods_on(self.node.name) if self.node and self.view.cluster else []
 
     def running(self, component: str) -> list[Pod]:
         return [pod for pod in self.pods if pod.component == component and not (pod.finished or pod.deleted)]
@@ -139,8 +139,8 @@ class Machine:
         labelled = labels.get(label.DRIVER_VERSION) or ".".join(filter(None, parts)) or None
         return self.host.driver_version if self.host and self.host.facts else labelled
 
-    def testimony(self, pod: Pod) -> Testimony:
-        return self.scene.testimony.get(pod.uid, Testimony())
+    def pod_evidence(self, pod: Pod) -> PodEvidence:
+        return self.view.pod_evidence.get(pod.uid, PodEvidence())
 
     def kernel_log(self, *ids: str) -> list[str]:
         return [f"Kernel log: {event['line']}" for event in self.fact("kernel_log", ()) if event["id"] in ids]

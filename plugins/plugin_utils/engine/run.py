@@ -129,7 +129,7 @@ def _keep_renewing(access: Access, identity: str, playbook: int) -> None:
             for stream in (0, 1, 2):
                 os.dup2(null, stream)
             os.closerange(3, 65536)
-            _renew_while_alive(Api(access, patience=0), identity, playbook)
+            _renew_while_alive(Api(access, retry_seconds=0), identity, playbook)
     finally:
         os._exit(0)
 

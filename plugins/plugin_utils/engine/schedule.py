@@ -20,7 +20,7 @@ from .start import controller_boot_id
 
 
 @dataclass(frozen=True)
-class Rollout:
+class Schedule:
     operation: str
     plans: Sequence[NodePlan]  # `needs_cleaning` says that the node takes a turn
     cluster: Cluster

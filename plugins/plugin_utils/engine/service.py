@@ -20,8 +20,8 @@ from ..model.workloads import Pod
 from ..operator.probes import Probe
 from ..operator.proof import (
     STANDALONE_STACK,
-    Patience,
     Stack,
+    Timeouts,
     operator_stack,
     prove_gpus,
     resource_complaint,
@@ -61,7 +61,7 @@ class Goal:
 class Service:
     api: Api
     name: str
-    patience: Patience
+    timeouts: Timeouts
     probe: Probe
 
     def take_out(self, operation: str, pace: Pace, work: Object, say: Callable[[str], None]) -> Node:
@@ -78,7 +78,7 @@ class Service:
                 return "its kubelet hasn't reported since the reboot"
             return "" if node.ready else "it isn't Ready"
 
-        wait_for_node(self.api, self.name, self.patience.resource_timeout, complaint)
+        wait_for_node(self.api, self.name, self.timeouts.resource_timeout, complaint)
 
     def restart_plugin(self) -> None:
         """One that started over a broken driver or runtime may wait for ever, or sit in a long back-off."""
@@ -89,7 +89,7 @@ class Service:
 
     def prove_drained(self, goal: Goal) -> None:
         node, pods = self._wait_for(goal)
-        prove_gpus(self.api, self.name, node.allocatable, pods, self.patience, self.probe)
+        prove_gpus(self.api, self.name, node.allocatable, pods, self.timeouts, self.probe)
 
     def prove_serving(self, goal: Goal) -> str:
         """Evicts nothing. The answer is `verified`, or `busy` if no GPU was free for the test pod."""
@@ -103,9 +103,9 @@ class Service:
 
     def _wait_for(self, goal: Goal) -> tuple[Node, list[Pod]]:
         stack = self._stack()
-        pods = wait_for_stack(self.api, self.name, stack, self.patience)
+        pods = wait_for_stack(self.api, self.name, stack, self.timeouts)
         try:
-            return wait_for_resources(self.api, self.name, self.patience, goal.complaint), pods
+            return wait_for_resources(self.api, self.name, self.timeouts, goal.complaint), pods
         except DeadlineError as error:
             raise DeadlineError(f"{error}\n{explain(self.api, stack.pods(pods, 'plugin')[0])}") from None
 

@@ -1,6 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""The one seam to the API server: plain JSON, paged lists, and patience with an outage."""
+"""The one seam to the API server: plain JSON, paged lists, and retries through an outage."""
 
 from __future__ import annotations
 
@@ -29,10 +29,10 @@ _PASSING_STATUSES = (502, 503, 504)
 
 
 class Api:
-    def __init__(self, access: Access, patience: float = 10) -> None:
-        """`patience` is how many seconds the server may stay away before a request fails."""
+    def __init__(self, access: Access, retry_seconds: float = 10) -> None:
+        """A request fails once the server has stayed away for `retry_seconds`."""
         self.access = access
-        self.patience = patience
+        self.retry_seconds = retry_seconds
         self.connection = access.client_configuration()
         # The client's typed calls differ between its releases and are slow on long lists; its transport is neither.
         self._pool = RESTClientObject(self.connection.transport).pool_manager
@@ -135,7 +135,7 @@ class Api:
         stream: bool = False,
     ) -> Any:
         url = self.connection.host + path + "?" + urlencode({k: v for k, v in query.items() if v})
-        give_up = time.monotonic() + self.patience
+        give_up = time.monotonic() + self.retry_seconds
         interrupted = False
         while True:
             try:

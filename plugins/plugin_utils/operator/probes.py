@@ -19,7 +19,7 @@ from ..kube.redaction import redact_text
 from ..model.workloads import Pod
 from ..state import labels as label
 
-START_PATIENCE = 25  # seconds: long enough for the kubelet's second try
+START_RETRY_SECONDS = 25  # seconds: long enough for the kubelet's second try
 NO_PROGRAM = "not found in $PATH"  # runc's and crun's words
 _PULLED_BUT_NOT_STARTED = (
     "CreateContainerError",
@@ -129,7 +129,7 @@ def run_pod(api: Api, node: str, purpose: str, title: str, spec: Object, probe: 
         for pod in pods:
             container = pod.containers[0]
             if container.waiting in _PULLED_BUT_NOT_STARTED:  # the kubelet would try for ever
-                give_up = give_up or time.monotonic() + START_PATIENCE
+                give_up = give_up or time.monotonic() + START_RETRY_SECONDS
                 if time.monotonic() >= give_up or NO_PROGRAM in container.message:
                     raise PodFailed(f"{title} can't start on {node}.\n{explain(api, pod)}")
             if pod.phase == "Succeeded" or container.exit_code == 0:

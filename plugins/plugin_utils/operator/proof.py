@@ -29,7 +29,7 @@ MIG_GRACE = 60  # seconds for a new MIG manager to replace the state that its pr
 
 
 @dataclass(frozen=True)
-class Patience:
+class Timeouts:
     timeout: int = 3600  # for the pods: NVIDIA gives one try at the driver's build 1,260 s
     resource_timeout: int = 300
     max_restarts: int = 4  # a driver pod often crashes once or twice at first, and heals
@@ -59,17 +59,17 @@ def operator_stack(policy: Object | None, held_back: Collection[str] = ()) -> St
 
 
 def wait_for_stack(
-    api: Api, node: str, stack: Stack, patience: Patience, meanwhile: Callable[[str], None] = lambda waiting_for: None
+    api: Api, node: str, stack: Stack, timeouts: Timeouts, meanwhile: Callable[[str], None] = lambda waiting_for: None
 ) -> list[Pod]:
     """Ends early when the lowest layer that isn't ready can't heal."""
-    sandbox, mig = SandboxWatch(api, patience.resource_timeout), _MigWatch(api)
+    sandbox, mig = SandboxWatch(api, timeouts.resource_timeout), _MigWatch(api)
     restarts_before: dict[tuple[str, str], int] = {}
 
     def crashing(pod: Pod, names: Collection[str] = ()) -> str | None:
         """Restarts from while a lower layer was missing are not this pod's fault."""
         for container in (container for container in pod.containers if not names or container.name in names):
             before = restarts_before.setdefault((pod.uid, container.name), container.restarts)
-            if container.restarts - before >= patience.max_restarts and not pod.ready:
+            if container.restarts - before >= timeouts.max_restarts and not pod.ready:
                 return container.name
         return None
 
@@ -78,7 +78,7 @@ def wait_for_stack(
 
     lowest = ""
     pods: list[Pod] = []
-    for pods in pod_states(api, node, patience.timeout):
+    for pods in pod_states(api, node, timeouts.timeout):
         lowest = stack.lowest_unready(pods) or ""
         if not lowest:
             return pods
@@ -104,7 +104,7 @@ def wait_for_stack(
     detail = evidence(lowest) or "It has no such pod: see the node's labels and taints."
     below = evidence("validator") if lowest == "plugin" else ""
     raise DeadlineError(
-        f"The {lowest} pod on {node} isn't ready after {patience.timeout} s.\n{detail}\n{below}".strip()
+        f"The {lowest} pod on {node} isn't ready after {timeouts.timeout} s.\n{detail}\n{below}".strip()
     )
 
 
@@ -131,7 +131,7 @@ def _mig_managers(pods: Iterable[Pod]) -> list[Pod]:
     return [pod for pod in pods if pod.component == "mig-manager" and pod.serving]
 
 
-def wait_for_resources(api: Api, name: str, patience: Patience, complaint: Callable[[Node], str]) -> Node:
+def wait_for_resources(api: Api, name: str, timeouts: Timeouts, complaint: Callable[[Node], str]) -> Node:
     """Until `complaint` has nothing to say. The time that the MIG manager takes doesn't count against the plugin."""
     mig = _MigWatch(api)
 
@@ -144,11 +144,11 @@ def wait_for_resources(api: Api, name: str, patience: Patience, complaint: Calla
         working = node.labels.get(label.MIG_STATE) in ("pending", "rebooting") and complaint(node)
         return "the MIG manager is still at work" if working and _mig_managers(read_pods_on(api, name)) else ""
 
-    wait_for_node(api, name, patience.timeout, while_mig_works)
-    return wait_for_node(api, name, patience.resource_timeout, unless_mig_failed)
+    wait_for_node(api, name, timeouts.timeout, while_mig_works)
+    return wait_for_node(api, name, timeouts.resource_timeout, unless_mig_failed)
 
 
-def wait_for_fresh_status(api: Api, name: str, old_boot: str, stack: Stack, patience: Patience) -> None:
+def wait_for_fresh_status(api: Api, name: str, old_boot: str, stack: Stack, timeouts: Timeouts) -> None:
     """A rebooted node's pods look ready until its kubelet has reported on them, which is after it reports the Node."""
 
     def complaint(node: Node) -> str:
@@ -156,8 +156,8 @@ def wait_for_fresh_status(api: Api, name: str, old_boot: str, stack: Stack, pati
             return "its kubelet hasn't reported since the reboot. See whether the container runtime has started."
         return "" if node.ready else "it isn't Ready since the reboot"
 
-    wait_for_node(api, name, patience.resource_timeout, complaint)
-    for pods in pod_states(api, name, patience.resource_timeout):
+    wait_for_node(api, name, timeouts.resource_timeout, complaint)
+    for pods in pod_states(api, name, timeouts.resource_timeout):
         if stack.lowest_unready(pods) or gpu_resources(read_node(api, name).allocatable):
             return
 
@@ -191,12 +191,12 @@ def free_gpus(api: Api, node: Node) -> dict[str, int]:
 
 
 def prove_gpus(
-    api: Api, name: str, expected: Mapping[str, int] | None, pods: Iterable[Pod], patience: Patience, probe: Probe
+    api: Api, name: str, expected: Mapping[str, int] | None, pods: Iterable[Pod], timeouts: Timeouts, probe: Probe
 ) -> Node:
     """For a node that has a GPU free."""
     plugin = next(pod for pod in pods if pod.component == "plugin" and not pod.deleted)
     try:
-        node = wait_for_resources(api, name, patience, lambda node: resource_complaint(node, expected))
+        node = wait_for_resources(api, name, timeouts, lambda node: resource_complaint(node, expected))
     except DeadlineError as error:
         raise DeadlineError(f"{error}\n{explain(api, plugin)}") from None
     give_up = time.monotonic() + _ADMISSION_SECONDS

@@ -62,7 +62,7 @@ class Expected:
     new_operator: bool = False
 
 
-def settle(api: Api, namespace: str, timeout: float, expected: Expected) -> None:
+def wait_for_reconciliation(api: Api, namespace: str, timeout: float, expected: Expected) -> None:
     sources = read_sources(api)
     strategy = lookup(next(api.items(paths.CLUSTER_POLICIES), None), "spec.daemonsets.updateStrategy")
     started = quiet_since = time.monotonic()

@@ -115,10 +115,10 @@ def find_release(api: Api, cluster: Cluster, settings: OperatorSettings) -> Rele
 
 
 def plan_release(
-    api: Api, helm: Helm, cluster: Cluster, settings: OperatorSettings, cache: Path, carried: Object | None = None
+    api: Api, helm: Helm, cluster: Cluster, settings: OperatorSettings, cache: Path, inherited: Object | None = None
 ) -> ReleasePlan:
     found = release_as_it_runs(api, helm, cluster, settings, cache)
-    values = operator_values(settings, found.chart.defaults, carried or {}, found.running)
+    values = operator_values(settings, found.chart.defaults, inherited or {}, found.running)
     values = merge(values, lasting_values(cluster.nodes.values(), found.running))
     warnings = tuple(unknown_values(settings.values, found.chart.defaults, found.chart.templates))
     chosen = tuple(choose_values(values, found.chart, settings, cluster))

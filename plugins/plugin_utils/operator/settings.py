@@ -86,7 +86,7 @@ def read_values_file(path: str) -> Object:
     return values or {}
 
 
-def operator_values(settings: OperatorSettings, defaults: Object, carried: Object, installed: Object) -> Object:
+def operator_values(settings: OperatorSettings, defaults: Object, inherited: Object, installed: Object) -> Object:
     """From weakest to strongest: what we carry over from the hosts, the release's values, the settings, the user's."""
     ours = tree(
         {
@@ -102,7 +102,7 @@ def operator_values(settings: OperatorSettings, defaults: Object, carried: Objec
         }
     )
     mirrors = _mirrored(merge(defaults, installed), settings.registry_mirrors)
-    values = merge(carried, installed, mirrors, _with_pull_secrets(defaults, settings.pull_secrets), ours)
+    values = merge(inherited, installed, mirrors, _with_pull_secrets(defaults, settings.pull_secrets), ours)
     return merge(values, settings.values)
 
 

@@ -27,7 +27,7 @@ from .images import (
     with_kernel,
 )
 from .probes import GpuBusy, PodFailed, Probe, pull_images
-from .proof import Patience, free_gpus, run_workload
+from .proof import Timeouts, free_gpus, run_workload
 
 FAILS_ALREADY = "proof-fails-already"
 
@@ -76,13 +76,13 @@ def untried(pulls: Iterable[FirstPull]) -> list[str]:
     return [f"{pull.image}: this plan hasn't tried the image. A confirmed run pulls it first." for pull in pulls]
 
 
-def try_node(api: Api, trial: Trial, patience: Patience, probe: Probe) -> None:
+def try_node(api: Api, trial: Trial, timeouts: Timeouts, probe: Probe) -> None:
     """Raises unless the node gets the operator's images, its driver can be built, and the proof can pass on it."""
     kernel = trial.kernel or read_node(api, trial.node).kernel or trial.labels.get(label.KERNEL, "")
     trial = replace(trial, kernel=kernel, labels=with_kernel(trial.labels, kernel))
     pulled: set[str] = set()
     while True:  # a pull takes minutes, in which the DaemonSets may change
-        daemonsets = _wait_for_daemonsets(api, trial, probe.namespace, patience.resource_timeout)
+        daemonsets = _wait_for_daemonsets(api, trial, probe.namespace, timeouts.resource_timeout)
         _require_settings(api, daemonsets)
         own = next((daemonset for daemonset in daemonsets if daemonset.component == "driver"), None)
         image = _driver_image(api, trial, own)

@@ -46,7 +46,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RuntimePlan:
     now: Setup
     target: Setup  # whose sources are in the order that holds afterwards
     wanted: Texts  # only the files that change
@@ -93,7 +93,7 @@ def _result(changes: list[dict], restarted: list[str], problems: list[dict], che
     return result
 
 
-def _decide(options: Options, found: dict[str, Any]) -> Plan:
+def _decide(options: Options, found: dict[str, Any]) -> RuntimePlan:
     target = now = Setup.from_reply(found["now"], found["files"])
     toolkit_is_default: bool | None
     if options.state == "absent":
@@ -107,10 +107,10 @@ def _decide(options: Options, found: dict[str, Any]) -> Plan:
         wanted = plan_restore(now, target, {path: to_text(decode(text)) for path, text in found["saved"].items()})
         toolkit_is_default = None
     changed = {path: text for path, text in wanted.items() if text != now.texts.get(path)}
-    return Plan(now, target, changed, toolkit_is_default)
+    return RuntimePlan(now, target, changed, toolkit_is_default)
 
 
-def _request(options: Options, plan: Plan, found: dict[str, Any]) -> dict[str, Any]:
+def _request(options: Options, plan: RuntimePlan, found: dict[str, Any]) -> dict[str, Any]:
     sources = [plan.source(path) for path in plan.wanted]
     services = {source.service for source in sources if source.service} | set(found["pending"])
     if {found["running_toolkit"], plan.toolkit_is_default} == {True, False}:  # the files are ahead of the daemon
@@ -137,7 +137,7 @@ def _request(options: Options, plan: Plan, found: dict[str, Any]) -> dict[str, A
     }
 
 
-def _can_try(plan: Plan, kind: str, changing: list[Source]) -> bool:
+def _can_try(plan: RuntimePlan, kind: str, changing: list[Source]) -> bool:
     """Not where the files are only a part of the config: beside flags, or as a distribution's input."""
     if not any(source.kind == kind for source in changing):
         return False
@@ -146,7 +146,7 @@ def _can_try(plan: Plan, kind: str, changing: list[Source]) -> bool:
     return kind == "cri-o" or not plan.now.runtime["toolkit_env"] or plan.now.runtime["distribution"] == "generic"
 
 
-def _trial(plan: Plan, kind: str) -> dict[str, Any]:
+def _trial(plan: RuntimePlan, kind: str) -> dict[str, Any]:
     """Copies of all the daemon's files as they will be, which import each other and not the live ones."""
     paths = dict.fromkeys([*plan.target.paths(kind), *(p for p in plan.wanted if plan.source(p).kind == kind)])
     after = {path: text for path in paths if (text := (plan.now.texts | plan.wanted).get(path)) is not None}

@@ -34,7 +34,7 @@ def outcome(api, state, probe):
     ],
 )
 def test_the_gpu_pod_ends_early_on_what_cannot_heal(api_server, monkeypatch, state, cause):
-    monkeypatch.setattr(probes, "START_PATIENCE", 0)
+    monkeypatch.setattr(probes, "START_RETRY_SECONDS", 0)
     api, probe = api_server.api(), probes.Probe("test", "default")
     error = outcome(api, state, lambda: probes.run_gpu_pod(api, "gpu-1", "nvidia.com/gpu", probe))
     assert cause in str(error) if cause else error is None

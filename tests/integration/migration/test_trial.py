@@ -12,8 +12,8 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError, DeadlineError
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.helm import Helm
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.cluster_steps import (
-    Carried,
     ClusterSteps,
+    InheritedValues,
 )
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator import proof
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.images import Driver
@@ -65,7 +65,7 @@ def serving(kubelet):
 
 
 def attempt(kubelet, trial=TRIAL, **changes):
-    try_node(kubelet.api, trial, proof.Patience(resource_timeout=0), replace(PROBE, **changes))
+    try_node(kubelet.api, trial, proof.Timeouts(resource_timeout=0), replace(PROBE, **changes))
 
 
 def failing(program, state=FAILS):
@@ -288,7 +288,9 @@ def test_a_migration_changes_nothing_before_its_driver_image_is_pulled(kubelet, 
     steps = ClusterSteps(api, Helm(api, str(lab.binary("helm"))), settings, "", tmp_path, 1)
     kubelet.answer = lambda _container: NOT_FOUND
     with pytest.raises(ClusterError, match=r"(?s)can't pull the image wrong.*Nothing was changed"):
-        steps.begin({}, Carried(), lambda ns: try_images(api, [FirstPull(NODE, "wrong")], replace(PROBE, namespace=ns)))
+        steps.begin(
+            {}, InheritedValues(), lambda ns: try_images(api, [FirstPull(NODE, "wrong")], replace(PROBE, namespace=ns))
+        )
     assert (read_node(api, NODE).labels, load_cluster_record(api)) == (LABELS, None)
     assert api.find(f"{paths.NAMESPACES}/not-there") is None
 
@@ -314,7 +316,7 @@ def test_a_crashing_validator_tells_whose_fault_it_is(waiting_plugin, container,
         waiting_plugin.report("validator", initContainerStatuses=[status])
 
     with pytest.raises(ClusterError, match=cause):
-        proof.wait_for_stack(waiting_plugin.api, NODE, STACK, proof.Patience(timeout=1), crash)
+        proof.wait_for_stack(waiting_plugin.api, NODE, STACK, proof.Timeouts(timeout=1), crash)
 
 
 def test_a_runtime_handler_that_never_comes_ends_the_wait(waiting_plugin):
@@ -323,18 +325,18 @@ def test_a_runtime_handler_that_never_comes_ends_the_wait(waiting_plugin):
     event = {"reason": "FailedCreatePodSandBox", "message": 'no runtime for "nvidia" is configured'}
     api.create(paths.of("events", NAMESPACE), {"metadata": {"name": "sandbox"}, "involvedObject": pod, **event})
     with pytest.raises(ClusterError, match=r"(?s)can't set up its plugin pod.*no runtime for"):
-        proof.wait_for_stack(api, NODE, STACK, proof.Patience(timeout=1, resource_timeout=0))
+        proof.wait_for_stack(api, NODE, STACK, proof.Timeouts(timeout=1, resource_timeout=0))
 
 
 def test_a_failed_mig_layout_ends_both_waits_and_the_next_run_tries_it_again(waiting_plugin, monkeypatch):
-    api, patience = waiting_plugin.api, proof.Patience(timeout=1, resource_timeout=1)
+    api, timeouts = waiting_plugin.api, proof.Timeouts(timeout=1, resource_timeout=1)
     monkeypatch.setattr(proof, "MIG_GRACE", 0, raising=False)
     waiting_plugin.add_operand("mig-manager")
     update_node(api, NODE, {label.MIG_STATE: "failed", label.MIG_CONFIG: "all-1g.10gb"})
     with pytest.raises(ClusterError, match="can't give gpu-1 the layout all-1g"):
-        proof.wait_for_stack(api, NODE, STACK, patience)
+        proof.wait_for_stack(api, NODE, STACK, timeouts)
     with pytest.raises(ClusterError, match="can't give gpu-1 the layout all-1g"):
-        proof.wait_for_resources(api, NODE, patience, lambda _node: "it offers none")
+        proof.wait_for_resources(api, NODE, timeouts, lambda _node: "it offers none")
     proof.restart_stuck_pods(api, NODE, STACK)
     assert api.get(f"{PODS}/mig-manager")["metadata"].get("deletionTimestamp")
 
@@ -343,4 +345,4 @@ def test_a_mig_manager_at_work_gets_the_long_limit(kubelet):
     kubelet.add_operand("mig-manager")
     update_node(kubelet.api, NODE, {label.MIG_STATE: "pending"})
     with pytest.raises(DeadlineError, match="after 1 s: the MIG manager is still at work"):
-        proof.wait_for_resources(kubelet.api, NODE, proof.Patience(1, 0), lambda _node: "it offers none")
+        proof.wait_for_resources(kubelet.api, NODE, proof.Timeouts(1, 0), lambda _node: "it offers none")

@@ -205,7 +205,7 @@ def test_a_check_holds_only_if_it_selects_something(api):
 
 
 def test_a_wait_sits_out_an_outage(api, api_server):
-    patient = api_server.api(patience=60)
+    patient = api_server.api(retry_seconds=60)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(wait_for_node, patient, "gpu-1", 60, lambda node: "" if node.cordoned else "not yet")
         time.sleep(0.5)

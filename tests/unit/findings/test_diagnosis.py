@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import CATALOGUE
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import diagnose, folding
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pod_selection import suspects
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pod_selection import pods_to_inspect
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.report import build_report, bundle_members
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import Scene
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import Testimony as Said
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import ClusterView
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import PodEvidence as PodEvidence
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as b
@@ -65,7 +65,7 @@ def incident():
     cluster = b.cluster(
         b.node(allocatable={}), b.node("gpu-2"), plugin_pods=[b.plugin_pod(containers=[c.CRASH]), b.plugin_pod("gpu-2")]
     )
-    return Scene(b.NOW, (host,), cluster)
+    return ClusterView(b.NOW, (host,), cluster)
 
 
 def test_one_broken_driver_gives_one_error_with_the_whole_story(incident):
@@ -208,8 +208,8 @@ def test_a_users_pod_does_not_speak_for_the_driver():
 
 
 def test_a_log_that_was_refused_counts_as_unseen():
-    scene = Scene(b.NOW, (b.host(),), b.cluster(), testimony={"uid": Said(log=("(no log: forbidden)",))})
-    assert build_report(scene, []).unseen == ["Some pods' events or logs, for example (no log: forbidden)."]
+    view = ClusterView(b.NOW, (b.host(),), b.cluster(), pod_evidence={"uid": PodEvidence(log=("(no log: forbidden)",))})
+    assert build_report(view, []).unseen == ["Some pods' events or logs, for example (no log: forbidden)."]
 
 
 def test_a_missing_handler_is_normal_until_the_toolkit_is_up():
@@ -313,27 +313,27 @@ def test_one_machines_facts_do_not_explain_anothers_pods():
     }
 
 
-def test_the_first_suspects_cover_each_kind_of_trouble():
+def test_the_first_pods_to_inspect_cover_each_kind_of_trouble():
     nodes = [b.node(f"gpu-{number}", ready=number != 1) for number in range(1, 50)]
     plugins = [b.plugin_pod(node.name, containers=[c.CRASH]) for node in nodes]
     cluster = b.cluster(*nodes, plugin_pods=plugins, pods=[replace(c.HUNG, node="gpu-49"), b.workload("fine", "gpu-2")])
-    chosen = suspects(Scene(b.NOW, cluster=cluster))
+    chosen = pods_to_inspect(ClusterView(b.NOW, cluster=cluster))
     assert [pod.component for pod in chosen[:2]] == ["plugin", None]
     assert len(chosen) == 48 + 1
 
 
 @pytest.mark.parametrize(("reloaded", "expected"), [(b.NOW - 60, ["train"]), (b.BOOTED, [])])
-def test_a_running_pod_is_a_suspect_only_after_a_reload(reloaded, expected):
-    scene = Scene(b.NOW, (b.host(systemd_reload_time=reloaded),), b.cluster(pods=[b.workload("train")]))
-    assert [pod.name for pod in suspects(scene)] == expected
+def test_a_running_pod_is_inspected_only_after_a_reload(reloaded, expected):
+    view = ClusterView(b.NOW, (b.host(systemd_reload_time=reloaded),), b.cluster(pods=[b.workload("train")]))
+    assert [pod.name for pod in pods_to_inspect(view)] == expected
 
 
 def test_users_logs_and_secrets_stay_out():
     (finding,) = c.workload_says("Private words\nFailed to initialize NVML: Unknown Error")
     assert "Private" not in text(finding)
     assert "hunter2" not in text(c.plugin_says("password=hunter2", containers=[c.CRASH])[0])
-    said = {"uid-train": Said(log=("Private words",)), b.plugin_pod().uid: Said(log=("Starting",))}
-    members = repr(bundle_members(Scene(b.NOW, (), b.cluster(pods=[b.workload("train")]), testimony=said)))
+    said = {"uid-train": PodEvidence(log=("Private words",)), b.plugin_pod().uid: PodEvidence(log=("Starting",))}
+    members = repr(bundle_members(ClusterView(b.NOW, (), b.cluster(pods=[b.workload("train")]), pod_evidence=said)))
     assert "Starting" in members and "Private" not in members
 
 

@@ -41,18 +41,18 @@ def nvidias(upstream, tmp_path_factory):
     return {version: folder / version for version in CHARTS}
 
 
-def errors(outlook):
-    return [finding for finding in outlook.findings if finding.severity == ERROR]
+def errors(checked_plan):
+    return [finding for finding in checked_plan.findings if finding.severity == ERROR]
 
 
 def follow(name, remedy, charts, version):
     refusals = [found for found in errors(plan_migration(charts, version, **remedy.before)) if found.id == name]
     assert refusals, "the setup isn't refused"
     assert remedy.says.lower() in refusals[0].fix.lower()
-    outlook = plan_migration(charts, version, **remedy.after)
-    assert errors(outlook) == []
-    assert outlook.plan.work or remedy.then.get("gpu_driver_owner") == "host", "no node would be migrated"
-    return outlook
+    checked_plan = plan_migration(charts, version, **remedy.after)
+    assert errors(checked_plan) == []
+    assert checked_plan.plan.work or remedy.then.get("gpu_driver_owner") == "host", "no node would be migrated"
+    return checked_plan
 
 
 @pytest.mark.parametrize("case", EVERY)

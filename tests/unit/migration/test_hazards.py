@@ -19,7 +19,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.run import Ru
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import Chart
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import Release
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.cluster_steps import needing_operator
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.inherited import carry_over
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.inherited import inherit
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import ReleasePlan
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.standalone import plugins_to_save
@@ -36,7 +36,7 @@ def test_a_release_that_holds_more_than_the_plugin_is_never_uninstalled(chart, s
         daemonsets=(b.daemonset(metadata={"annotations": annotations}),), releases={("ns", "it"): release}
     )
 
-    findings = carry_over(cluster, [], OperatorSettings(), lambda namespace, name: None).findings
+    findings = inherit(cluster, [], OperatorSettings(), lambda namespace, name: None).findings
 
     assert [finding.id for finding in findings] == ["plugin-in-shared-release"] * shared
     assert (plugins_to_save(cluster, ())[0].release_secret is None) == shared

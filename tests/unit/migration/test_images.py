@@ -12,7 +12,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue imp
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.system_labels import check_system_labels
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.stalls import refused_image
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.systems import first_pulls
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.runner import Sight
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.runner import Progress
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.drivers import Operands
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.images import driver_image, tag_fits, with_kernel
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
@@ -39,7 +39,7 @@ def test_a_rollout_first_pulls_the_tag_of_the_release_that_will_run(system, rele
     cluster = rollout.served(b.operator_node(labels={label.OS_ID: system, label.OS_VERSION: release}))
     for chart, tag in zip(RELEASES, tags, strict=True):
         change = rollout.change(cluster, {"driver": {"version": rollout.NEW}}, chart=chart)
-        (pull,) = Sight(cluster, Operands(), rollout.steps(cluster, change)).first_pulls(change)
+        (pull,) = Progress(cluster, Operands(), rollout.steps(cluster, change)).first_pulls(change)
         assert pull.image == f"nvcr.io/nvidia/driver:{rollout.NEW}-{tag}"
 
 

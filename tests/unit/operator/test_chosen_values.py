@@ -10,7 +10,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.refusals impo
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import Chart
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import env, env_of, lookup, merge
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.workloads import DaemonSet
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.inherited import carry_over
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.inherited import inherit
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.chosen_values import choose_values
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.driver_settings import parse_groups
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.injection import Injection
@@ -35,18 +35,18 @@ def by_variable(devices, **changes):
     return b.workload("monitor", gpus=0, visible_devices=devices, **changes)
 
 
-def effective(cluster, settings, carried=None):
+def effective(cluster, settings, inherited=None):
     installed = cluster.operator_release.values if cluster.operator_release else {}
-    values = operator_values(settings, CHART.defaults, carried or {}, installed)
+    values = operator_values(settings, CHART.defaults, inherited or {}, installed)
     return merge(CHART.defaults, values, *(choice.values for choice in choose_values(values, CHART, settings, cluster)))
 
 
 def migration(cluster=None, hosts=None, **settings):
     """The values that a migration would run under, and its errors."""
     cluster, hosts, settings = cluster or b.cluster(), hosts or [b.host()], OperatorSettings(**settings)
-    carry = carry_over(cluster, hosts, settings, lambda namespace, name: None)
-    values = effective(cluster, settings, carry.carried.values)
-    findings = [*carry.findings, *check_migration(b.migration_plan(*hosts, effective_values=values), cluster)]
+    inheritance = inherit(cluster, hosts, settings, lambda namespace, name: None)
+    values = effective(cluster, settings, inheritance.inherited.values)
+    findings = [*inheritance.findings, *check_migration(b.migration_plan(*hosts, effective_values=values), cluster)]
     return values, {finding.id for finding in findings if finding.severity == "error"}
 
 

@@ -231,5 +231,5 @@ def test_the_test_pod_asks_for_a_slice_that_is_free(monkeypatch):
     monkeypatch.setattr(proof, "wait_for_node", lambda *_: build.operator_node(offers={small: 2, large: 1}))
     monkeypatch.setattr(proof, "read_pods_on", lambda *_: [build.pod("job", gpus={small: 2})])
     monkeypatch.setattr(proof, "run_workload", lambda api, node, resource, *_: asked.append(resource))
-    proof.prove_gpus(None, build.NODE, None, build.operand_pods(), proof.Patience(), None)
+    proof.prove_gpus(None, build.NODE, None, build.operand_pods(), proof.Timeouts(), None)
     assert asked == [large]

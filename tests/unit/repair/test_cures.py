@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import Choices
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine import order
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.schedule import Rollout
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.schedule import Schedule
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.service import Goal
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.repair import cures
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
@@ -34,7 +34,7 @@ def cure(host, cluster=None, going_back=False):
 def objections(host, cluster=None, going_back=False, **choices):
     cluster = cluster or b.cluster()
     plan = cure(host, cluster, going_back)
-    found = Rollout("repair", [plan], cluster, Choices(**choices)).check([host.name])
+    found = Schedule("repair", [plan], cluster, Choices(**choices)).check([host.name])
     return {finding.id for finding in (*found, *cures.check(plan, cluster, Choices(**choices)))}
 
 

@@ -18,7 +18,7 @@ from ..system import System
 
 
 @dataclass(frozen=True)
-class Plan:
+class PurgePlan:
     database: Database
     journal: Journal
     removal: Removal
@@ -36,7 +36,7 @@ class Plan:
         return bool(self.removal.packages or self.driver or not self.journal.finished)
 
 
-def make_plan(system: System, options: Options) -> Plan:
+def make_plan(system: System, options: Options) -> PurgePlan:
     database, journal = apt.read_database(system), read_journal(system)
     packages, problems = _plan_packages(system, database, journal, options)
     problems += removal.jetson_problems(database)
@@ -66,7 +66,7 @@ def make_plan(system: System, options: Options) -> Plan:
     reboot = host_driver or loaded or removes_runtime or journal.reboot_owed(system)
     if reboot and not with_driver:
         problems += guards.next_boot_problems(system, list(database.values()))
-    return Plan(
+    return PurgePlan(
         database=database,
         journal=journal,
         removal=packages,

@@ -16,7 +16,7 @@ from ..change.removal import Options
 from ..families import TOOLKIT
 from ..runtime import read_runtime
 from ..system import HostError, System
-from .plan import Plan, make_plan
+from .plan import PurgePlan, make_plan
 
 
 def purge(system: System, options: Options, required: Preconditions, check_mode: bool) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def purge(system: System, options: Options, required: Preconditions, check_mode:
         return _report(system, plan)
 
 
-def _checked_plan(system: System, options: Options, required: Preconditions) -> Plan:
+def _checked_plan(system: System, options: Options, required: Preconditions) -> PurgePlan:
     plan = make_plan(system, options)
     problems = list(plan.problems)
     installed = [key for key in plan.removal.packages if plan.database[key].installed]
@@ -43,7 +43,7 @@ def _checked_plan(system: System, options: Options, required: Preconditions) -> 
     return plan
 
 
-def _apply(system: System, plan: Plan, options: Options) -> None:
+def _apply(system: System, plan: PurgePlan, options: Options) -> None:
     journal = plan.journal
     own_paths = [path for path in plan.runfile.paths if path not in plan.runfile.displaced] if plan.runfile else []
     journal = journal.begin(
@@ -71,7 +71,7 @@ def _apply(system: System, plan: Plan, options: Options) -> None:
     journal.finish(system)
 
 
-def _uninstall_runfile(system: System, plan: Plan, journal: Journal) -> None:
+def _uninstall_runfile(system: System, plan: PurgePlan, journal: Journal) -> None:
     if plan.runfile and not plan.journal.runfile_paths:
         detached.run(system, [driver_files.UNINSTALLER, "--silent"])
     elif plan.runfile:  # cut short before, it may have deleted what it needs itself
@@ -89,7 +89,7 @@ def _remove_empty_folders(system: System, folder: str) -> None:
             folder = os.path.dirname(folder)
 
 
-def _purge_packages(system: System, plan: Plan, journal: Journal, options: Options) -> Journal:
+def _purge_packages(system: System, plan: PurgePlan, journal: Journal, options: Options) -> Journal:
     going = plan.removal.packages
     unfinished = bool(journal.dpkg_packages)
     if going:
@@ -111,7 +111,7 @@ def _confirm(system: System, going: list[str], options: Options) -> None:
         raise HostError(f"apt no longer agrees with the plan: {simulation.error or f'it would also remove {further}'}")
 
 
-def _report(system: System, plan: Plan) -> dict[str, Any]:
+def _report(system: System, plan: PurgePlan) -> dict[str, Any]:
     lines = [f"{key} {plan.database[key].version}" for key in plan.removal.packages]
     lines += [f"runfile {plan.runfile.version}"] if plan.runfile else []
     return {

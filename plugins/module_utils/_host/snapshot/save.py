@@ -20,7 +20,7 @@ from ..dpkg import Package
 from ..driver import library_version, read_loaded
 from ..families import DRIVER, TOOLKIT, classify, kernel_patterns
 from ..kernel import next_kernel, on_disk_version, running_kernel
-from ..purge.plan import Plan, make_plan
+from ..purge.plan import PurgePlan, make_plan
 from ..system import HostError, System
 from ..unattended import BLACKLIST
 from ..versions import kernel_key, same_version
@@ -141,11 +141,11 @@ def _must_take(system: System, options: Options, refresh: bool, check_mode: bool
     return contents
 
 
-def _installed(plan: Plan) -> list[str]:
+def _installed(plan: PurgePlan) -> list[str]:
     return [key for key in plan.removal.packages if plan.database[key].installed]
 
 
-def _survey(system: System, plan: Plan, options: Options) -> Contents:
+def _survey(system: System, plan: PurgePlan, options: Options) -> Contents:
     database, going = plan.database, plan.removal.packages
     orphans = apt.simulate(system, ["--auto-remove", "purge", *going]).removed if going else frozenset()
     roles = dict.fromkeys(plan.removal.mark_manual, KEPT)
@@ -195,7 +195,7 @@ def _differs(snapshot: Snapshot, now: Contents) -> bool:
     return saved != (now.packages, now.files, now.driver_files, now.runfile)
 
 
-def _obstacles(system: System, plan: Plan, options: Options, contents: Contents | None = None) -> list[Problem]:
+def _obstacles(system: System, plan: PurgePlan, options: Options, contents: Contents | None = None) -> list[Problem]:
     if not plan.journal.finished:
         evidence = [f"a {plan.journal.operation} is unfinished, and there is no snapshot from before it"]
         fix = "Finish it with the role host_driver_purge. There is no way back but to install the driver anew."
@@ -208,7 +208,7 @@ def _obstacles(system: System, plan: Plan, options: Options, contents: Contents 
     return space + debs.availability_problems(system, contents.debs) + unbootable
 
 
-def _boot_problems(system: System, snapshot: Snapshot, plan: Plan) -> list[Problem]:
+def _boot_problems(system: System, snapshot: Snapshot, plan: PurgePlan) -> list[Problem]:
     """Whether the kernel that a restore would boot gets a module. Once the purge has begun, it is too late to ask."""
     if not (plan.journal.finished and (plan.runfile or any(classify(key) == DRIVER for key in _installed(plan)))):
         return []
@@ -219,7 +219,7 @@ def _boot_problems(system: System, snapshot: Snapshot, plan: Plan) -> list[Probl
     return [p for kernel in kernels for p in module_problems(system, snapshot, plan.database, kernel, served)]
 
 
-def _replaceable(snapshot: Snapshot | None, plan: Plan) -> bool:
+def _replaceable(snapshot: Snapshot | None, plan: PurgePlan) -> bool:
     """Not in the middle of a purge or after one: the snapshot is then the only copy of what went."""
     if not (plan.journal.finished and (plan.runfile or _installed(plan))):
         return False
@@ -229,7 +229,7 @@ def _replaceable(snapshot: Snapshot | None, plan: Plan) -> bool:
     return saved & {DRIVER, TOOLKIT} <= on_host | ({DRIVER} if plan.runfile else set())
 
 
-def _coverage_problems(snapshot: Snapshot, plan: Plan) -> list[Problem]:
+def _coverage_problems(snapshot: Snapshot, plan: PurgePlan) -> list[Problem]:
     going = {classify(key) for key in _installed(plan)} | ({DRIVER} if plan.runfile else set())
     lacking = [kind for kind in (DRIVER, TOOLKIT) if kind in going and kind not in snapshot.components]
     if not lacking:

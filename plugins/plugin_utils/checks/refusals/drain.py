@@ -191,9 +191,9 @@ def _check_budgets(
                 guards[title].append(budget.name)
             if guarded and budget.allowed < 1:
                 # Our own drain of another node may have used it up. A refusal would keep that node from coming back.
-                excuse = f"It may recover once {some(others_out)} is back in service" if others_out else ""
+                recovery = f"It may recover once {some(others_out)} is back in service" if others_out else ""
                 summary = f"The PodDisruptionBudget {namespace}/{budget.name} allows no eviction."
-                yield BUDGET(node, summary, [*guarded, excuse], severity=WARNING if excuse else "")
+                yield BUDGET(node, summary, [*guarded, recovery], severity=WARNING if recovery else "")
     doubled = [f"{title}: {', '.join(names)}" for title, names in guards.items() if len(names) > 1]
     if doubled:
         yield TWO_BUDGETS(node, "", doubled)

@@ -39,7 +39,7 @@ _SETTLE_SECONDS = 1  # for the controllers' caches to see the fence before they 
 
 
 @dataclass(frozen=True)
-class Carried:
+class InheritedValues:
     """What a migration takes over from the hosts and the standalone plugin."""
 
     values: Object = field(default_factory=dict)  # where the release has none of its own
@@ -87,9 +87,9 @@ class ClusterSteps:
     def __post_init__(self) -> None:
         self.cluster = read_whole_cluster(self.api)
 
-    def begin(self, known: Mapping[str, Known], carried: Carried, try_first: Callable[[str], None]) -> bool:
+    def begin(self, known: Mapping[str, Known], inherited: InheritedValues, try_first: Callable[[str], None]) -> bool:
         """`try_first` gets a namespace for its pods, and is called before the first change."""
-        release = carried.plan(self.api, self.helm, self.cluster, self.settings, self.cache)
+        release = inherited.plan(self.api, self.helm, self.cluster, self.settings, self.cache)
         enrolments = plan_enrolments(self.cluster, known, self.settings.driver_owner)
         record = self._record_for(release, reopen=any(e.labels.get(label.PHASE) == label.PENDING for e in enrolments))
         changes = [record != self.cluster.record, bool(enrolments)]
@@ -107,7 +107,7 @@ class ClusterSteps:
             time.sleep(_SETTLE_SECONDS)
         changes += [standalone.confine(self.api, daemonset) for daemonset in self.cluster.standalone]
         changes.append(prepare_namespace(self.api, release.namespace))
-        changes += [self._keep_config(release.namespace, name, data) for name, data in carried.config_maps.items()]
+        changes += [self._keep_config(release.namespace, name, data) for name, data in inherited.config_maps.items()]
         changes.append(apply_release(self.api, self.helm, release))
         changes.append(write_groups(self.api, release.groups))
         changes.append(record.adopted_values is None and resume_controller(self.api, release.namespace))
@@ -128,7 +128,9 @@ class ClusterSteps:
             strategy = tree(
                 {STRATEGY: lookup(merge(record.adopted_values, self.settings.values), STRATEGY, "RollingUpdate")}
             )
-            release = Carried(overrides=strategy).plan(self.api, self.helm, self.cluster, self.settings, self.cache)
+            release = InheritedValues(overrides=strategy).plan(
+                self.api, self.helm, self.cluster, self.settings, self.cache
+            )
             apply_release(self.api, self.helm, release)
         store_cluster_record(self.api, replace(record, finished=True))
         return True

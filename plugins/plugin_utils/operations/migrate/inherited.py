@@ -23,7 +23,7 @@ from ...operator.settings import STRATEGY, OperatorSettings
 from ...operator.standalone import is_plugins_own
 from ...state import labels as label
 from . import mig, sharing
-from .cluster_steps import Carried
+from .cluster_steps import InheritedValues
 
 MODULE_CONFIG_NAME = "gpuops-kernel-module-options"
 _MODULES = ("nvidia", "nvidia-uvm", "nvidia-modeset", "nvidia-peermem")
@@ -32,14 +32,16 @@ ReadConfig = Callable[[str, str], Mapping[str, str] | None]  # a ConfigMap's dat
 
 
 @dataclass(frozen=True)
-class Carry:
-    carried: Carried = field(default_factory=Carried)
+class Inheritance:
+    inherited: InheritedValues = field(default_factory=InheritedValues)
     mig_profiles: dict[str, str] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
     chosen: tuple[Chosen, ...] = ()
 
 
-def carry_over(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettings, read_config: ReadConfig) -> Carry:
+def inherit(
+    cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettings, read_config: ReadConfig
+) -> Inheritance:
     """`hosts` are those that still have their host driver and are about to be migrated."""
     release = cluster.operator_release
     namespace = release.namespace if release else settings.namespace
@@ -51,16 +53,16 @@ def carry_over(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettin
     parts = [
         _plugin(cluster, hosts, settings, read_config),
         _mig(cluster, hosts, chosen, in_namespace),
-        _module_options(hosts, chosen, in_namespace) if settings.driver_owner == "operator" else Carry(),
-        Carry(Carried(_nfd(cluster), _hold(cluster))),
+        _module_options(hosts, chosen, in_namespace) if settings.driver_owner == "operator" else Inheritance(),
+        Inheritance(InheritedValues(_nfd(cluster), _hold(cluster))),
         _toolkit(cluster, hosts, chosen, settings.values),
-        Carry(findings=_shared_releases(cluster)),
+        Inheritance(findings=_shared_releases(cluster)),
     ]
-    return Carry(
-        Carried(
-            values=merge(*(part.carried.values for part in parts)),
-            overrides=merge(*(part.carried.overrides for part in parts)),
-            config_maps={name: data for part in parts for name, data in part.carried.config_maps.items()},
+    return Inheritance(
+        InheritedValues(
+            values=merge(*(part.inherited.values for part in parts)),
+            overrides=merge(*(part.inherited.overrides for part in parts)),
+            config_maps={name: data for part in parts for name, data in part.inherited.config_maps.items()},
         ),
         {node: profile for part in parts for node, profile in part.mig_profiles.items()},
         tuple(finding for part in parts for finding in part.findings),
@@ -74,7 +76,9 @@ def _shared_releases(cluster: Cluster) -> tuple[Finding, ...]:
     return tuple(kinds.SHARED_RELEASE(None, evidence=[f"{r.title}, of the chart {r.chart}"]) for r in shared)
 
 
-def _plugin(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettings, read_config: ReadConfig) -> Carry:
+def _plugin(
+    cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettings, read_config: ReadConfig
+) -> Inheritance:
     plugins = [daemonset for daemonset in cluster.standalone if daemonset.component == "plugin"]
     split = {host.node for host in hosts if mig.layout_of(own_gpus(host))}
     # Where no GPU is split, every MIG strategy gives the same resources.
@@ -85,10 +89,12 @@ def _plugin(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettings,
         name = sharing.config_map_of(plugin)
         configs = read_config(plugin.namespace, name) if name else {}
         if configs is None:
-            return Carry(findings=(kinds.PLUGIN_CONFIG_MISSING(None, evidence=[f"{plugin.title} mounts {name}"]),))
+            return Inheritance(
+                findings=(kinds.PLUGIN_CONFIG_MISSING(None, evidence=[f"{plugin.title} mounts {name}"]),)
+            )
         found[plugin.title] = sharing.read_sharing(plugin, configs, selected)
     if not found:
-        return Carry()
+        return Inheritance()
     first = found[plugins[0].title]
     findings = []
     if any(other != first for other in found.values()) and not lookup(settings.values, "devicePlugin.config.name"):
@@ -97,10 +103,12 @@ def _plugin(cluster: Cluster, hosts: Sequence[Host], settings: OperatorSettings,
     values = sharing.plugin_values(first, plugins)
     if lookup(settings.values, "devicePlugin.config.name"):
         values.get("devicePlugin", {}).pop("config", None)
-    return Carry(Carried(values), findings=tuple(findings))
+    return Inheritance(InheritedValues(values), findings=tuple(findings))
 
 
-def _mig(cluster: Cluster, hosts: Sequence[Host], chosen: Object, read: Callable[[str], Mapping[str, str]]) -> Carry:
+def _mig(
+    cluster: Cluster, hosts: Sequence[Host], chosen: Object, read: Callable[[str], Mapping[str, str]]
+) -> Inheritance:
     profiles, layouts, findings = {}, [], []
     for host in hosts:
         layout = mig.layout_of(own_gpus(host))
@@ -111,14 +119,16 @@ def _mig(cluster: Cluster, hosts: Sequence[Host], chosen: Object, read: Callable
         elif host.node and _should_offer_slices(host, cluster.nodes[host.node]):
             findings.append(kinds.MIG_UNKNOWN(host.node, evidence=[lookup(host.facts, "smi.message", "")]))
     if not layouts:
-        return Carry(mig_profiles=profiles, findings=tuple(findings))
+        return Inheritance(mig_profiles=profiles, findings=tuple(findings))
     # Naming a config replaces the operator's own, so its profiles come along.
     given = lookup(chosen, "migManager.config", {})
     inline = given.get("data") if given.get("create") else None
     earlier = (inline or read(given.get("name") or "default-mig-parted-config")).get("config.yaml", "")
     config = mig.with_profiles(read(mig_profiles.CONFIG_NAME).get("config.yaml", earlier), layouts)
-    carried = Carried(overrides=mig_profiles.VALUES, config_maps={mig_profiles.CONFIG_NAME: {"config.yaml": config}})
-    return Carry(carried, profiles, tuple(findings))
+    inherited = InheritedValues(
+        overrides=mig_profiles.VALUES, config_maps={mig_profiles.CONFIG_NAME: {"config.yaml": config}}
+    )
+    return Inheritance(inherited, profiles, tuple(findings))
 
 
 def _should_offer_slices(host: Host, node: Node) -> bool:
@@ -126,7 +136,7 @@ def _should_offer_slices(host: Host, node: Node) -> bool:
     return any(name.startswith(label.MIG_RESOURCE) for name in expected) and not mig.applied_profile(node)
 
 
-def _module_options(hosts: Sequence[Host], chosen: Object, read: Callable[[str], Mapping[str, str]]) -> Carry:
+def _module_options(hosts: Sequence[Host], chosen: Object, read: Callable[[str], Mapping[str, str]]) -> Inheritance:
     """The driver container doesn't see the host's modprobe.d, and has one set of options for all nodes."""
     by_host = {host.node or host.name: _module_files(host) for host in hosts}
     name = lookup(chosen, "driver.kernelModuleConfig.name")
@@ -140,9 +150,11 @@ def _module_options(hosts: Sequence[Host], chosen: Object, read: Callable[[str],
         if _differs(files, common, exactly=name in (None, "", MODULE_CONFIG_NAME))
     )
     if name or not common:
-        return Carry(findings=findings)
+        return Inheritance(findings=findings)
     overrides = tree({"driver.kernelModuleConfig.name": MODULE_CONFIG_NAME})
-    return Carry(Carried(overrides=overrides, config_maps={MODULE_CONFIG_NAME: common}), findings=findings)
+    return Inheritance(
+        InheritedValues(overrides=overrides, config_maps={MODULE_CONFIG_NAME: common}), findings=findings
+    )
 
 
 def _module_files(host: Host) -> dict[str, str]:
@@ -157,7 +169,7 @@ def _differs(files: Mapping[str, str], common: Mapping[str, str], exactly: bool)
     return any(not set(text.split()) <= set(common.get(name, "").split()) for name, text in files.items())
 
 
-def _toolkit(cluster: Cluster, hosts: Sequence[Host], stated: Object, own: Object) -> Carry:
+def _toolkit(cluster: Cluster, hosts: Sequence[Host], stated: Object, own: Object) -> Inheritance:
     """The API server doesn't show an image's NVIDIA_VISIBLE_DEVICES, so the runtime is kept as it is for all pods."""
     paths: dict[str, str] = next((found for host in hosts if (found := lookup(host.facts, "runtime.toolkit_env"))), {})
     found = {name_of(host): Injection.of_host(lookup(host.facts, "runtime", {})) for host in hosts}
@@ -174,7 +186,7 @@ def _toolkit(cluster: Cluster, hosts: Sequence[Host], stated: Object, own: Objec
         fix = f"Decide for all nodes: set {AS_DEFAULT} to true or false in toolkit.env."
         findings.append(MIXED(None, "", [f"NVIDIA's runtime is the default only on {some(default_on)}"], fix=fix))
     values = merge(tree({"toolkit.env": env(paths)}), *(choice.values for choice in chosen))
-    return Carry(Carried(values), findings=tuple(findings), chosen=tuple(chosen))
+    return Inheritance(InheritedValues(values), findings=tuple(findings), chosen=tuple(chosen))
 
 
 def _nfd(cluster: Cluster) -> Object:

@@ -25,8 +25,8 @@ from ...operator.images import Driver, driver_for, has_licence
 from ...operator.probes import Probe, pull_images
 from ...operator.proof import (
     STANDALONE_STACK,
-    Patience,
     Stack,
+    Timeouts,
     operator_stack,
     prove_gpus,
     restart_stuck_pods,
@@ -37,7 +37,7 @@ from ...operator.trial import Trial, try_node
 from ...state import labels as label
 from ...state.record import NodeRecord, load_cluster_record, store_cluster_record
 
-_GLANCE_SECONDS = 4
+_POLL_SECONDS = 4
 _OTHER_OPERANDS = ("gfd", "mps", "dcgm", "dcgm-exporter")
 
 
@@ -46,7 +46,7 @@ class NodeSteps:
     api: Api
     name: str
     pace: Pace
-    patience: Patience
+    timeouts: Timeouts
     probe: Probe
     say: Callable[[str], None]
     still_ours: Callable[[], None]  # raises once another run has taken over
@@ -62,8 +62,8 @@ class NodeSteps:
 
     def pull(self, kernel: str, known_broken: bool = False) -> bool:
         """Tries the node while it still serves. That NFD has labelled it proves that the operator will see it."""
-        wait_for_controller(self.api, self.probe.namespace, self.patience.resource_timeout)
-        self.node = wait_for_node(self.api, self.name, self.patience.resource_timeout, _nfd_complaint)
+        wait_for_controller(self.api, self.probe.namespace, self.timeouts.resource_timeout)
+        self.node = wait_for_node(self.api, self.name, self.timeouts.resource_timeout, _nfd_complaint)
         driver = self._driver()
         if driver is None and self.record.driver_owner == "operator":
             raise ClusterError(f"No NVIDIADriver selects {self.name}, so it would get no driver.")
@@ -78,7 +78,7 @@ class NodeSteps:
             # On a migrated node, host packages have come back, and their purge is the cure.
             known_broken=known_broken or self.node.phase == label.DONE,
         )
-        try_node(self.api, trial, self.patience, self.probe)
+        try_node(self.api, trial, self.timeouts, self.probe)
         return False
 
     def drain(self) -> bool:
@@ -91,7 +91,7 @@ class NodeSteps:
         """The pod needs to run nothing: its sandbox is itself a container of the default runtime."""
         self._require(label.DRAINED)
         pull_images(
-            self.api, self.name, [self.probe.image], replace(self.probe, timeout=self.patience.resource_timeout)
+            self.api, self.name, [self.probe.image], replace(self.probe, timeout=self.timeouts.resource_timeout)
         )
         return False
 
@@ -130,7 +130,7 @@ class NodeSteps:
     def await_second_boot(self) -> bool:
         self._require(label.HANDED_OVER)
         stack = operator_stack(self._policy())
-        wait_for_fresh_status(self.api, self.name, self.record.proven_boot, stack, self.patience)
+        wait_for_fresh_status(self.api, self.name, self.record.proven_boot, stack, self.timeouts)
         return False
 
     def finish(self) -> bool:
@@ -139,7 +139,7 @@ class NodeSteps:
             return put_back(self.api, self.name)
         driver = self._driver()
         if driver and has_licence(driver.spec):
-            self.probe = replace(self.probe, licence_timeout=self.patience.resource_timeout)
+            self.probe = replace(self.probe, licence_timeout=self.timeouts.resource_timeout)
         self._prove(operator_stack(self._policy()))
         self._serve(label.DONE, str(driver.spec["version"]) if driver else self.record.driver_before)
         return True
@@ -214,23 +214,23 @@ class NodeSteps:
             return f"a plugin that we don't know still offers {describe_resources(offered)}" if offered else ""
 
         if self.node.fenced and label.STANDALONE not in self.node.labels:
-            self.node = wait_for_node(self.api, self.name, self.patience.resource_timeout, complaint)
+            self.node = wait_for_node(self.api, self.name, self.timeouts.resource_timeout, complaint)
 
     def _prove(self, stack: Stack) -> None:
-        told, next_glance = "", 0.0
+        told, next_poll = "", 0.0
 
         def meanwhile(component: str) -> None:
-            nonlocal told, next_glance
+            nonlocal told, next_poll
             if component != told:
                 self.say(f"{self.name}: waiting for its {(told := component)} pod")
-            if time.monotonic() >= next_glance:
-                next_glance = time.monotonic() + _GLANCE_SECONDS
-                self._glance(component)
+            if time.monotonic() >= next_poll:
+                next_poll = time.monotonic() + _POLL_SECONDS
+                self._poll(component)
 
-        pods = wait_for_stack(self.api, self.name, stack, self.patience, meanwhile)
-        prove_gpus(self.api, self.name, self.record.resources, pods, self.patience, self.probe)
+        pods = wait_for_stack(self.api, self.name, stack, self.timeouts, meanwhile)
+        prove_gpus(self.api, self.name, self.record.resources, pods, self.timeouts, self.probe)
 
-    def _glance(self, waiting_for: str) -> None:
+    def _poll(self, waiting_for: str) -> None:
         node = read_node(self.api, self.name)
         if not node.cordoned:
             update_node(self.api, self.name, cordoned=True)

@@ -38,14 +38,14 @@ from ...state.turns import unavailable_limit
 from . import decisions
 from .cluster_steps import standalone_chart
 from .groups import plan_grouping
-from .inherited import carry_over
+from .inherited import inherit
 from .systems import check_systems, first_pulls
 
 _OWN_TURNS = ("migrate", "rollback")
 
 
 @dataclass(frozen=True)
-class Outlook:
+class CheckedPlan:
     """A plan, what speaks against it, and what the later steps need of it."""
 
     plan: MigrationPlan
@@ -67,7 +67,7 @@ class Planner:
     cache: Path
     inventory: Collection[str]
 
-    def migration(self, given: Sequence[Host], checks: Sequence[Any]) -> Outlook:
+    def migration(self, given: Sequence[Host], checks: Sequence[Any]) -> CheckedPlan:
         cluster, hosts = read_with_hosts(self.api, given, self.choices)
         plan = self._plan(order.plan_nodes(hosts, cluster, self.choices, decisions.decide_migration), cluster)
         findings = [*order.check_turns(plan.nodes, cluster, self.choices, self.inventory), *self._bad_checks(checks)]
@@ -76,14 +76,14 @@ class Planner:
         findings += _owner_changes(cluster, self.settings.driver_owner)
         unfinished = cluster.record is not None and not cluster.record.finished
         if not (plan.work or unfinished) or cluster.forbidden:
-            return self._outlook(plan, cluster, findings + check_migration(plan, cluster))
+            return self._with_findings(plan, cluster, findings + check_migration(plan, cluster))
 
         starting = [p.host for p in plan.nodes if p.action != SKIP and p.host.facts and _untouched(p, cluster)]
-        carry = carry_over(cluster, starting, self.settings, self._config_map)
-        known = {p.host.node: _known(p, carry.mig_profiles) for p in plan.nodes if p.host.node and _takes_part(p)}
+        inheritance = inherit(cluster, starting, self.settings, self._config_map)
+        known = {p.host.node: _known(p, inheritance.mig_profiles) for p in plan.nodes if p.host.node and _takes_part(p)}
         release = None
         try:
-            release = carry.carried.plan(self.api, self.helm, cluster, self.settings, self.cache)
+            release = inheritance.inherited.plan(self.api, self.helm, cluster, self.settings, self.cache)
             rehearse_release(self.api, self.helm, release)
             for plugin in plugins_to_save(cluster, ()):
                 standalone_chart(self.helm, self.plugin_chart, plugin, self.cache)
@@ -101,25 +101,25 @@ class Planner:
             findings += [*check_release(release, cluster, self.settings), *grouping.findings]
             pulls = first_pulls(plan, release, foreseen)
         plan = replace(plan, enrolments=tuple(plan_enrolments(cluster, known, self.settings.driver_owner)))
-        findings += [kinds.VALUE_CHOSEN(None, str(choice)) for choice in carry.chosen]
-        findings += [*carry.findings, *check_migration(plan, foreseen)]
+        findings += [kinds.VALUE_CHOSEN(None, str(choice)) for choice in inheritance.chosen]
+        findings += [*inheritance.findings, *check_migration(plan, foreseen)]
         findings += check_systems(plan, cluster)
         begin = {
             "known": {name: asdict(k) for name, k in known.items()},
-            "carried": asdict(carry.carried),
+            "carried": asdict(inheritance.inherited),
             "first_pulls": [asdict(pull) for pull in pulls],
         }
         finishing = unfinished and all(node.phase in (None, label.DONE) for node in cluster.nodes.values())
         has_work = bool(plan.enrolments) or finishing or release is None or release.changed or release.groups.changed
         return replace(
-            self._outlook(plan, cluster, findings),
+            self._with_findings(plan, cluster, findings),
             cluster_has_work=has_work,
             release=release,
             begin=begin,
             first_pulls=pulls,
         )
 
-    def rollback(self, given: Sequence[Host]) -> Outlook:
+    def rollback(self, given: Sequence[Host]) -> CheckedPlan:
         cluster, hosts = read_with_hosts(self.api, given, self.choices)
         plan = self._plan(order.plan_nodes(hosts, cluster, self.choices, decisions.decide_rollback), cluster)
         findings = order.check_turns(plan.nodes, cluster, self.choices, self.inventory)
@@ -136,7 +136,7 @@ class Planner:
             except ClusterError as error:
                 findings.append(kinds.CHART_UNUSABLE(None, evidence=str(error).splitlines(), severity="warning"))
         all_back = all(node.phase in (None, label.PENDING) for node in cluster.nodes.values())
-        return replace(self._outlook(plan, cluster, findings), cluster_has_work=record is not None and all_back)
+        return replace(self._with_findings(plan, cluster, findings), cluster_has_work=record is not None and all_back)
 
     def _plan(self, nodes: tuple[NodePlan, ...], cluster: Cluster) -> MigrationPlan:
         gpu_nodes = set(cluster.gpu_nodes) | {plan.host.node for plan in nodes if plan.host.node}
@@ -148,8 +148,8 @@ class Planner:
             controller_boot_id=controller_boot_id(),
         )
 
-    def _outlook(self, plan: MigrationPlan, cluster: Cluster, findings: list[Finding]) -> Outlook:
-        return Outlook(plan, cluster, apply_waivers(findings, self.choices.waive))
+    def _with_findings(self, plan: MigrationPlan, cluster: Cluster, findings: list[Finding]) -> CheckedPlan:
+        return CheckedPlan(plan, cluster, apply_waivers(findings, self.choices.waive))
 
     def _config_map(self, namespace: str, name: str) -> dict[str, str] | None:
         found = self.api.find(paths.of("configmaps", namespace, name))

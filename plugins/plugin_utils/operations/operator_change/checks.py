@@ -33,7 +33,7 @@ from . import steps
 from .steps import Scope, Step
 
 MAJOR_RELEASES = ((23, 6), (23, 9), (24, 3), (24, 6), (24, 9), (25, 3), (25, 10), (26, 3), (26, 7))
-_EXCUSES = {steps.ON_THE_HOST: kinds.ON_THE_HOST, steps.NO_GROUP: kinds.NO_GROUP, steps.SKIP_LABEL: kinds.SKIP_LABEL}
+_SKIPPED = {steps.ON_THE_HOST: kinds.ON_THE_HOST, steps.NO_GROUP: kinds.NO_GROUP, steps.SKIP_LABEL: kinds.SKIP_LABEL}
 
 
 def check_rollout(
@@ -64,8 +64,8 @@ def check_rollout(
     return [*findings, *drain.check(drained, replace(choices, allow_control_plane=True), cluster, controller_boot_id)]
 
 
-def check_excuses(todo: Sequence[Step]) -> list[Finding]:
-    return [_EXCUSES[step.reason](step.node) for step in todo if step.reason in _EXCUSES]
+def check_skipped(todo: Sequence[Step]) -> list[Finding]:
+    return [_SKIPPED[step.reason](step.node) for step in todo if step.reason in _SKIPPED]
 
 
 def check_chart_step(installed: str, wanted: str) -> list[Finding]:

@@ -25,8 +25,8 @@ from ...operator.drivers import Operands, driver_pod, read_sources, running_vers
 from ...operator.images import Driver
 from ...operator.probes import Probe
 from ...operator.proof import (
-    Patience,
     Stack,
+    Timeouts,
     free_gpus,
     operator_stack,
     prove_gpus,
@@ -42,7 +42,7 @@ from . import steps
 from .steps import OPERATION, Step
 
 _OWNER = "nvidia.com/gpu-operator.driver.owner"
-_GLANCE_SECONDS = 2
+_POLL_SECONDS = 2
 _REMIND_SECONDS = 20
 _NUDGE_SECONDS = 2
 # The controller watches no pod, and would look at the node again in two minutes. These steps it may always repeat.
@@ -59,7 +59,7 @@ class Tools:
     api: Api
     namespace: str
     pace: Pace
-    patience: Patience
+    timeouts: Timeouts
     probe: Probe
     say: Callable[[str], None]
     still_ours: Callable[[], None]  # raises once another run has taken over
@@ -84,7 +84,7 @@ def prove(tools: Tools, step: Step, pods: list[Pod]) -> None:
     """On a node whose GPUs are all in use, the pods that use them are the proof."""
     node = read_node(tools.api, step.node)
     if resource_complaint(node, step.resources) or free_gpus(tools.api, node):
-        prove_gpus(tools.api, step.node, step.resources, pods, tools.patience, tools.probe)
+        prove_gpus(tools.api, step.node, step.resources, pods, tools.timeouts, tools.probe)
 
 
 def group_patch(api: Api, step: Step) -> dict[str, str]:
@@ -101,7 +101,7 @@ class NodeTurn:
         self._moves = bool(step.labels) and step.source is not None
         self._spec = read_sources(self._api).get(step.source, {}) if step.source is not None else {}
         self._handed_at: float | None = None
-        self._glanced_at = 0.0
+        self._polled_at = 0.0
         self._waiting_for = ""
 
     def try_first(self) -> None:
@@ -114,7 +114,7 @@ class NodeTurn:
             required=[component for component in stack_for(self._api, step).components if component != "driver"],
             driver=Driver(str(step.source), self._spec) if restarts else None,
         )
-        try_node(self._api, trial, self._tools.patience, self._tools.probe)
+        try_node(self._api, trial, self._tools.timeouts, self._tools.probe)
 
     def take(self) -> dict[str, float]:
         """The timeline of the turn."""
@@ -175,7 +175,7 @@ class NodeTurn:
             update_node(self._api, self._name, {label.DEPLOY_DRIVER: "false"})
             query = {"fieldSelector": f"spec.nodeName={self._name}"}
             query["labelSelector"] = "app.kubernetes.io/component=nvidia-driver"
-            wait_until_none(self._api, paths.of("pods", self._tools.namespace), self._tools.patience.timeout, **query)
+            wait_until_none(self._api, paths.of("pods", self._tools.namespace), self._tools.timeouts.timeout, **query)
         if (
             self._step.source is not None
             and read_node(self._api, self._name).labels.get(label.DEPLOY_DRIVER) == "false"
@@ -195,7 +195,7 @@ class NodeTurn:
         stack = CurrentStack(needed.components, by_operator=True, operands=self._operands)
         restart_stuck_pods(self._api, self._name, stack)
         try:
-            pods = wait_for_stack(self._api, self._name, stack, self._tools.patience, self._meanwhile)
+            pods = wait_for_stack(self._api, self._name, stack, self._tools.timeouts, self._meanwhile)
         except DeadlineError as error:
             state = holds.state_of(read_node(self._api, self._name))
             raise DeadlineError(f"{error}\nIts upgrade state is {state or 'not set'}.") from None
@@ -204,9 +204,9 @@ class NodeTurn:
         return pods
 
     def _meanwhile(self, component: str) -> None:
-        if component == self._waiting_for and time.monotonic() - self._glanced_at < _GLANCE_SECONDS:
+        if component == self._waiting_for and time.monotonic() - self._polled_at < _POLL_SECONDS:
             return
-        self._waiting_for, self._glanced_at = component, time.monotonic()
+        self._waiting_for, self._polled_at = component, time.monotonic()
         node, pods = read_node(self._api, self._name), read_pods_on(self._api, self._name)
         if not node.cordoned:
             update_node(self._api, self._name, cordoned=True)
@@ -231,7 +231,7 @@ class NodeTurn:
 
     def _wait_for_done(self) -> None:
         """The label is stale until the controller has seen the new pod, so it is read only now that this is ready."""
-        state, since, timeout = None, 0.0, self._tools.patience.resource_timeout
+        state, since, timeout = None, 0.0, self._tools.timeouts.resource_timeout
         for items in states(self._api, paths.NODES, timeout, 1, fieldSelector=f"metadata.name={self._name}"):
             for raw in items:
                 node = Node.parse(raw)
@@ -282,10 +282,10 @@ def wait_until_serving(tools: Tools, step: Step) -> None:
             raise _DriverOnHost
 
     try:
-        pods = wait_for_stack(api, step.node, stack_for(api, step), tools.patience, meanwhile)
+        pods = wait_for_stack(api, step.node, stack_for(api, step), tools.timeouts, meanwhile)
     except _DriverOnHost:
-        pods = wait_for_stack(api, step.node, stack_for(api, replace(step, source=None)), tools.patience)
-    wait_for_resources(api, step.node, tools.patience, lambda node: resource_complaint(node, step.resources))
+        pods = wait_for_stack(api, step.node, stack_for(api, replace(step, source=None)), tools.timeouts)
+    wait_for_resources(api, step.node, tools.timeouts, lambda node: resource_complaint(node, step.resources))
     prove(tools, step, pods)
 
 

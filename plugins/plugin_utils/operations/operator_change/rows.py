@@ -10,12 +10,12 @@ from ...cluster import holds
 from ...cluster.eviction import pods_to_evict
 from ...reports import NodeRow
 from . import steps
-from .runner import Outcome, Sight
+from .runner import Outcome, Progress
 
 _WITHOUT_OUTCOME = {steps.SKIP: "skipped", steps.KEEP: "unchanged", steps.JOIN: "waiting"}
 
 
-def planned_rows(planned: Sight) -> list[NodeRow]:
+def planned_rows(planned: Progress) -> list[NodeRow]:
     cluster = planned.cluster
     return [
         NodeRow(
@@ -34,7 +34,7 @@ def planned_rows(planned: Sight) -> list[NodeRow]:
     ]
 
 
-def outcome_rows(planned: Sight, after: Sight, outcomes: Mapping[str, Outcome]) -> list[NodeRow]:
+def outcome_rows(planned: Progress, after: Progress, outcomes: Mapping[str, Outcome]) -> list[NodeRow]:
     before = {step.node: step for step in planned.steps}
     rows = []
     for step in after.steps:

@@ -20,7 +20,7 @@ from ...operator.change import Change, is_paused, patch_version, paused, resumed
 from ...operator.driver_groups import remove_group, write_groups
 from ...operator.drivers import Operands, first_pull
 from ...operator.images import operator_version
-from ...operator.reconciliation import Expected, settle, wait_for_new_operator
+from ...operator.reconciliation import Expected, wait_for_new_operator, wait_for_reconciliation
 from ...operator.release import apply_release, wait_for_operands
 from ...operator.trial import FirstPull, one_per_image, try_images
 from ...state import labels as label
@@ -41,7 +41,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Sight:
+class Progress:
     """The cluster at one moment, and what is left to do."""
 
     cluster: Cluster
@@ -77,7 +77,7 @@ class Rollout:
     def failed(self) -> bool:
         return bool(self.error) or any(outcome.error for outcome in list(self.outcomes.values()))
 
-    def run(self, planned: Sight) -> None:
+    def run(self, planned: Progress) -> None:
         """After a failure, the nodes that are outdated stay held."""
         try:
             try_images(self.tools.api, planned.first_pulls(self.change), self.tools.probe)
@@ -90,7 +90,7 @@ class Rollout:
         except ClusterError as error:
             self.error = str(error)
 
-    def look(self) -> Sight:
+    def look(self) -> Progress:
         """Once the change is made, only the labels are still to come."""
         cluster, operands = read_cluster(self.tools.api), Operands.read(self.tools.api, self.change.namespace)
         lacking = {
@@ -99,9 +99,9 @@ class Rollout:
             if name in cluster.nodes and not labels.items() <= cluster.nodes[name].labels.items()
         }
         left = Change(self.change.namespace, labels=lacking, only=self.change.only)
-        return Sight(cluster, operands, plan_steps(cluster, operands, left, self.scope))
+        return Progress(cluster, operands, plan_steps(cluster, operands, left, self.scope))
 
-    def _apply(self, planned: Sight) -> None:
+    def _apply(self, planned: Progress) -> None:
         api, change, cluster, release = self.tools.api, self.change, planned.cluster, self.change.release
         if change.changed or planned.doing(*steps.TURNS):
             self.changed = True
@@ -117,24 +117,26 @@ class Rollout:
         for source, version in change.patches.items():
             patch_version(api, cluster, source, version)
         if change.new_chart or (release and release.installed and is_paused(release.installed.values)):
-            wait_for_new_operator(api, change.namespace, self.tools.patience.timeout)
+            wait_for_new_operator(api, change.namespace, self.tools.timeouts.timeout)
         if not planned.operands.daemonsets:
             self.tools.say("Waiting for the operator to find the GPU nodes")
-            wait_for_operands(api, change.namespace, self.tools.patience.timeout)
+            wait_for_operands(api, change.namespace, self.tools.timeouts.timeout)
         elif self.changed or any(holds.hold_of(node) for node in cluster.nodes.values()):
             likely = [source for source in change.sources(cluster) if change.restart_causes(source, cluster)]
-            timeout = self.tools.patience.resource_timeout
+            timeout = self.tools.timeouts.resource_timeout
             # A node that is in its turn has seen the change, and its drain may have left the operator nowhere to run.
             watched = (
                 set() if planned.doing(steps.RESUME) else {s.source for s in planned.steps if s.action != steps.SKIP}
             )
-            settle(api, change.namespace, timeout, Expected(planned.operands, likely, watched, change.new_chart))
+            wait_for_reconciliation(
+                api, change.namespace, timeout, Expected(planned.operands, likely, watched, change.new_chart)
+            )
 
-    def _hold(self, sight: Sight, new_plugin_config: bool = False) -> None:
+    def _hold(self, progress: Progress, new_plugin_config: bool = False) -> None:
         """Every node that has the operator's pods, in this run or not: the change reaches them all."""
-        for step in sight.steps:
-            node = sight.cluster.nodes[step.node]
-            operands = [pod for pod in sight.cluster.pods_on(step.node) if pod.operand]
+        for step in progress.steps:
+            node = progress.cluster.nodes[step.node]
+            operands = [pod for pod in progress.cluster.pods_on(step.node) if pod.operand]
             if operands and not holds.held_by_others(node):
                 hold = replace(holds.hold_of(node) or holds.Hold(step.running), resources=step.resources)
                 if new_plugin_config:
@@ -142,29 +144,29 @@ class Rollout:
                     hold = replace(hold, stale_plugin=next(plugins, None))
                 holds.hold(self.tools.api, node, hold)
 
-    def _work_through(self, planned: Sight) -> None:
+    def _work_through(self, planned: Progress) -> None:
         joining = {step.node for step in planned.steps if step.action == steps.JOIN or step.reason == steps.NO_GROUP}
         for name in sorted(joining):
-            wait_for_node(self.tools.api, name, self.tools.patience.resource_timeout, _unseen)
-        sight = self.look()
-        for step in sight.doing(steps.JOIN, steps.KEEP):
+            wait_for_node(self.tools.api, name, self.tools.timeouts.resource_timeout, _unseen)
+        progress = self.look()
+        for step in progress.doing(steps.JOIN, steps.KEEP):
             if step.labels:
                 self.changed = True
                 update_node(self.tools.api, step.node, group_patch(self.tools.api, step))
         for _round in range(_ROUNDS):
-            if not (self.may_disrupt and self._due(sight)):
+            if not (self.may_disrupt and self._due(progress)):
                 break
-            self._hold(sight)
-            self._each(self._take_turn, sight.doing(steps.RESUME), self.tools.pace.limit)
-            self._each(self._take_turn, sight.doing(steps.MOVE, steps.UPGRADE, steps.RESTART), self.tools.pace.limit)
-            sight = self.look()
-        if self.may_disrupt and self._due(sight):
+            self._hold(progress)
+            self._each(self._take_turn, progress.doing(steps.RESUME), self.tools.pace.limit)
+            self._each(self._take_turn, progress.doing(steps.MOVE, steps.UPGRADE, steps.RESTART), self.tools.pace.limit)
+            progress = self.look()
+        if self.may_disrupt and self._due(progress):
             raise ClusterError("The operator's DaemonSets keep changing. Does something else change the ClusterPolicy?")
         if not self.failed:
             # One that has come up since the plan may not have been seen to work.
             new = [
                 step
-                for step in sight.doing(steps.JOIN, steps.KEEP)
+                for step in progress.doing(steps.JOIN, steps.KEEP)
                 if step.action == steps.JOIN or step.node in joining
             ]
             self._each(self._wait_for, [step for step in new if step.node not in self.outcomes], _WAITS_AT_ONCE)
@@ -199,27 +201,29 @@ class Rollout:
         wait_until_serving(self.tools, step)
         return Outcome("serving")
 
-    def _due(self, sight: Sight) -> bool:
+    def _due(self, progress: Progress) -> bool:
         """A node that is out of service is finished even after the deadline."""
-        return not self.failed and bool(sight.doing(steps.RESUME) if self._stopped() else sight.doing(*steps.TURNS))
+        return not self.failed and bool(
+            progress.doing(steps.RESUME) if self._stopped() else progress.doing(*steps.TURNS)
+        )
 
     def _stopped(self) -> bool:
         return self.failed or (self.deadline is not None and time() >= self.deadline)
 
     def _tidy_up(self) -> None:
-        api, sight, release = self.tools.api, self.look(), self.change.release
-        cluster = sight.cluster
-        for step in sight.steps:
+        api, progress, release = self.tools.api, self.look(), self.change.release
+        cluster = progress.cluster
+        for step in progress.steps:
             if holds.HOLD in cluster.nodes[step.node].annotations and not step.behind:
                 self.changed = True
                 holds.let_go(api, cluster.nodes[step.node])
         if release is None:
             return
-        in_use = {sight.operands.source_running(cluster.pods_on(name)) for name in cluster.nodes}
+        in_use = {progress.operands.source_running(cluster.pods_on(name)) for name in cluster.nodes}
         for name in set(release.groups.to_remove) - in_use:
             remove_group(api, name)
         installed = cluster.operator_release
-        if installed and is_paused(installed.values) and not any(step.behind for step in sight.steps):
+        if installed and is_paused(installed.values) and not any(step.behind for step in progress.steps):
             self.changed = True
             self.helm.deploy(installed.namespace, installed.name, release.chart.path, resumed(installed.values))
 

@@ -128,8 +128,8 @@ class _Planner:
         wanted = None if source is None else str(self.sources[source].get("version") or "") or None
         action, reason = self._work(node, source, wanted in (None, running))
         behind = action in TURNS
-        if excuse := self._excuse(node, source, action):
-            action, reason = SKIP, excuse
+        if skip_reason := self._skip_reason(node, source, action):
+            action, reason = SKIP, skip_reason
         labels = self.change.labels.get(node.name, {})
         return Step(node.name, action, reason, source, running, wanted, self._resources(node), labels, behind)
 
@@ -156,7 +156,7 @@ class _Planner:
             return JOIN, lack
         return KEEP, ON_THE_HOST if self.sources and has_host_driver(node) else ""
 
-    def _excuse(self, node: Node, source: str | None, action: str) -> str:
+    def _skip_reason(self, node: Node, source: str | None, action: str) -> str:
         if node.name in self.scope.set_aside:
             return SET_ASIDE
         if not self.scope.includes(node.name):
