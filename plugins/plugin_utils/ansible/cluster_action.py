@@ -13,8 +13,8 @@ import importlib
 import os
 from typing import Any
 
-import yaml
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from ansible.module_utils.common.yaml import yaml_load
 from ansible.plugins.action import ActionBase
 
 from .. import diagnosis  # noqa: F401  # completes the catalogue of findings
@@ -100,12 +100,14 @@ class ClusterAction(ActionBase):
 
 
 def documented_options(module: str) -> dict[str, Any]:
-    documentation = _load(importlib.import_module(f"{_PLUGINS}.modules.{module}").DOCUMENTATION)
+    documentation = yaml_load(importlib.import_module(f"{_PLUGINS}.modules.{module}").DOCUMENTATION)
     options = dict(documentation.get("options", {}))
     for reference in documentation.get("extends_documentation_fragment", ()):
         name, *section = reference.split(".")[2:]
         fragment = importlib.import_module(f"{_PLUGINS}.doc_fragments.{name}").ModuleDocFragment
-        options.update(_load(getattr(fragment, section[0].upper() if section else "DOCUMENTATION")).get("options", {}))
+        options.update(
+            yaml_load(getattr(fragment, section[0].upper() if section else "DOCUMENTATION")).get("options", {})
+        )
     return _spec(options)
 
 
@@ -129,10 +131,6 @@ def _answered(given: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
         elif value != "" or "default" not in option:
             answered[name] = value
     return answered
-
-
-def _load(text: str) -> dict[str, Any]:
-    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 def _plain(value: Any) -> Any:

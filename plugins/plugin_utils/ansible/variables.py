@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
 from ansible.module_utils.common.validation import check_type_int
+from ansible.module_utils.common.yaml import yaml_load
 
 _ROLES = Path(__file__).parents[3] / "roles"
 _SIMILAR = 0.72
@@ -24,7 +24,7 @@ def role_options() -> dict[str, Options]:
     """Each role's variables, from all its entry points."""
     roles: dict[str, Options] = {}
     for path in sorted(_ROLES.glob("*/meta/argument_specs.yml")):
-        entries = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))["argument_specs"]
+        entries = yaml_load(path.read_bytes())["argument_specs"]
         options = roles[path.parents[1].name] = {}
         for entry in entries.values():
             options |= {name: option for name, option in entry.get("options", {}).items() if name not in options}

@@ -89,9 +89,9 @@ def _unseen(view: ClusterView) -> Iterator[str]:
     refused = [line for line in said if line.startswith(("(no events: ", "(no log: "))]
     if refused:
         yield f"Some pods' events or logs, for example {refused[0]}."
-    unread = sum(pod.uid not in view.pod_evidence for pod in pods_to_inspect(view))
-    if unread:
-        yield f"The events and logs of {unread} more pods. With --limit, the budget goes to the nodes that you name."
+    left = sum(pod.uid not in view.pod_evidence for pod in pods_to_inspect(view))
+    if left:
+        yield f"The events and logs of {left} more pods. With --limit, the budget goes to the nodes that you name."
 
 
 def bundle_members(view: ClusterView) -> dict[str, Any]:

@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
+from ansible.module_utils.common.yaml import yaml_load, yaml_load_all
 
 from .api import Object
 from .errors import ClusterError
 from .helm import Helm
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CRD_FILE = re.compile(r"([^/]+/(charts/[^/]+/)*)?crds/")
 
 
@@ -33,14 +33,14 @@ class Chart:
     crds: tuple[str, ...] = field(default=(), repr=False)
 
     def parsed_crds(self) -> list[Object]:
-        return [crd for text in self.crds for crd in yaml.load_all(text, _LOADER) if crd]
+        return [crd for text in self.crds for crd in yaml_load_all(text) if crd]
 
 
 def untemplated_crds(rendered: str) -> list[Object]:
     """The CRDs in Helm's output that come from a crds folder, and so are no part of the release."""
     _, *parts = re.split(r"^---\n# Source: (.*)\n", rendered, flags=re.MULTILINE)
     texts = (text for source, text in zip(parts[::2], parts[1::2], strict=True) if _CRD_FILE.match(source))
-    return [crd for text in texts for crd in yaml.load_all(text, _LOADER) if crd]
+    return [crd for text in texts for crd in yaml_load_all(text) if crd]
 
 
 def same_version(one: str, other: str) -> bool:
@@ -63,12 +63,12 @@ def fetch_chart(helm: Helm, source: str, name: str, version: str, cache: Path) -
 def read_chart(path: Path) -> Chart:
     try:
         files = _read_folder(path) if path.is_dir() else _read_archive(path)
-        metadata = yaml.load(files["Chart.yaml"], _LOADER)
+        metadata = yaml_load(files["Chart.yaml"])
         return Chart(
             path=str(path),
             name=metadata["name"],
             version=str(metadata["version"]),
-            defaults=yaml.load(files.get("values.yaml", ""), _LOADER) or {},
+            defaults=yaml_load(files.get("values.yaml", "")) or {},
             templates="\n".join(text for name, text in files.items() if name.startswith("templates/")),
             crds=tuple(text for name, text in sorted(files.items()) if name.startswith("crds/")),
         )

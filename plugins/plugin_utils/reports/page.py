@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import yaml
+from ansible.module_utils.common.yaml import yaml_dump
 
 from . import timeline, view
 from .model import Document, natural, some
@@ -125,7 +125,7 @@ def _clock(time: float) -> str:
 
 
 def _yaml(value: Any) -> str:
-    return yaml.dump(value, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), sort_keys=False, allow_unicode=True)
+    return yaml_dump(value, sort_keys=False, allow_unicode=True)
 
 
 def _digest(text: str) -> str:

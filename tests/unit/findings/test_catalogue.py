@@ -34,7 +34,9 @@ def test_every_action_knows_every_finding():
     code = f"import {package}.ansible.cluster_action, {package}.checks.catalogue as c; print(*c.CATALOGUE)"
     known = subprocess.check_output([sys.executable, "-c", code], env={"PYTHONPATH": str(COLLECTIONS)}, text=True)
     source = "".join(path.read_text() for path in PLUGINS.rglob("*.py"))
-    assert set(re.findall(r'declare\(\s*"([\w-]+)"', source)) <= set(known.split())
+    assert set(re.findall(r'declare\(\s*"([\w-]+)"', source)) - {"some-id"} <= set(
+        known.split()
+    )  # a docstring's example
 
 
 def test_evidence_is_bounded():

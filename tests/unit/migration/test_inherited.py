@@ -72,7 +72,7 @@ def test_settings_that_break_cdi_stay_behind_and_tolerations_come_along():
     assert team in values["node-feature-discovery"]["worker"]["tolerations"]
 
 
-@pytest.mark.parametrize(("root", "carried"), [("/run/nvidia/mps", None), ("/var/mps", "/var/mps")])
+@pytest.mark.parametrize(("root", "inherited"), [("/run/nvidia/mps", None), ("/var/mps", "/var/mps")])
 def test_mps_keeps_its_config_and_its_folder(root, inherited):
     configs = {"default": SLICED.replace("timeSlicing", "mps")}
     daemonset = plugin(config=True, DEFAULT_CONFIG="default", MPS_ROOT=root)
