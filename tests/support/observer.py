@@ -1,5 +1,6 @@
 """Watches the API server during a run. It shares no code with the product, and knows none of its labels."""
 
+import http.client
 import json
 import threading
 import time
@@ -20,6 +21,7 @@ class Observer:
         self._api = lab.api
         self._lock = threading.Lock()
         self._stopped = False
+        self._watches = []
         self._nodes, self._plugins = {}, {}
         self.before = {}  # each node's resources, when it first had any
         self.most_out = set()  # the largest set of nodes without schedulable GPUs
@@ -32,13 +34,15 @@ class Observer:
     def __enter__(self):
         for path, see in (("/api/v1/nodes", self._see_node), ("/api/v1/pods", self._see_pod)):
             version = self._list(path, see)
-            threading.Thread(target=self._watch, args=(path, see, version), daemon=True).start()
+            self._watches.append(threading.Thread(target=self._watch, args=(path, see, version), daemon=True))
+            self._watches[-1].start()
         return self
 
     def __exit__(self, *_):
         time.sleep(0.5)
         with self._lock:
-            self._stopped = True
+            alive, self._stopped = all(watch.is_alive() for watch in self._watches), True
+        assert alive, "a watch of the observer died, so it may have missed something"
 
     @property
     def after(self):
@@ -71,7 +75,7 @@ class Observer:
                         if self._stopped or event["type"] == "ERROR":
                             break
                         see(event["type"], event["object"])
-            except OSError:  # some tests stop the API server
+            except (OSError, http.client.HTTPException):  # some tests stop the API server
                 version = None
                 time.sleep(0.5)
 

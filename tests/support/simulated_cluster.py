@@ -1,4 +1,4 @@
-"""A cluster for rollouts that needs no root: a real control plane and Helm on loopback, with simulated nodes."""
+"""A cluster that needs no root: a real control plane and Helm on loopback, with simulated nodes."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from lab.images import REPOSITORY, TEST_IMAGE
 from support.api_server import ApiServer
 from support.observer import resources_of
 from support.playbooks import Playbook
+from support.simulated_host import SimulatedHost
 
 NFD = "feature.node.kubernetes.io/"
 LABELS = {
@@ -36,9 +37,13 @@ def stand_in_charts(folder):
 
 
 class SimulatedCluster:
-    """SIMULATED_CHARTS (a folder of gpu-operator-VERSION) and SIMULATED_OPERATOR_CMD replace the lab's stand-ins."""
+    """`hosts` is a starting point of the lab's, `standalone` or `bare`; without it, no host can be reached.
 
-    def __init__(self, folder, nodes, release="v26.3.3"):
+    SIMULATED_CHARTS (a folder of gpu-operator-VERSION) and SIMULATED_OPERATOR_CMD replace the lab's stand-ins.
+    """
+
+    def __init__(self, folder, nodes, release="v26.3.3", hosts=None):
+        self._hosts = hosts
         self.folder, self.release, self.names, self._count = Path(folder), release, [], nodes
         self._server, self._processes = ApiServer(folder), []
         self.charts = stand_in_charts(self.folder / "charts")
@@ -73,12 +78,34 @@ class SimulatedCluster:
         self._spawn("nodes", sys.executable, "-m", "support.simulated_nodes", self.folder, *operator)
         for _ in range(self._count):
             self.add_node()
+        if self._hosts == "standalone":
+            self.client(
+                "helm", "install", "nvdp", self.plugin_chart, "-n", "nvidia-device-plugin", "--create-namespace"
+            )
+            lab.wait_for(lambda: self.serving() == self.names, "every node to offer its GPUs", 600)
+
+    @property
+    def plugin_chart(self):
+        return self.folder / "charts/nvidia-device-plugin"
+
+    def host(self, name):
+        return SimulatedHost(self.folder / "hosts" / name)
+
+    def serving(self):
+        nodes = {node["metadata"]["name"]: node for node in self.api.items(NODES)}
+        return [name for name in self.names if name in nodes and resources_of(nodes[name])]
 
     def add_node(self):
         self.names.append(name := f"gpu-{len(self.names) + 1}")
         room = {"cpu": "64", "memory": "64Gi", "pods": "110"}
         status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
         status["nodeInfo"] = {"containerRuntimeVersion": "containerd://1.7.24"}
+        if self._hosts:
+            self.host(name).create(toolkit=self._hosts == "standalone")
+            status["nodeInfo"] |= {
+                "bootID": self.host(name).boot_id,
+                "kernelVersion": LABELS[f"{NFD}kernel-version.full"],
+            }
         metadata = {"name": name, "labels": {**LABELS, "kubernetes.io/hostname": name}}
         metadata["annotations"] = {"node.alpha.kubernetes.io/ttl": "0"}  # the real operator counts on there being some
         self.api.call("POST", NODES, {"metadata": metadata, "status": status})
@@ -93,6 +120,13 @@ class SimulatedCluster:
             "ansible_connection": "ssh",
             "ansible_ssh_executable": "/bin/false",  # a playbook that tried to reach a host would fail
         }
+        if self._hosts:
+            variables |= {
+                "ansible_connection": "simulated",
+                "ansible_python_interpreter": "/usr/bin/python3",
+                "simulated_folder": f"{self.folder}/hosts/{{{{ inventory_hostname }}}}",
+                "device_plugin_chart": str(self.plugin_chart),
+            }
         group = {"hosts": dict.fromkeys(self.names), "vars": variables}
         (self.folder / "inventory.json").write_text(json.dumps({"gpu_nodes": group}))
 
@@ -103,7 +137,10 @@ class SimulatedCluster:
         self._processes.append(process)
 
     def start_playbook(self, name, *arguments, **variables):
-        return Playbook(name, *arguments, inventory=self.folder / "inventory.json", **variables)
+        environment = {"ANSIBLE_CONNECTION_PLUGINS": str(Path(__file__).with_name("connection_plugins"))}
+        return Playbook(
+            name, *arguments, inventory=self.folder / "inventory.json", environment=environment, **variables
+        )
 
     def play(self, name, *arguments, succeeds=True, **variables):
         return self.start_playbook(name, *arguments, **variables).result(succeeds)

@@ -1,7 +1,7 @@
-"""Nodes without hosts, as a program: it plays their kubelets, and runs the operator's controller.
+"""Simulated nodes, as a program: it plays their kubelets, and runs the operator's controller.
 
 A pod is ready when the layer below it is. Node annotations name a driver version that `crashes` or `stalls` there,
-or one that finds `no-headers`.
+or one that finds `no-headers`. A node that has a simulated host follows its boots, its driver and its runtime.
 """
 
 import contextlib
@@ -10,20 +10,42 @@ import subprocess
 import sys
 import threading
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from lab import control_plane
 from lab.guest.kube import NODES, is_ready
 from lab.images import DRIVER_VERSIONS
 from lab.operator.cluster import Watched
+from support.simulated_host import SimulatedHost
 
 GPU = "nvidia.com/gpu"
 LAYERS = ("nvidia-driver-ctr", "nvidia-container-toolkit-ctr", "nvidia-device-plugin", "nvidia-operator-validator")
+DEPLOY_DRIVER = "nvidia.com/gpu.deploy.driver"
+HOST_TOOLKIT = "the host's toolkit"
+STANDALONE = "nvidia-device-plugin-ctr"
 START_SECONDS = 0.5
 
 
 def layer_of(pod):
-    return next((c["name"] for c in pod["spec"]["containers"] if c["name"] in LAYERS), None)
+    return next((c["name"] for c in pod["spec"]["containers"] if c["name"] in (*LAYERS, STANDALONE)), None)
+
+
+def below(layer):
+    return {LAYERS[0], HOST_TOOLKIT} if layer == STANDALONE else set(LAYERS[: LAYERS.index(layer)])
+
+
+def serves(ready):
+    """A standalone plugin that runs goes on offering its GPUs, also over a driver that no longer works."""
+    return STANDALONE in ready or {LAYERS[0], LAYERS[2]} <= ready
+
+
+def gets_its_gpus(container, ready):
+    if GPU in container["resources"].get("limits", ()):
+        return serves(ready) and LAYERS[0] in ready
+    return {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"} not in container.get("env", ()) or below(
+        STANDALONE
+    ) <= ready
 
 
 def driver_version(container):
@@ -32,24 +54,47 @@ def driver_version(container):
 
 
 class Kubelet:
-    def __init__(self, api):
-        self.api, self.first_seen, self.reported = api, {}, {}
+    def __init__(self, api, folder):
+        self.api, self.hosts, self.first_seen, self.reported = api, Path(folder, "hosts"), {}, {}
 
     def sync(self, node, pods):
-        ready = {layer_of(pod) for pod in pods if is_ready(pod)}
-        if node["metadata"]["labels"].get("nvidia.com/gpu.deploy.driver") == "pre-installed":
+        name = node["metadata"]["name"]
+        host = SimulatedHost(self.hosts / name) if (self.hosts / name).exists() else None
+        if host and not self._follow_boots(node, pods, host):
+            return
+        ready = {layer_of(pod) for pod in pods if is_ready(pod) and "deletionTimestamp" not in pod["metadata"]}
+        if node["metadata"]["labels"].get(DEPLOY_DRIVER) == "pre-installed" or (host and host.driver_works):
             ready.add(LAYERS[0])
-        offered = "4" if {LAYERS[0], LAYERS[2]} <= ready else "0"
+        if host and host.has_toolkit and host.default_is_toolkit:
+            ready.add(HOST_TOOLKIT)
+        offered = "4" if serves(ready) else "0"
         if node["status"]["allocatable"].get(GPU, "0") != offered:
             counts = {"capacity": {GPU: "4"}, "allocatable": {GPU: offered}}
-            self.api.patch(f"{NODES}/{node['metadata']['name']}/status", {"status": counts})
+            self.api.patch(f"{NODES}/{name}/status", {"status": counts})
         for pod in pods:
             if "deletionTimestamp" in pod["metadata"]:
                 self._delete(pod)
+            elif host and host.default_is_toolkit and not host.has_toolkit and not is_ready(pod):
+                continue  # the default runtime has lost its program, so no pod starts
+            elif host and host.driver_works and layer_of(pod) == LAYERS[0]:
+                self.api.label(name, {DEPLOY_DRIVER: "pre-installed"})  # as the driver manager does
             elif pod["status"]["phase"] in ("Pending", "Running"):
                 if pod["metadata"]["uid"] not in self.first_seen:
                     self._start(pod, pods)
                 self._report(pod, *self._state(node, pod, ready))
+
+    def _follow_boots(self, node, pods, host):
+        """Reports a new boot or a loss of power. Returns whether the Node is up, and known to be."""
+        now = (host.boot_id, host.state.powered)
+        if now == (node["status"]["nodeInfo"]["bootID"], is_ready(node)):
+            return now[1]
+        for pod in filter(is_ready, pods):
+            self.first_seen.pop(pod["metadata"]["uid"], None)
+            self._report(pod, "Running", "ContainerCreating", 0)
+        conditions = [{"type": "Ready", "status": "True" if now[1] else "Unknown"}]
+        status = {"nodeInfo": {"bootID": now[0]}, "conditions": conditions, "allocatable": {GPU: "0"}}
+        self.api.patch(f"{NODES}/{host.name}/status", {"status": status})
+        return False
 
     def _start(self, pod, neighbours):
         self.first_seen[pod["metadata"]["uid"]] = time.monotonic()
@@ -67,11 +112,10 @@ class Kubelet:
         if pod["spec"]["restartPolicy"] != "Always":
             if pod["spec"]["containers"][0]["name"] == "headers" and faults.get("no-headers") == version:
                 return "Failed", "", 0
-            wants_gpu = GPU in pod["spec"]["containers"][0]["resources"].get("limits", ())
-            return "Failed" if wants_gpu and not {LAYERS[0], LAYERS[2]} <= ready else "Succeeded", "", 0
+            return "Succeeded" if gets_its_gpus(pod["spec"]["containers"][0], ready) else "Failed", "", 0
         if version and faults.get("crashes") == version:
             return "Running", "CrashLoopBackOff", int(age * 2)
-        waits = layer and not is_ready(pod) and (age < START_SECONDS or not set(LAYERS[: LAYERS.index(layer)]) <= ready)
+        waits = layer and not is_ready(pod) and (age < START_SECONDS or not below(layer) <= ready)
         return ("Pending", "PodInitializing", 0) if waits or faults.get("stalls", "") == version else ("Running", "", 0)
 
     def _report(self, pod, phase, waiting, restarts):
@@ -135,14 +179,19 @@ def main(folder, *command):
     changed = threading.Event()
     nodes, pods = Watched(NODES, changed), Watched("/api/v1/pods", changed)
     deployments = Watched("/apis/apps/v1/deployments?labelSelector=app.kubernetes.io/component=gpu-operator", changed)
-    kubelet = Kubelet(control_plane.api())
+    kubelet = Kubelet(control_plane.api(), folder)
     operator = Operator(folder, command or [sys.executable, "-m", "support.simulated_nodes", folder, "controller"])
     while True:
         time.sleep(0.1)
+        started = time.monotonic()
         operator.sync(deployments.items())
+        by_node = defaultdict(list)
+        for pod in pods.items():
+            by_node[pod["spec"].get("nodeName")].append(pod)
         for node in nodes.items():
             with contextlib.suppress(OSError):  # a pod has gone meanwhile
-                kubelet.sync(node, [p for p in pods.items() if p["spec"].get("nodeName") == node["metadata"]["name"]])
+                kubelet.sync(node, by_node[node["metadata"]["name"]])
+        time.sleep(2 * (time.monotonic() - started))  # so that hundreds of nodes leave the playbook a core
 
 
 if __name__ == "__main__":

@@ -1,0 +1,99 @@
+"""A host as a folder: real files for its runtime and boot ID, and a small state in place of apt and the kernel."""
+
+import json
+import uuid
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from lab.guest.kube import NODES, Api
+
+DRIVER = "570.172.08"
+TOOLKIT = "/usr/bin/nvidia-container-runtime"
+CONFIG = "/etc/containerd/config.toml"
+_BOOT_ID = "/proc/sys/kernel/random/boot_id"
+_CRI = 'plugins."io.containerd.grpc.v1.cri".containerd'
+_RUNC = f'[{_CRI}.runtimes.runc]\n  runtime_type = "io.containerd.runc.v2"\n'
+_PLAIN = f'version = 2\n\n[{_CRI}]\n  default_runtime_name = "runc"\n\n{_RUNC}'
+_WITH_TOOLKIT = (
+    _PLAIN.replace('name = "runc"', 'name = "nvidia"')
+    + f"\n{_RUNC.replace('runtimes.runc', 'runtimes.nvidia')}"
+    + f'\n[{_CRI}.runtimes.nvidia.options]\n  BinaryName = "{TOOLKIT}"\n'
+)
+
+
+@dataclass(frozen=True)
+class State:
+    installed: str | None = DRIVER  # the driver's version on disk
+    loaded: str | None = DRIVER
+    snapshot: dict | None = None
+    reboot_owed: bool = False
+    powered: bool = True
+    fails: list = field(default_factory=list)  # steps that end with an error
+    facts: dict = field(default_factory=dict)  # laid over those that follow from the rest, with __ between the keys
+
+
+class SimulatedHost:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.name = self.folder.name
+
+    def create(self, toolkit=True):
+        self.write(CONFIG, _WITH_TOOLKIT if toolkit else _PLAIN)
+        self.write(_BOOT_ID, str(uuid.uuid4()))
+        self.write("/steps", "")
+        self.write("/state.json", json.dumps(asdict(State())))
+        self.set_toolkit(toolkit)
+
+    def path(self, path):
+        return self.folder / path.lstrip("/")
+
+    def write(self, path, text):
+        """In one step, since the kubelet reads from another process."""
+        self.path(path).parent.mkdir(parents=True, exist_ok=True)
+        self.path("/draft").write_text(text)
+        self.path("/draft").replace(self.path(path))
+
+    @property
+    def state(self):
+        return State(**json.loads(self.path("/state.json").read_text()))
+
+    def change(self, **changes):
+        self.write("/state.json", json.dumps(asdict(replace(self.state, **changes))))
+
+    @property
+    def boot_id(self):
+        return self.path(_BOOT_ID).read_text()
+
+    @property
+    def has_toolkit(self):
+        return self.path(TOOLKIT).exists()
+
+    def set_toolkit(self, installed):
+        if installed:
+            self.write(TOOLKIT, "#!/bin/sh\n")
+            self.path(TOOLKIT).chmod(0o755)
+        else:
+            self.path(TOOLKIT).unlink(missing_ok=True)
+
+    @property
+    def driver_works(self):
+        return (state := self.state).loaded is not None and state.loaded == state.installed
+
+    @property
+    def default_is_toolkit(self):
+        return 'default_runtime_name = "nvidia"' in self.path(CONFIG).read_text()
+
+    def reboot(self):
+        self.note("reboot")
+        self.change(loaded=self.state.installed, reboot_owed=False)
+        self.write(_BOOT_ID, str(uuid.uuid4()))
+
+    def note(self, step):
+        """Records a step that disrupts the node, and whether its Node was cordoned at that moment."""
+        cordoned = Api(self.folder.parents[1]).get(f"{NODES}/{self.name}")["spec"].get("unschedulable", False)
+        with self.path("/steps").open("a") as log:
+            print(json.dumps([step, cordoned]), file=log)
+
+    @property
+    def steps(self):
+        return [tuple(json.loads(line)) for line in self.path("/steps").read_text().splitlines()]

@@ -1,0 +1,225 @@
+"""Our host modules on a simulated host.
+
+Each module's own `main` runs, with its argument spec and its handling of refusals, and so does all of
+container_runtime. Only the functions that need apt or a kernel are replaced, by those of a class below.
+"""
+
+import importlib
+import shutil
+from contextlib import ExitStack
+from unittest import mock
+
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host import facts
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.change import adapter, guards
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.change.problems import Problem, refuse
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.runtime import read_runtime
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import HostError, System
+from support import builders as b
+from support.simulated_host import CONFIG
+
+_SAVED = "/var/lib/gpuops-nvidia/snapshot/files"
+_PACKAGES = {"driver": "nvidia-driver-570", "toolkit": "nvidia-container-toolkit"}
+
+
+class Simulation:
+    def __init__(self, host):
+        self.host = host
+
+    def _present(self, components):
+        has = {"driver": self.host.state.installed, "toolkit": self.host.has_toolkit}
+        return [component for component in components if has[component]]
+
+    def _disrupt(self, step, **changes):
+        self.host.note(step)
+        self.host.change(**changes)
+        if step in self.host.state.fails:
+            raise HostError(f"The simulated {step} failed.")
+
+    def _refuse_in_use(self, required):
+        if required.drained and self.host.state.facts.get("gpu_processes") and not required.allow_host_processes:
+            refuse([Problem("gpu-in-use", "Processes hold a GPU open.", [], "Stop them.")])
+
+    def _report(self, changed, reboots, **more):
+        reboot = bool(reboots or self.host.state.reboot_owed)
+        return {"changed": bool(changed), "reboot_required": reboot, "boot_id": self.host.boot_id, **more}
+
+    def _prove_driver(self):
+        if not self.host.driver_works:
+            raise HostError("The host driver doesn't work.")
+
+
+class Facts(Simulation):
+    def gather(self, system, _timeout):
+        host, state = self.host, self.host.state
+        kinds = self._present(_PACKAGES)
+        summary = state.snapshot and {"format": 1, "driver_version": state.snapshot["installed"], "size": 1}
+        found = b.facts(
+            host.name,
+            boot_id=host.boot_id,
+            install_method="apt" if state.installed else "none",
+            install_methods=["apt"] if state.installed else [],
+            versions__loaded=state.loaded,
+            versions__on_disk=state.installed,
+            versions__library=state.installed,
+            mismatch=bool(state.loaded and state.installed and state.loaded != state.installed),
+            modules_loaded=["nvidia", "nvidia_uvm"] if state.loaded else [],
+            packages=[b.package(_PACKAGES[kind], kind, state.installed or "1.17.8-1") for kind in kinds],
+            toolkit_version="1.17.8" if host.has_toolkit else None,
+            kernel__next_has_module=bool(state.installed),
+            kernel__next_module_version=state.installed,
+            smi__status="ok" if host.driver_works else "mismatch" if state.installed else "missing",
+            runtime=facts.plain(read_runtime(system)),
+            snapshot=summary and {**summary, "created": "2026-01-01T00:00:00Z", "kernel_upgrades_paused": True},
+        )
+        return b.changed(found, **state.facts)
+
+
+class Purge(Simulation):
+    def rehearse(self, _system, options):
+        going = self._present(options.components)
+        packages = [_PACKAGES[component] for component in going]
+        found = {"packages": packages, "runfile": None, "left_alone": [], "reset_runtime": bool(going)}
+        return {**found, "changed": False, "problems": []}
+
+    def purge(self, system, options, required, check_mode):
+        refuse(guards.identity_problems(system, required.boot_id))
+        going, plan = self._present(options.components), self.rehearse(system, options)
+        if going:
+            self._refuse_in_use(required)
+        if "toolkit" in going and required.runtime_reset:
+            refuse(guards.runtime_problems(read_runtime(system)))
+        if going and not check_mode:
+            self.host.set_toolkit(self.host.has_toolkit and "toolkit" not in going)
+            self._disrupt("purge", reboot_owed=True, **({"installed": None} if "driver" in going else {}))
+        return {**plan, **self._report(going, going)}
+
+    def prove_purged(self, _system, components, _timeout):
+        if self._present(components) or ("driver" in components and self.host.state.loaded):
+            raise HostError("The host isn't clean after the purge.")
+
+
+class Snapshot(Simulation):
+    def save(self, _system, options, refresh, check_mode):
+        state = self.host.state
+        now = {"installed": state.installed, "toolkit": self.host.has_toolkit}
+        whole = len(self._present(options.components)) == len(options.components) and not state.reboot_owed
+        take = state.snapshot is None or (refresh and whole and state.snapshot != now)
+        if take and not check_mode:
+            self.host.write(_SAVED + CONFIG, self.host.path(CONFIG).read_text())
+            self.host.change(snapshot=now)
+        return {"changed": take}
+
+    def rehearse_restore(self, _system, _options):
+        return {"changed": False, "exists": self.host.state.snapshot is not None, "packages": [], "problems": []}
+
+    def restore(self, system, _options, boot_id, check_mode):
+        refuse(guards.identity_problems(system, boot_id))
+        state = self.host.state
+        if state.snapshot is None:
+            refuse([Problem("snapshot-missing", "This host has no snapshot.", [], "Install the driver.")])
+        driver = state.snapshot["installed"] != state.installed
+        changed = driver or state.snapshot["toolkit"] != self.host.has_toolkit
+        if changed and not check_mode:
+            self.host.set_toolkit(state.snapshot["toolkit"])
+            self._disrupt("restore", installed=state.snapshot["installed"], reboot_owed=driver or state.reboot_owed)
+        return self._report(changed, driver, saved_dir=str(self.host.path(_SAVED)))
+
+    def prove_restored(self, _system, _timeout):
+        self._prove_driver()
+
+    def discard(self, _system, check_mode):
+        exists = self.host.state.snapshot is not None
+        if exists and not check_mode:
+            self.host.change(snapshot=None)
+            shutil.rmtree(self.host.path(_SAVED))
+        return {"changed": exists}
+
+
+class Repair(Simulation):
+    def rehearse_repair(self, system, target, _options):
+        moves = bool(target and target != self.host.state.installed)
+        install = [f"{_PACKAGES['driver']}={target}"] * moves
+        return {**self._report(False, moves, install=install, remove=[]), "problems": []}
+
+    def repair(self, system, target, options, required, check_mode):
+        refuse(guards.identity_problems(system, required.boot_id))
+        plan = self.rehearse_repair(system, target, options)
+        self._refuse_in_use(required)
+        if plan["install"] and not check_mode:
+            self._disrupt("change of version", installed=target, reboot_owed=True)
+        return {**plan, "changed": bool(plan["install"])}
+
+    def prove_repaired(self, _system, _target, _timeout):
+        self._prove_driver()
+
+
+class Toolkit(Simulation):
+    def rehearse(self, _system, _wanted, _oldest):
+        packages = [] if self.host.has_toolkit else [_PACKAGES["toolkit"]]
+        return {"changed": bool(packages), "offered": True, "packages": packages, "problems": []}
+
+    def provide(self, system, wanted, oldest, download_only, _lock_timeout):
+        plan = self.rehearse(system, wanted, oldest)
+        if plan["changed"] and not download_only:
+            self._disrupt("installation of the toolkit")
+            self.host.set_toolkit(True)
+        return plan
+
+
+_SIMULATIONS = {
+    "nvidia_driver_facts": Facts,
+    "nvidia_driver_purge": Purge,
+    "nvidia_driver_snapshot": Snapshot,
+    "nvidia_driver_repair": Repair,
+    "nvidia_container_toolkit": Toolkit,
+    "container_runtime_step": Simulation,
+}
+
+
+class _Exit(BaseException):
+    pass
+
+
+def _module_class(given):
+    class Module:
+        """What our modules use of AnsibleModule, which would change the worker's locale and write to its syslog."""
+
+        check_mode = given["_ansible_check_mode"]
+
+        def __init__(self, argument_spec, **_options):
+            own = {name: value for name, value in given.items() if not name.startswith("_ansible_")}
+            checked = ArgumentSpecValidator(argument_spec).validate(own)
+            if checked.error_messages:
+                self.fail_json(msg="; ".join(checked.error_messages))
+            self.params = checked.validated_parameters
+
+        def exit_json(self, **result):
+            raise _Exit(result)
+
+        def fail_json(self, **result):
+            raise _Exit({**result, "failed": True})
+
+    return Module
+
+
+def run_module(host, full_name, arguments):
+    name = full_name.rpartition(".")[2]
+    if name == "ping":
+        return {"ping": "pong"}
+    if name not in _SIMULATIONS:
+        return {"failed": True, "msg": f"A simulated host can't run {full_name}."}
+    module, simulation = importlib.import_module(full_name), _SIMULATIONS[name](host)
+    replaced = {name: getattr(simulation, name) for name in vars(type(simulation)) if not name.startswith("_")}
+    config = host.path(CONFIG).read_text()
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch.multiple(module, AnsibleModule=_module_class(arguments), **replaced))
+        for user in (module, adapter):
+            patches.enter_context(mock.patch.object(user, "System", lambda *_: System(root=str(host.folder))))
+        try:
+            module.main()
+        except _Exit as end:
+            if host.path(CONFIG).read_text() != config:
+                host.note("change of the runtime")
+            return end.args[0]
