@@ -136,7 +136,7 @@ def take_api_server_away(cluster, seconds=30):
     cluster.start_api_server()
 
 
-def wait_for_reconciliation(cluster):
+def wait_for_workload(cluster):
     """Until the workload's pods are placed again, so that a test starts as the one before did."""
 
     def placed():

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import lab
-from support.faults import DRIVER_IMAGE, FAULTS, IMPATIENT, MOMENTS, take_api_server_away, wait_for_reconciliation
+from support.faults import DRIVER_IMAGE, FAULTS, IMPATIENT, MOMENTS, take_api_server_away, wait_for_workload
 from support.observer import Observer
 from support.playbooks import Playbook, play
 from support.state import assert_migrated, host_state, is_cordoned, phase_of, plugins_on, refusals, whole_state
@@ -24,7 +24,7 @@ def sampled(names, in_every_run=()):
 def cluster(start_lab):
     """Every test is watched, and ends with a rollback that must bring back the very state of the start."""
     running, start = _labs.pop("clean", None) or (fresh := start_lab("standalone", nodes=2), whole_state(fresh))
-    wait_for_reconciliation(running)
+    wait_for_workload(running)
     running.start = start
     with Observer(running) as running.seen:
         yield running
