@@ -5,7 +5,7 @@
   roles:
     - role: gpuops.nvidia.gpu_operator
       gpu_operator_driver_version: "580.105.08"
-      gpu_operator_report_dir: "{{ molecule_ephemeral_directory }}/reports"
+      gpu_report_dir: "{{ molecule_ephemeral_directory }}/reports"
       gpu_operator_values:
         mig: {strategy: mixed}
   post_tasks:

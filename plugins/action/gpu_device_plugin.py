@@ -47,10 +47,10 @@ class ActionModule(ClusterAction):
         api, choices = self.connect(), shared.choices(options["pace"], options["consent"])
         cluster, hosts = read_with_hosts(api, [Host.parse(host) for host in options["hosts"]], choices)
         plans = order.plan_nodes(hosts, cluster, choices, decisions.decide)
-        rollout = Schedule(decisions.OPERATION, plans, cluster, choices)
-        nodes = [cluster.nodes[str(plan.host.node)] for plan in rollout.work]
-        findings = rollout.check(self.task_vars.get("groups", {}).get("all", ()))
-        for plan in rollout.work:
+        schedule = Schedule(decisions.OPERATION, plans, cluster, choices)
+        nodes = [cluster.nodes[str(plan.host.node)] for plan in schedule.work]
+        findings = schedule.check(api, self.task_vars.get("groups", {}).get("all", ()), options["checks"])
+        for plan in schedule.work:
             findings += decisions.check_host(plan, cluster, options["has_toolkit_repository"])
         wanted = None
         try:
@@ -60,7 +60,7 @@ class ActionModule(ClusterAction):
         if wanted:
             findings += decisions.check_plugin(wanted, nodes, cluster)
             findings += [run_kinds.VALUE_UNKNOWN(None, warning) for warning in wanted.warnings]
-        report = rollout.report(apply_waivers(findings, choices.waive), lambda plan: plan.host.driver_version)
+        report = schedule.report(apply_waivers(findings, choices.waive), lambda plan: plan.host.driver_version)
         if wanted:
             report = replace(
                 report, cluster={**report.cluster, "chart_version": wanted.version, "values": wanted.values}
@@ -69,27 +69,27 @@ class ActionModule(ClusterAction):
         if wanted is None or result.get("failed"):
             return {**result, "ansible_facts": {"_gpu_plan": {"go": False}}}
 
-        go = not self.check_mode and (options["confirm"] or not rollout.turns)
+        go = not self.check_mode and (options["confirm"] or not schedule.turns)
         if not go and not self.check_mode:
             self.say("Nothing was changed: nodes must be drained. To go ahead: make device-plugin CONFIRM=1")
         if self._task.diff and wanted.changed and not go:
             result["diff"] = wanted.diff
         unserved = [node for node in nodes if not wanted.lands_on(node) or decisions.plugin_is_stuck(node, cluster)]
-        has_work = bool(wanted.changed or rollout.turns or unserved)
-        resumed = sum(plan.host.node in cluster.turns for plan in rollout.turns)
-        places = {plan.host.name: place - resumed for place, plan in enumerate(rollout.turns)}
+        has_work = bool(wanted.changed or schedule.turns or unserved)
+        resumed = sum(plan.host.node in cluster.turns for plan in schedule.turns)
+        places = {plan.host.name: place - resumed for place, plan in enumerate(schedule.turns)}
 
         def more(plan: NodePlan) -> dict[str, Any]:
             node = cluster.nodes.get(plan.host.node or "")
             return {
-                "batch": max(places.get(plan.host.name, 0) // rollout.limit, -1),
+                "batch": max(places.get(plan.host.name, 0) // schedule.limit, -1),
                 "goal_of_turn": {"resources": plan.resources},
                 "goal": {"resources": plan.host.expected_resources, "gpus": len(own_gpus(plan.host))},
                 "needs_label": node is not None and not wanted.lands_on(node),
                 "plugin_is_stuck": node is not None and decisions.plugin_is_stuck(node, cluster),
             }
 
-        steps = {**rollout.steps(go, deadline, more), "daemonset": wanted.daemonset.title}
+        steps = {**schedule.steps(go, report.findings, deadline, more), "daemonset": wanted.daemonset.title}
         return {**result, "changed": has_work and self.check_mode, "ansible_facts": {"_gpu_plan": steps}}
 
     def _deploy(self, settings: Settings, plan: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 from ..plugin_utils.ansible import options as shared
 from ..plugin_utils.ansible.cluster_action import ClusterAction
 from ..plugin_utils.engine.service import Goal, Service
-from ..plugin_utils.engine.turn_taking import Pace, put_back, resolve_limit
+from ..plugin_utils.engine.turn_taking import put_back
 from ..plugin_utils.kube.errors import ClusterError
 from ..plugin_utils.operator.cuda import pull_cuda_image
 from ..plugin_utils.operator.probes import pull_images, run_gpu_pod
@@ -48,18 +48,16 @@ class ActionModule(ClusterAction):
         return {"changed": state in _CHANGING}
 
     def _drain(self, service: Service, goal: Goal, options: dict[str, Any]) -> dict[str, Any]:
-        pace, api = options["pace"], service.api
+        api = service.api
         turn = read_turns(api).get(service.name)
         if turn and turn.operation != options["operation"]:
             raise ClusterError(f"{service.name} is out of service for `{turn.operation}`. Finish that first.")
-        limit = resolve_limit(api, pace["max_unavailable"])
         node = service.take_out(
             options["operation"],
-            Pace(limit, shared.names(pace["skip_nodes"]), shared.drain_policy(pace)),
+            shared.pace(api, options["pace"]),
             {**options["work"], "goal": asdict(goal)},
             self.say,
         )
-        self.this_run.hold_lease(api, 0, self.say)
         timeline = {"cordoned": read_turns(api)[service.name].since, "drained": round(time.time(), 1)}
         self.this_run.note(service.name, timeline=timeline)
         return {"changed": True, "boot_id": node.boot_id if node.ready else ""}
@@ -75,7 +73,6 @@ class ActionModule(ClusterAction):
             if goal:
                 service.restart_plugin()
                 service.prove_drained(goal)
-        self.this_run.hold_lease(service.api, 0, self.say)
         put_back(service.api, service.name)
         earlier = self.this_run.outcome(service.name).get("timeline", {})
         timeline = {**earlier, "cordoned": turn.since, "in-service": round(time.time(), 1)}

@@ -11,7 +11,6 @@ from ..plugin_utils.ansible import options as shared
 from ..plugin_utils.ansible.cluster_action import ClusterAction
 from ..plugin_utils.cluster.enrolment import Known
 from ..plugin_utils.cluster.node_update import read_node
-from ..plugin_utils.engine.turn_taking import Pace, resolve_limit
 from ..plugin_utils.kube.api import Api
 from ..plugin_utils.kube.errors import ClusterError
 from ..plugin_utils.model.hosts import parse_expected_resources
@@ -54,20 +53,19 @@ class ActionModule(ClusterAction):
                 try_images(api, pulls, replace(probe, namespace=namespace))
 
             return {"changed": steps.begin(known, InheritedValues(**options["plan"].get("carried", {})), try_first)}
+        if options["phase"] == "finished" and self.this_run.failed_node():
+            return {}
         return {"changed": steps.finish() if options["phase"] == "finished" else steps.revert()}
 
     def _node_step(self, api: Api, options: dict[str, Any]) -> dict[str, Any]:
-        phase, pace = options["phase"], options["pace"]
+        phase = options["phase"]
         steps = NodeSteps(
             api=api,
             name=options["node"],
-            pace=Pace(
-                resolve_limit(api, pace["max_unavailable"]), shared.names(pace["skip_nodes"]), shared.drain_policy(pace)
-            ),
+            pace=shared.pace(api, options["pace"]),
             timeouts=shared.timeouts(options["proof"]),
             probe=shared.probe(api, options["proof"], self.say),
             say=self.say,
-            still_ours=lambda: self.this_run.hold_lease(api, 0, self.say),
         )
         if expected := parse_expected_resources(options["expected_resources"], steps.name):
             steps.correct_record(expected)

@@ -14,6 +14,7 @@ from ..plugin_utils.ansible.publish import publish
 from ..plugin_utils.cluster.plan import RESUME, NodePlan
 from ..plugin_utils.engine import order
 from ..plugin_utils.engine.rows import planned_row
+from ..plugin_utils.engine.start import run_facts
 from ..plugin_utils.engine.window import end_of_window
 from ..plugin_utils.model.hosts import Host
 from ..plugin_utils.operations.migrate.planner import CheckedPlan, Planner
@@ -41,7 +42,7 @@ class ActionModule(ClusterAction):
             inventory=set(self.task_vars.get("groups", {}).get("all", ())),
         )
         migrating = options["operation"] == "migrate"
-        checked_plan = planner.migration(hosts, options["checks"]) if migrating else planner.rollback(hosts)
+        checked_plan = (planner.migration if migrating else planner.rollback)(hosts, options["checks"])
         report = _report("plan" if migrating else "rollback", checked_plan)
         if not options["confirm"] or self.check_mode:
             report = replace(report, unseen=untried(checked_plan.first_pulls))
@@ -88,6 +89,7 @@ def _steps(checked_plan: CheckedPlan, go: bool, deadline: float | None) -> dict[
         recorded = found.record.driver_before if found and found.record and node.action == RESUME else None
         return {
             "node": node.host.node or node.host.name,
+            "uid": found.uid if found else "",
             "action": node.action,
             "reason": node.reason,
             "needs_cleaning": node.needs_cleaning,
@@ -102,6 +104,7 @@ def _steps(checked_plan: CheckedPlan, go: bool, deadline: float | None) -> dict[
         }
 
     return {
+        **run_facts(checked_plan.findings),
         "go": go,
         "queue": [node.host.name for node in plan.work] if go else [],
         "batches": order.batches(plan.nodes, cluster, plan.limit),

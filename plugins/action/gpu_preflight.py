@@ -11,7 +11,14 @@ from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.vars import load_extra_vars
 
-from ..plugin_utils.ansible.variables import Options, complaint, is_checkable, misspellings, role_options
+from ..plugin_utils.ansible.variables import (
+    Options,
+    complaint,
+    is_checkable,
+    misspellings,
+    role_options,
+    unread_settings,
+)
 
 _ARGUMENTS = {
     "hosts": {"type": "list", "elements": "str", "required": True},
@@ -36,6 +43,7 @@ class ActionModule(ActionBase):
             self._display.warning(f"The variable {name} has no effect in gpuops.nvidia. Is it {nearest}?")
 
         problems = {problem for scope in (variables, *scopes) for problem in self._complaints(scope, options)}
+        problems.update(unread_settings(names))
         if any("gpu_hosts" in scope for scope in scopes) and "gpu_hosts" not in load_extra_vars(self._loader):
             problems.add("gpu_hosts is set in the inventory, where a play can't see it. Give it with -e.")
         elif variables.get("gpu_hosts", "unset") in ("", None):

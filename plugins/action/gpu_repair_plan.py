@@ -45,19 +45,23 @@ class ActionModule(ClusterAction):
             choices,
             lambda host, node, seen: cures.decide(host, node, seen, diagnosis[node.name], options["rollback"]),
         )
-        rollout = Schedule(cures.OPERATION, plans, cluster, choices)
-        findings = rollout.check(self.task_vars.get("groups", {}).get("all", ()))
+        schedule = Schedule(cures.OPERATION, plans, cluster, choices)
+        findings = schedule.check(api, self.task_vars.get("groups", {}).get("all", ()), options["checks"])
         for plan in plans:
             findings += cures.check(plan, cluster, choices) if isinstance(plan, cures.Cure) else ()
-        report = rollout.report(apply_waivers(findings, choices.waive), _driver_after)
+        report = schedule.report(apply_waivers(findings, choices.waive), _driver_after)
         result = publish(self, report, options["report_dir"])
         go = options["confirm"] and not self.check_mode and not result.get("failed")
-        if rollout.work and not go and not result.get("failed"):
+        if schedule.work and not go and not result.get("failed"):
             self.say("Nothing was changed. To go ahead: make repair CONFIRM=1 (-e gpu_confirm=true)")
         if self._task.diff:
-            result["diff"] = [_diff(plan) for plan in rollout.work]
-        changed = bool(rollout.work) and self.check_mode
-        return {**result, "changed": changed, "ansible_facts": {"_gpu_plan": rollout.steps(go, deadline, _step)}}
+            result["diff"] = [_diff(plan) for plan in schedule.work]
+        changed = bool(schedule.work) and self.check_mode
+        return {
+            **result,
+            "changed": changed,
+            "ansible_facts": {"_gpu_plan": schedule.steps(go, report.findings, deadline, _step)},
+        }
 
 
 def _driver_after(plan: NodePlan) -> str | None:

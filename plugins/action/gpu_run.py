@@ -7,21 +7,21 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from ..plugin_utils.ansible import options as shared
 from ..plugin_utils.ansible.cluster_action import ClusterAction
 from ..plugin_utils.ansible.publish import publish
 from ..plugin_utils.checks import run_kinds as kinds
 from ..plugin_utils.engine.rows import outcome_row
-from ..plugin_utils.engine.turn_taking import forget_stale_turns
+from ..plugin_utils.engine.turn_taking import keep_drained
 from ..plugin_utils.engine.verification import check_findings
 from ..plugin_utils.kube import paths
 from ..plugin_utils.kube.api import Api
-from ..plugin_utils.kube.errors import ApiError
 from ..plugin_utils.kube.redaction import redact_text
 from ..plugin_utils.model.finding import Finding
 from ..plugin_utils.model.node import Node
 from ..plugin_utils.reports import Report
 from ..plugin_utils.state import labels as label
-from ..plugin_utils.state.record import RecordError, load_cluster_record
+from ..plugin_utils.state.record import load_cluster_record
 
 _GOAL = {"migrate": label.DONE, "rollback": label.PENDING}
 _UNDO = "-e gpu_repair_rollback=true"
@@ -31,18 +31,23 @@ class ActionModule(ClusterAction):
     MODULE = "gpu_run"
 
     def execute(self, options: dict[str, Any]) -> dict[str, Any]:
-        step = {"started": self._start, "admitted": self._admit, "failed": self._fail, "ended": self._end}
-        return step[options["state"]](options)
+        steps = {
+            "started": self._start,
+            "admitted": self._admit,
+            "still-drained": self._keep_drained,
+            "failed": self._fail,
+            "ended": self._end,
+        }
+        return steps[options["state"]](options)
 
     def _start(self, options: dict[str, Any]) -> dict[str, Any]:
         if not self.check_mode:
-            api = self.start_run(options["wait"])
-            try:
-                forget_stale_turns(api)
-            except (RecordError, ApiError) as error:
-                # The plan reports an unreadable record or a missing right, together with every other problem.
-                if isinstance(error, ApiError) and error.status != 403:
-                    raise
+            self.start_run(options["wait"])
+        return {}
+
+    def _keep_drained(self, options: dict[str, Any]) -> dict[str, Any]:
+        api = self.connect_to_change()
+        keep_drained(api, options["node"], options["node_uid"], shared.pace(api, options["pace"]), self.say)
         return {}
 
     def _admit(self, options: dict[str, Any]) -> dict[str, Any]:
@@ -69,7 +74,7 @@ class ActionModule(ClusterAction):
     def _end(self, options: dict[str, Any]) -> dict[str, Any]:
         api, plan, operation = self.connect_to_change(), options["plan"], options["operation"]
         nodes = {node.name: node for node in map(Node.parse, api.items(paths.NODES))}
-        rows, findings = [], _waiting(api, nodes, operation)
+        rows, findings = [], [*map(Finding.parse, plan["warnings"]), *_waiting(api, nodes, operation)]
         for host, step in plan["hosts"].items():
             outcome, node = self.this_run.outcome(step["node"]), nodes.get(step["node"])
             rows.append(outcome_row(step, outcome, node))

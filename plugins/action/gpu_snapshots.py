@@ -11,6 +11,7 @@ from ..plugin_utils.ansible import options as shared
 from ..plugin_utils.ansible.cluster_action import ClusterAction
 from ..plugin_utils.ansible.publish import publish
 from ..plugin_utils.checks import run_kinds as kinds
+from ..plugin_utils.checks.access import check_identity
 from ..plugin_utils.cluster.node_update import update_node
 from ..plugin_utils.cluster.survey import read_whole_cluster
 from ..plugin_utils.engine.order import nodes_out
@@ -37,6 +38,7 @@ class ActionModule(ClusterAction):
         findings += [
             kinds.SNAPSHOT_UNSEEN(host.node or host.name, evidence=[host.error]) for host in hosts if host.error
         ]
+        findings += [found for host in holders if host.node for found in check_identity(host, cluster)]
         acting = acting and not findings
         for node in (cluster.nodes[host.node] for host in hosts if acting and host.node):
             if node.phase == label.DONE and node.record and node.record.way_back:

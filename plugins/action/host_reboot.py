@@ -10,14 +10,28 @@ import shlex
 import time
 from typing import Any
 
-from ansible.errors import AnsibleActionFail, AnsibleError
+from ansible.errors import AnsibleActionFail, AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.action import ActionBase
+
+from ..module_utils._host import turn
 
 _ARGUMENTS = {"boot_id": {"type": "str", "required": True}, "timeout": {"type": "int", "default": 3600}}
 _READ_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 _BOOT_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _POLL_SECONDS = 0.5
 _REPEAT_SECONDS = 30
+_APT_AT_WORK, _TURN_LOST = 75, 77
+
+
+def _script(old: str, token: str) -> str:
+    """A command that ends the boot `old`, unless dpkg is at work or the turn `token` is over."""
+    lines = [
+        f'[ "$({_READ_BOOT_ID})" = {old} ] || exit 0',
+        f'[ "$(cat {turn.TOKEN})" = {shlex.quote(token)} ] || exit {_TURN_LOST}' if token else ":",
+        f"! lslocks --noheadings --raw --output PATH | grep -q ^/var/lib/dpkg/lock || exit {_APT_AT_WORK}",
+        "systemctl reboot || systemctl is-system-running | grep -q stopping",
+    ]
+    return shlex.join([*(["flock", turn.LOCK] if token else []), "sh", "-c", "\n".join(lines)])
 
 
 class ActionModule(ActionBase):
@@ -34,8 +48,11 @@ class ActionModule(ActionBase):
         if self._task.check_mode:
             return {"changed": True}
 
+        environment: dict[str, str] = {}
+        self._compute_environment_string(raw_environment_out=environment)
+        script = _script(old, environment.get(turn.VARIABLE, ""))
+        accepted = self._request(script, time.monotonic() + timeout)
         start = asked = time.monotonic()
-        accepted = self._request(old)
         last = "it was never asked"
         while time.monotonic() - start < timeout:
             time.sleep(_POLL_SECONDS)
@@ -43,21 +60,23 @@ class ActionModule(ActionBase):
             if current and current != old:
                 return {"changed": True, "boot_id": current, "elapsed": round(time.monotonic() - start, 1)}
             if current and not accepted and time.monotonic() - asked > _REPEAT_SECONDS:
-                asked, accepted = time.monotonic(), self._request(old)
+                asked, accepted = time.monotonic(), self._request(script, start + timeout)
         raise AnsibleActionFail(
             f"The host did not come back within {timeout} seconds of its reboot: {last}. Look at its console. "
             "Once it is up, run the same command again; it continues from here."
         )
 
-    def _request(self, old: str) -> bool:
+    def _request(self, script: str, deadline: float) -> bool:
         """Whether the host confirmed. A dropped connection may mean that it is going down, or that it never heard."""
-        script = (
-            f'[ "$({_READ_BOOT_ID})" != {old} ] || systemctl reboot || systemctl is-system-running | grep -q stopping'
-        )
         try:
-            result = self._low_level_execute_command(f"sh -c {shlex.quote(script)}")
-        except AnsibleError:
+            while (result := self._low_level_execute_command(script))["rc"] == _APT_AT_WORK:
+                if time.monotonic() > deadline:
+                    raise AnsibleActionFail("apt is still at work, so the host wasn't rebooted. Let it finish.")
+                time.sleep(_POLL_SECONDS)
+        except AnsibleConnectionFailure:
             return False
+        if result["rc"] == _TURN_LOST:
+            raise AnsibleActionFail(turn.LOST)
         if result["rc"] in (1, 126, 127):
             raise AnsibleActionFail(f"The host refused to reboot: {(result['stderr'] + result['stdout']).strip()}")
         return bool(result["rc"] == 0)

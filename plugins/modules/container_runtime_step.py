@@ -44,13 +44,15 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._host.runtime import steps
 from ..module_utils._host.system import HostError, System
+from ..module_utils._host.turn import own_turn
 
 
 def main() -> None:
     module = AnsibleModule({"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True)
     try:
         request = json.loads(base64.b64decode(module.params["request"]))
-        reply = steps.run(System(module), request, module.check_mode)
+        with own_turn(system := System(module)):
+            reply = steps.run(system, request, module.check_mode)
     except (HostError, OSError) as error:
         module.fail_json(msg=str(error))
     module.exit_json(changed=False, reply=reply)

@@ -16,6 +16,7 @@ extends_documentation_fragment:
   - gpuops.nvidia.cluster
   - gpuops.nvidia.rollout
   - gpuops.nvidia.rollout.proof
+  - gpuops.nvidia.rollout.checks
   - gpuops.nvidia.rollout.consent
   - gpuops.nvidia.rollout.report
 options:

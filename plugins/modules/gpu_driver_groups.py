@@ -19,6 +19,7 @@ extends_documentation_fragment:
   - gpuops.nvidia.operator
   - gpuops.nvidia.operator_change
   - gpuops.nvidia.rollout
+  - gpuops.nvidia.rollout.checks
   - gpuops.nvidia.rollout.consent
   - gpuops.nvidia.rollout.proof
   - gpuops.nvidia.rollout.report

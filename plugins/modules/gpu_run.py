@@ -13,6 +13,7 @@ description:
   - Holds the run's lease on the cluster, says whether a further node may start, notes failures, and reports.
 extends_documentation_fragment:
   - gpuops.nvidia.cluster
+  - gpuops.nvidia.rollout
   - gpuops.nvidia.rollout.checks
   - gpuops.nvidia.rollout.report
 options:
@@ -23,6 +24,7 @@ options:
     choices:
       started: The run takes the lease, after any other run has ended.
       admitted: A node asks whether it may start.
+      still-drained: The host is about to be changed. A node that was opened meanwhile is cordoned and drained again.
       failed: A node has failed. No further one is admitted.
       ended: The run gives up the lease, runs the checks, reports, and fails if a node or a check did.
   wait:
@@ -31,6 +33,10 @@ options:
     default: 3600
   node:
     description: The Node that asks, or that failed.
+    type: str
+    default: ""
+  node_uid:
+    description: For V(still-drained), the UID that the Node had in the plan.
     type: str
     default: ""
   deadline:

@@ -73,6 +73,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._host.system import HostError, System
 from ..module_utils._host.toolkit import provide, rehearse
+from ..module_utils._host.turn import own_turn
 
 
 def main() -> None:
@@ -89,7 +90,8 @@ def main() -> None:
         if module.check_mode:
             result = rehearse(*target)
         else:
-            result = provide(*target, given["state"] == "downloaded", given["lock_timeout"])
+            with own_turn(target[0]):
+                result = provide(*target, given["state"] == "downloaded", given["lock_timeout"])
     except (HostError, OSError) as error:
         module.fail_json(msg=str(error))
     result["needed"] = result["changed"]

@@ -337,6 +337,9 @@ ansible_facts:
             The rollback snapshot on this node, with C(format), C(created), C(driver_version), C(size) and
             C(kernel_upgrades_paused).
           type: dict
+        turn:
+          description: The token of the last turn that a playbook took on this host. Empty before the first.
+          type: str
         platform:
           description: V(generic), V(dgx), V(jetson) or V(vgpu).
           type: str

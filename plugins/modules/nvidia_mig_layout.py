@@ -47,13 +47,15 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._host.mig import restore_layout
 from ..module_utils._host.system import HostError, System
+from ..module_utils._host.turn import own_turn
 
 
 def main() -> None:
     arguments = {"layout": {"type": "list", "elements": "list", "required": True}}
     module = AnsibleModule(argument_spec=arguments, supports_check_mode=True)
     try:
-        commands = restore_layout(System(module), module.params["layout"], module.check_mode)
+        with own_turn(system := System(module)):
+            commands = restore_layout(system, module.params["layout"], module.check_mode)
     except HostError as error:
         module.fail_json(msg=str(error))
     module.exit_json(changed=bool(commands), commands=commands)

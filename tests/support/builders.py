@@ -129,6 +129,7 @@ def facts(name=NODE, **changes):
             "upgrades": [],
         },
         "snapshot": None,
+        "turn": "",
         "platform": "generic",
         "os": {"id": "ubuntu", "version_id": "24.04"},
         "secure_boot": False,

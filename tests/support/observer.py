@@ -29,7 +29,7 @@ class Observer:
         self.open_without_gpus = set()  # nodes that were uncordoned without their resources
         self.plugin_starts = defaultdict(set)  # node -> each start of a standalone plugin's container
         self.disturbed = set()  # nodes that lost their plugin while they were not cordoned
-        self.ever_out = set()
+        self.ever_out, self.ever_cordoned = set(), set()
 
     def __enter__(self):
         for path, see in (("/api/v1/nodes", self._see_node), ("/api/v1/pods", self._see_pod)):
@@ -88,6 +88,7 @@ class Observer:
             self.open_without_gpus.add(name)
         out = {name for name in self.before if self._cordoned(name) or not self._serves(name)}
         self.ever_out |= out
+        self.ever_cordoned |= {name} if self._cordoned(name) else set()
         self.most_out = max(self.most_out, out, key=len)
 
     def _cordoned(self, name):

@@ -54,7 +54,13 @@ class Playbook:
         }
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
-                [*command, f"gpuops.nvidia.{name}", "--extra-vars", json.dumps(variables), *arguments],
+                [
+                    *command,
+                    name if isinstance(name, Path) else f"gpuops.nvidia.{name}",
+                    "--extra-vars",
+                    json.dumps(variables),
+                    *arguments,
+                ],
                 cwd=self.folder,
                 env={**os.environ, **settings, **(environment or {})},
                 stdin=subprocess.DEVNULL,
@@ -77,14 +83,25 @@ class Playbook:
     def kill(self):
         """As if the controller had lost power: every process of the run goes at once, and none tidies up."""
         self._process.kill()  # first, so that it forks no more
+        self._signal(signal.SIGKILL)
+        self._process.wait()
+
+    def freeze(self):
+        """As if the controller had been suspended."""
+        self._process.send_signal(signal.SIGSTOP)
+        self._signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self._signal(signal.SIGCONT)
+
+    def _signal(self, number):
         home = f"ANSIBLE_HOME={self.folder}/home".encode()
         for environment in Path("/proc").glob("[0-9]*/environ"):
             try:
                 if home in environment.read_bytes():
-                    os.kill(int(environment.parent.name), signal.SIGKILL)
+                    os.kill(int(environment.parent.name), number)
             except OSError:
                 continue
-        self._process.wait()
 
     def result(self, succeeds=True):
         try:

@@ -123,6 +123,7 @@ class SimulatedCluster:
         if self._hosts:
             variables |= {
                 "ansible_connection": "simulated",
+                "ansible_become": False,
                 "ansible_python_interpreter": "/usr/bin/python3",
                 "simulated_folder": f"{self.folder}/hosts/{{{{ inventory_hostname }}}}",
                 "device_plugin_chart": str(self.plugin_chart),
@@ -159,6 +160,10 @@ class SimulatedCluster:
 
     def set_fault(self, name, **faults):
         self.api.patch(f"{NODES}/{name}", {"metadata": {"annotations": faults}})
+
+    def expire_lease(self):
+        """Spares the next run the 20 seconds after which it would take the lease over."""
+        self.api.call("DELETE", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/gpuops-nvidia-run")
 
     def cordon(self, name, cordoned=True):
         self.api.patch(f"{NODES}/{name}", {"spec": {"unschedulable": cordoned}})

@@ -1,6 +1,7 @@
 """A host as a folder: real files for its runtime and boot ID, and a small state in place of apt and the kernel."""
 
 import json
+import time
 import uuid
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -27,8 +28,6 @@ class State:
     loaded: str | None = DRIVER
     snapshot: dict | None = None
     reboot_owed: bool = False
-    powered: bool = True
-    fails: list = field(default_factory=list)  # steps that end with an error
     facts: dict = field(default_factory=dict)  # laid over those that follow from the rest, with __ between the keys
 
 
@@ -36,11 +35,13 @@ class SimulatedHost:
     def __init__(self, folder):
         self.folder = Path(folder)
         self.name = self.folder.name
+        self._pause = self.folder.with_suffix(".pause")
 
     def create(self, toolkit=True):
         self.write(CONFIG, _WITH_TOOLKIT if toolkit else _PLAIN)
         self.write(_BOOT_ID, str(uuid.uuid4()))
         self.write("/steps", "")
+        self.path("/run").mkdir()
         self.write("/state.json", json.dumps(asdict(State())))
         self.set_toolkit(toolkit)
 
@@ -90,10 +91,32 @@ class SimulatedHost:
 
     def note(self, step):
         """Records a step that disrupts the node, and whether its Node was cordoned at that moment."""
-        cordoned = Api(self.folder.parents[1]).get(f"{NODES}/{self.name}")["spec"].get("unschedulable", False)
         with self.path("/steps").open("a") as log:
-            print(json.dumps([step, cordoned]), file=log)
+            print(json.dumps([step, self._cordoned()]), file=log)
 
     @property
     def steps(self):
         return [tuple(json.loads(line)) for line in self.path("/steps").read_text().splitlines()]
+
+    def contents(self):
+        return {path: path.read_bytes() for path in self.folder.rglob("*") if path.is_file()}
+
+    def pause_before(self, module):
+        """The next task with this module that finds the Node cordoned hangs on its way, until `resume`."""
+        self._pause.write_text(module)
+
+    @property
+    def paused(self):
+        return self._pause.with_suffix(".reached").exists()
+
+    def resume(self):
+        self._pause.with_suffix(".reached").unlink()
+
+    def wait_if_paused(self, module):
+        if self._pause.exists() and self._pause.read_text() == module and self._cordoned():
+            self._pause.rename(self._pause.with_suffix(".reached"))
+            while self.paused:
+                time.sleep(0.05)
+
+    def _cordoned(self):
+        return Api(self.folder.parents[1]).get(f"{NODES}/{self.name}")["spec"].get("unschedulable", False)

@@ -5,6 +5,7 @@ container_runtime. Only the functions that need apt or a kernel are replaced, by
 """
 
 import importlib
+import os
 import shutil
 from contextlib import ExitStack
 from unittest import mock
@@ -16,6 +17,7 @@ from ansible_collections.gpuops.nvidia.plugins.module_utils._host.change import 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.change.problems import Problem, refuse
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.runtime import read_runtime
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import HostError, System
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.turn import read_token
 from support import builders as b
 from support.simulated_host import CONFIG
 
@@ -34,8 +36,6 @@ class Simulation:
     def _disrupt(self, step, **changes):
         self.host.note(step)
         self.host.change(**changes)
-        if step in self.host.state.fails:
-            raise HostError(f"The simulated {step} failed.")
 
     def _refuse_in_use(self, required):
         if required.drained and self.host.state.facts.get("gpu_processes") and not required.allow_host_processes:
@@ -70,6 +70,7 @@ class Facts(Simulation):
             kernel__next_has_module=bool(state.installed),
             kernel__next_module_version=state.installed,
             smi__status="ok" if host.driver_works else "mismatch" if state.installed else "missing",
+            turn=read_token(system),
             runtime=facts.plain(read_runtime(system)),
             snapshot=summary and {**summary, "created": "2026-01-01T00:00:00Z", "kernel_upgrades_paused": True},
         )
@@ -175,6 +176,7 @@ _SIMULATIONS = {
     "nvidia_driver_repair": Repair,
     "nvidia_container_toolkit": Toolkit,
     "container_runtime_step": Simulation,
+    "host_turn": Simulation,
 }
 
 
@@ -204,17 +206,20 @@ def _module_class(given):
     return Module
 
 
-def run_module(host, full_name, arguments):
+def run_module(host, full_name, arguments, environment):
     name = full_name.rpartition(".")[2]
     if name == "ping":
         return {"ping": "pong"}
     if name not in _SIMULATIONS:
         return {"failed": True, "msg": f"A simulated host can't run {full_name}."}
+    if not arguments["_ansible_check_mode"]:
+        host.wait_if_paused(name)
     module, simulation = importlib.import_module(full_name), _SIMULATIONS[name](host)
     replaced = {name: getattr(simulation, name) for name in vars(type(simulation)) if not name.startswith("_")}
     config = host.path(CONFIG).read_text()
     with ExitStack() as patches:
         patches.enter_context(mock.patch.multiple(module, AnsibleModule=_module_class(arguments), **replaced))
+        patches.enter_context(mock.patch.dict(os.environ, environment))
         for user in (module, adapter):
             patches.enter_context(mock.patch.object(user, "System", lambda *_: System(root=str(host.folder))))
         try:

@@ -60,10 +60,11 @@ class Kubelet:
     def sync(self, node, pods):
         name = node["metadata"]["name"]
         host = SimulatedHost(self.hosts / name) if (self.hosts / name).exists() else None
-        if host and not self._follow_boots(node, pods, host):
+        if host and host.boot_id != node["status"]["nodeInfo"]["bootID"]:
+            self._report_boot(pods, host)
             return
         ready = {layer_of(pod) for pod in pods if is_ready(pod) and "deletionTimestamp" not in pod["metadata"]}
-        if node["metadata"]["labels"].get(DEPLOY_DRIVER) == "pre-installed" or (host and host.driver_works):
+        if node["metadata"].get("labels", {}).get(DEPLOY_DRIVER) == "pre-installed" or (host and host.driver_works):
             ready.add(LAYERS[0])
         if host and host.has_toolkit and host.default_is_toolkit:
             ready.add(HOST_TOOLKIT)
@@ -83,18 +84,12 @@ class Kubelet:
                     self._start(pod, pods)
                 self._report(pod, *self._state(node, pod, ready))
 
-    def _follow_boots(self, node, pods, host):
-        """Reports a new boot or a loss of power. Returns whether the Node is up, and known to be."""
-        now = (host.boot_id, host.state.powered)
-        if now == (node["status"]["nodeInfo"]["bootID"], is_ready(node)):
-            return now[1]
+    def _report_boot(self, pods, host):
         for pod in filter(is_ready, pods):
             self.first_seen.pop(pod["metadata"]["uid"], None)
             self._report(pod, "Running", "ContainerCreating", 0)
-        conditions = [{"type": "Ready", "status": "True" if now[1] else "Unknown"}]
-        status = {"nodeInfo": {"bootID": now[0]}, "conditions": conditions, "allocatable": {GPU: "0"}}
+        status = {"nodeInfo": {"bootID": host.boot_id}, "allocatable": {GPU: "0"}}
         self.api.patch(f"{NODES}/{host.name}/status", {"status": status})
-        return False
 
     def _start(self, pod, neighbours):
         self.first_seen[pod["metadata"]["uid"]] = time.monotonic()

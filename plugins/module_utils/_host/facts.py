@@ -26,6 +26,7 @@ from . import (
 from .runtime import Runtime, read_runtime
 from .snapshot import read_snapshot_summary
 from .system import System
+from .turn import read_token
 from .versions import same_version
 
 T = TypeVar("T")
@@ -81,6 +82,7 @@ def gather(system: System, timeout: float = 20) -> dict[str, Any]:
         "kernel_log": survey.read("kernel_log", [], logs.read_kernel_log),
         "runtime": survey.read("runtime", Runtime(), read_runtime),
         "snapshot": survey.read("snapshot", None, read_snapshot_summary),
+        "turn": read_token(system),
     }
     facts["smi"], listed = asked(timeout + 5)
     facts["gpus"] = gpus.merge(named(1 if facts["smi"].status == "timeout" else timeout), listed)

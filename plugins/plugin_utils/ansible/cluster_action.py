@@ -25,6 +25,7 @@ from ..kube.api import Api
 from ..kube.errors import ApiError, ClusterError
 from ..kube.helm import Helm
 from ..kube.redaction import HIDDEN
+from .variables import unread_settings
 
 _PLUGINS = __name__.rpartition(".plugin_utils.")[0]
 _OUTAGE_SECONDS = 180
@@ -49,6 +50,8 @@ class ClusterAction(ActionBase):
         checked = ArgumentSpecValidator(spec).validate(_answered(_plain(self._task.args), spec))
         if checked.error_messages:
             return {"failed": True, "msg": f"{self.MODULE}: {'; '.join(checked.error_messages)}"}
+        if complaints := unread_settings(self.task_vars):  # a role that is used alone has had no preflight
+            return {"failed": True, "msg": " ".join(complaints)}
         self.this_run = Run()
         cluster = checked.validated_parameters.get("cluster") or {}
         self.access = Access.from_options(cluster, os.environ, str(self.this_run.folder))

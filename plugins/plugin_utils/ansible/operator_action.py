@@ -17,8 +17,9 @@ from ..cluster import holds
 from ..cluster.rights import missing_rights
 from ..cluster.survey import read_whole_cluster
 from ..engine.order import set_aside
-from ..engine.start import controller_boot_id
+from ..engine.start import check_settings, check_user_checks, controller_boot_id
 from ..engine.turn_taking import Pace
+from ..engine.verification import check_findings
 from ..engine.window import end_of_window
 from ..kube.api import Api
 from ..kube.errors import ClusterError
@@ -125,6 +126,8 @@ class RolloutAction(ClusterAction):
         findings = [
             *(access.NO_NODE(host.name) for host in hosts if not host.node and host.name not in aside),
             *(run_kinds.SKIP_UNKNOWN(None, evidence=[name]) for name in choices.skip_nodes if name not in known),
+            *check_settings(hosts, self.settings.driver_owner),
+            *check_user_checks(api, self.options["checks"]),
             *check_rights(tuple(missing_rights(api))),
             *check_rollout(change, cluster, todo, scope, choices, controller_boot_id()),
             *check_skipped(todo),
@@ -146,7 +149,6 @@ class RolloutAction(ClusterAction):
             timeouts=shared.timeouts(proof),
             probe=replace(probe, namespace=plan.change.namespace, waive=waive),
             say=self.say,
-            still_ours=lambda: self.this_run.hold_lease(api, 0, self.say),
         )
         rollout = Rollout(tools, self.helm(api), plan.change, plan.scope, deadline, may_disrupt)
         rollout.run(plan.progress)
@@ -183,6 +185,8 @@ class RolloutAction(ClusterAction):
         findings += check_skipped(after.steps)
         if behind := [f"{step.node}: {step.reason}" for step in after.steps if step.behind]:
             findings.append(kinds.HELD(None, evidence=behind))
+        if not rollout.failed:
+            findings += check_findings(rollout.tools.api, self.options["checks"])
         report = self._report(plan, findings, outcome_rows(plan.progress, after, outcomes))
         return {**publish(self, report, self.options["report_dir"]), "changed": rollout.changed}
 

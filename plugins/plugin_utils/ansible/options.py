@@ -9,6 +9,7 @@ from typing import Any
 
 from ..cluster.eviction import DrainPolicy
 from ..cluster.plan import Choices
+from ..engine.turn_taking import Pace, resolve_limit
 from ..kube import paths
 from ..kube.api import Api
 from ..kube.values import lookup
@@ -32,6 +33,10 @@ def drain_policy(pace: Mapping[str, Any]) -> DrainPolicy:
         wait_for_jobs=pace["wait_for_jobs"],
         wait_for_jobs_timeout=pace["wait_for_jobs_timeout"],
     )
+
+
+def pace(api: Api, given: Mapping[str, Any]) -> Pace:
+    return Pace(resolve_limit(api, given["max_unavailable"]), names(given["skip_nodes"]), drain_policy(given))
 
 
 def choices(pace: Mapping[str, Any], consent: Mapping[str, Any], driver_owner: str = "operator") -> Choices:

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..model.finding import ERROR
+from ..model.finding import ERROR, WARNING
 from ..reports import Report, terminal_text, write_report
 from .cluster_action import ClusterAction
 
@@ -15,7 +15,8 @@ def publish(action: ClusterAction, report: Report, directory: str) -> dict[str, 
     written = [str(path) for path in write_report(report, directory)]
     action.say(f"\n{terminal_text(report)}\n\nReport: {', '.join(written)}")
     errors = sorted({finding.id for finding in report.findings if finding.severity == ERROR})
-    summary = {"errors": errors, "nodes": {row.node: row.status for row in report.nodes}}
+    warnings = sorted({finding.id for finding in report.findings if finding.severity == WARNING})
+    summary = {"errors": errors, "warnings": warnings, "nodes": {row.node: row.status for row in report.nodes}}
     result: dict[str, Any] = {
         "reports": written,
         # What set_stats would return: AWX hands it to the next job. For a failure, see the role gpu's stats.yml.

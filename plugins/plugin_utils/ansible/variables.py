@@ -17,6 +17,20 @@ _SIMILAR = 0.72
 # What the bool filter knows. Modules know more, such as "y", which the filter would take for a no.
 _BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0")
 
+_CLUSTER = ("kubeconfig", "context", "helm_binary")
+_OF_THE_OPERATOR = (
+    *_CLUSTER,
+    *("driver_owner", "driver_groups", "upgrade_groups", "on_failure"),
+    *("lease_timeout", "report_dir", "node_name", "expected_resources"),
+)
+# Ignored, one of these could send a run to another cluster, or lose its skip list.
+_REPLACED = {
+    **{f"gpu_operator_{name}": f"gpu_{name}" for name in _OF_THE_OPERATOR},
+    **{f"device_plugin_{name}": f"gpu_{name}" for name in _CLUSTER},
+    "gpu_operator_pace": "gpu_max_unavailable, gpu_skip_nodes and the like",
+    "gpu_operator_consent": "gpu_waive and the gpu_allow_ variables",
+}
+
 Options = dict[str, dict[str, Any]]
 
 
@@ -43,6 +57,11 @@ def misspellings(given: Iterable[str], known: Collection[str], roles: Iterable[s
             for ending in difflib.get_close_matches(name.lower().removeprefix(prefix), endings, 1, _SIMILAR):
                 found[name] = prefix + ending
     return found
+
+
+def unread_settings(given: Collection[str]) -> list[str]:
+    """A complaint for each variable that looks like a setting of a role, and is the role `gpu`'s under another name."""
+    return [f"The variable {name} has no effect. Use {other}." for name, other in _REPLACED.items() if name in given]
 
 
 def is_checkable(option: Mapping[str, Any]) -> bool:

@@ -14,9 +14,11 @@ from ..kube.errors import ApiError, ClusterError, DeadlineError
 from ..model.node import Node
 from ..model.selectors import can_run
 from ..model.workloads import Pod
+from ..state import labels as label
 from ..state.turns import read_turns
 from . import controller
 from .eviction import DrainPolicy, bare_pods, pods_to_evict, pods_with_local_data
+from .node_update import read_pods_on
 from .waiting import states
 
 _RETRY_SECONDS = 2
@@ -60,6 +62,12 @@ def drain(
             refusals[pod.uid] = refusal
     causes = "".join(f"\n  {pod.title}: {refusals.get(pod.uid) or 'still terminating'}" for pod in remaining)
     raise DeadlineError(f"{node} isn't drained after {policy.timeout} s (gpu_drain_timeout):{causes}")
+
+
+def is_drained(api: Api, node: str) -> bool:
+    """Whether no pod is left that a drain must move."""
+    pods = pods_to_evict(read_pods_on(api, node))
+    return all(_hands_nodes_over(pod) or label.PROBE in pod.labels for pod in pods)
 
 
 def _wait_for_jobs(api: Api, node: str, policy: DrainPolicy, say: Callable[[str], None]) -> None:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ..kube import paths
 from ..kube.api import Api, Object
-from ..kube.errors import ClusterError
+from ..kube.errors import ApiError, ClusterError
 from ..model.node import Node
 from ..model.workloads import Pod
 from ..state import labels as label
@@ -36,12 +36,18 @@ def update_node(
     cordoned: bool | None = None,
     annotations: Mapping[str, str | None] | None = None,
 ) -> Node:
-    """One patch, so that no one sees half of it."""
+    """Patches the Node in one step. The version makes sure that a run which froze before it can't write late."""
     written = {**(annotations or {}), **({label.RECORD: encode(record)} if record else {})}
     patch: Object = {"metadata": {"labels": dict(labels or {}), "annotations": written}}
     if cordoned is not None:
         patch["spec"] = {"unschedulable": cordoned or None}
-    return Node.parse(api.patch(f"{paths.NODES}/{name}", patch))
+    while True:
+        patch["metadata"]["resourceVersion"] = api.get(f"{paths.NODES}/{name}")["metadata"]["resourceVersion"]
+        try:
+            return Node.parse(api.patch(f"{paths.NODES}/{name}", patch))
+        except ApiError as error:
+            if error.status != 409:
+                raise
 
 
 def stamped(record: NodeRecord, event: str) -> NodeRecord:

@@ -78,20 +78,6 @@ def check_foreign_turns(
     ]
 
 
-def check_settings(hosts: Sequence[Host], driver_owner: str) -> list[Finding]:
-    """The cluster's steps use one host's variables, and each purge its own host's."""
-    common = {**(hosts[0].settings if hosts else {}), "gpu_driver_owner": driver_owner}
-    differing = {
-        host.node or host.name: [
-            f"{name}: {value!r}, and {common.get(name)!r} for the cluster"
-            for name, value in host.settings.items()
-            if value != common.get(name)
-        ]
-        for host in hosts
-    }
-    return [kinds.SETTINGS_DIFFER(node, evidence=lines) for node, lines in differing.items() if lines]
-
-
 def batches(plans: Sequence[NodePlan], cluster: Cluster, limit: int) -> list[int]:
     """For Ansible's `serial`, which only arranges the work: the turns enforce the limit."""
     out = nodes_out(cluster)

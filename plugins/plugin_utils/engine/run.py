@@ -24,8 +24,10 @@ from ansible import constants
 
 from ..kube.access import Access
 from ..kube.api import Api
-from ..kube.errors import ClusterError
+from ..kube.errors import ApiError, ClusterError
 from ..state import lease
+from ..state.record import RecordError
+from .turn_taking import forget_stale_turns
 
 _RENEW_SECONDS = 3
 
@@ -43,9 +45,16 @@ class Run:
         for leftover in (*self.folder.glob("outcomes/*"), *self.folder.glob("under-way/*"), self.folder / "failed"):
             leftover.unlink(missing_ok=True)
         self.hold_lease(api, timeout, say)
+        try:
+            forget_stale_turns(api)
+        except (RecordError, ApiError) as error:
+            # The plan reports an unreadable record or a missing right, together with every other problem.
+            if isinstance(error, ApiError) and error.status != 403:
+                raise
 
     def hold_lease(self, api: Api, timeout: float, say: Callable[[str], None]) -> None:
-        """Takes the lease, or makes sure that it is still ours."""
+        """Takes the lease, or makes sure that it is still ours. From here on, so does each write through `api`."""
+        api.before_write = lambda path: None if path.startswith(lease.FOLDER) else self._require_lease(api)
         with open(self.folder / "lease-lock", "w") as among_workers:
             fcntl.flock(among_workers, fcntl.LOCK_EX)
             if not self._held.exists():
@@ -53,6 +62,9 @@ class Run:
                 self._held.touch()
                 _keep_renewing(api.access, self.identity, _playbook_pid())
                 return
+        self._require_lease(api)
+
+    def _require_lease(self, api: Api) -> None:
         other = lease.holder(api)
         if other != self.identity:
             raise ClusterError(f"This run lost its lease (now: {other or 'nobody'}) and stops. Run it again.")

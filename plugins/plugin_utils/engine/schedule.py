@@ -11,12 +11,13 @@ from typing import Any
 from ..checks.refusals import check_drains
 from ..cluster.plan import SKIP, Choices, NodePlan
 from ..cluster.survey import Cluster
+from ..kube.api import Api
 from ..model.finding import Finding
 from ..model.lookup import name_of
 from ..reports import NodeRow, Report
 from ..state.turns import unavailable_limit
 from . import order
-from .start import controller_boot_id
+from .start import check_settings, check_user_checks, controller_boot_id, run_facts
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,11 @@ class Schedule:
         nodes = set(self.cluster.gpu_nodes) | {plan.host.node for plan in self.work}
         return unavailable_limit(self.choices.max_unavailable, len(nodes))
 
-    def check(self, inventory: Collection[str]) -> list[Finding]:
+    def check(self, api: Api, inventory: Collection[str], user_checks: Sequence[Any]) -> list[Finding]:
         in_turn = [p for p in self.plans if p.action == SKIP or p.needs_cleaning or p.host.node in self.cluster.turns]
         return [
+            *check_settings([plan.host for plan in self.plans]),
+            *check_user_checks(api, user_checks),
             *order.check_foreign_turns(self.plans, self.cluster, self.choices, [self.operation]),
             *order.check_turns(in_turn, self.cluster, self.choices, inventory),
             *check_drains(self.plans, self.choices, self.cluster, controller_boot_id()),
@@ -66,7 +69,9 @@ class Schedule:
         summary = {"order": [plan.host.node for plan in self.turns], "max_unavailable": self.limit}
         return Report(self.operation, findings, [row(plan) for plan in self.plans], summary)
 
-    def steps(self, go: bool, deadline: float | None, more: Callable[[NodePlan], dict[str, Any]]) -> dict[str, Any]:
+    def steps(
+        self, go: bool, findings: Sequence[Finding], deadline: float | None, more: Callable[[NodePlan], dict[str, Any]]
+    ) -> dict[str, Any]:
         """`_gpu_plan`, in the form that the role `gpu` and gpu_run read."""
         out = order.nodes_out(self.cluster)
 
@@ -74,6 +79,7 @@ class Schedule:
             node = self.cluster.nodes.get(plan.host.node or "")
             return {
                 "node": name_of(plan.host),
+                "uid": node.uid if node else "",
                 "action": plan.action,
                 "reason": plan.reason,
                 "takes_turn": plan.action != SKIP and plan.needs_cleaning,
@@ -86,6 +92,7 @@ class Schedule:
             }
 
         return {
+            **run_facts(findings),
             "go": go,
             "queue": [plan.host.name for plan in self.work] if go else [],
             "batches": order.batches(self.plans, self.cluster, self.limit),

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..cluster.drain import drain
+from ..cluster.drain import drain, is_drained
 from ..cluster.eviction import DrainPolicy
 from ..cluster.fence import Labels
-from ..cluster.node_update import update_node
+from ..cluster.node_update import read_node, update_node
 from ..cluster.survey import is_stale
 from ..kube import paths
 from ..kube.api import Api
@@ -47,6 +47,18 @@ def take_out(api: Api, node: Node, operation: str, pace: Pace, say: Callable[[st
         put_back(api, node.name)
         raise ClusterError(f"{error}\nThe host is untouched, and the node's cordon is as it was.") from None
     return turn
+
+
+def keep_drained(api: Api, name: str, uid: str, pace: Pace, say: Callable[[str], None]) -> None:
+    """Cordons and drains a node that someone has opened during its turn. Raises if it isn't that Node any more."""
+    node = read_node(api, name)
+    if node.uid != uid or name not in read_turns(api):
+        update_node(api, name, cordoned=True)
+        raise ClusterError(f"The Node {name} was registered anew, or has lost its turn. It is cordoned now.")
+    if not (node.cordoned and is_drained(api, name)):
+        say(f"{name} was opened during its turn, and is cordoned and drained again.")
+        update_node(api, name, cordoned=True)
+        drain(api, name, pace.drain, say, pace.limit, pace.set_aside)
 
 
 def put_back(api: Api, name: str, labels: Labels | None = None, record: NodeRecord | None = None) -> bool:

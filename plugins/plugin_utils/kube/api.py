@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -33,6 +33,7 @@ class Api:
         """A request fails once the server has stayed away for `retry_seconds`."""
         self.access = access
         self.retry_seconds = retry_seconds
+        self.before_write: Callable[[str], None] = lambda _path: None  # may raise to stop it
         self.connection = access.client_configuration()
         # The client's typed calls differ between its releases and are slow on long lists; its transport is neither.
         self._pool = RESTClientObject(self.connection.transport).pool_manager
@@ -138,6 +139,8 @@ class Api:
         give_up = time.monotonic() + self.retry_seconds
         interrupted = False
         while True:
+            if method != "GET":
+                self.before_write(path)
             try:
                 response = self._pool.urlopen(
                     method,

@@ -74,11 +74,13 @@ class Helm:
         revision = int(earlier[-1]["metadata"]["labels"]["version"]) + 1 if earlier else 1
         ours = ("--labels", f"{_OUR_REVISION}={revision}")
         arguments = ("--install", name, chart, "--namespace", namespace, "--reset-values", *ours, *take_over)
+        self._api.before_write(paths.of("secrets", namespace))
         self.run("upgrade", *arguments, "--no-hooks", values=values)
 
     def uninstall(self, namespace: str, name: str) -> None:
         """Without hooks: NFD's would prune the labels by which the other plugin finds its nodes."""
         if read_release(self._api, namespace, name):
+            self._api.before_write(paths.of("secrets", namespace))
             self.run("uninstall", name, "--namespace", namespace, "--no-hooks")
 
     def _applies_server_side(self, namespace: str, name: str) -> bool:

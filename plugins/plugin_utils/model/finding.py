@@ -4,7 +4,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 ERROR = "error"
 WARNING = "warning"
@@ -28,3 +30,8 @@ class Finding:
     fix: str
     layer: str | None = None  # None: it is about access, the drain or the run, not about the GPU stack
     symptoms: tuple[str, ...] = ()  # the ids of the findings that follow from this one; the evidence has their text
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Finding:
+        """From `asdict`'s result, after Ansible has made lists of its tuples."""
+        return cls(**{**given, "evidence": tuple(given["evidence"]), "symptoms": tuple(given["symptoms"])})

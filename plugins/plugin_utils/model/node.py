@@ -47,6 +47,7 @@ class Node:
     ready: bool = True
     boot_id: str = ""
     machine_id: str = ""
+    uid: str = ""
     addresses: tuple[str, ...] = ()
     runtime: str = ""  # such as containerd://1.7.24
     capacity: dict[str, int] = field(default_factory=dict)
@@ -66,6 +67,7 @@ class Node:
             ready=is_ready(status),
             boot_id=info.get("bootID", ""),
             machine_id=info.get("machineID", ""),
+            uid=raw["metadata"].get("uid", ""),
             addresses=tuple(entry["address"] for entry in status.get("addresses", ())),
             runtime=info.get("containerRuntimeVersion", ""),
             capacity=nvidia_resources(status.get("capacity")),

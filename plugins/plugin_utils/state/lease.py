@@ -15,7 +15,8 @@ from .record import STATE_NAMESPACE
 
 SECONDS = 20
 _NAME = "gpuops-nvidia-run"
-_PATH = paths.of("leases", STATE_NAMESPACE, _NAME)
+FOLDER = paths.of("leases", STATE_NAMESPACE)
+_PATH = f"{FOLDER}/{_NAME}"
 
 
 def holder(api: Api) -> str | None:
@@ -64,7 +65,7 @@ def _write(api: Api, current: Object | None, identity: str) -> bool:
     spec = {"holderIdentity": identity, "leaseDurationSeconds": SECONDS, "renewTime": now}
     try:
         if current is None:
-            api.create(paths.of("leases", STATE_NAMESPACE), {"metadata": {"name": _NAME}, "spec": spec})
+            api.create(FOLDER, {"metadata": {"name": _NAME}, "spec": spec})
         else:
             api.replace(_PATH, {**current, "spec": spec})
     except ApiError as error:

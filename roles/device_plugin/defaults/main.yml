@@ -13,6 +13,3 @@ device_plugin_toolkit_key_url: https://nvidia.github.io/libnvidia-container/gpgk
 device_plugin_test_image: "{{ gpu_operator_test_image | default('nvcr.io/nvidia/cuda:12.6.3-base-ubuntu24.04') }}"
 device_plugin_pull_secrets: []
 device_plugin_timeout: 600
-device_plugin_kubeconfig: "{{ gpu_kubeconfig | default('') }}"
-device_plugin_context: "{{ gpu_context | default('') }}"
-device_plugin_helm_binary: "{{ gpu_helm_binary | default('helm') }}"

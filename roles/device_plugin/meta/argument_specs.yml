@@ -62,12 +62,3 @@ argument_specs:
         description: Seconds for each wait on a pod or on the node's resources.
         type: int
         default: 600
-      device_plugin_kubeconfig:
-        description: A kubeconfig file on the controller. Follows C(gpu_kubeconfig).
-        type: str
-      device_plugin_context:
-        description: The context in it. Follows C(gpu_context).
-        type: str
-      device_plugin_helm_binary:
-        description: Helm 3 or 4. Follows C(gpu_helm_binary).
-        type: str

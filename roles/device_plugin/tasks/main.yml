@@ -1,10 +1,16 @@
 ---
+- name: Load the shared settings
+  ansible.builtin.import_role:
+    name: gpuops.nvidia.gpu
+    tasks_from: settings
+    public: true
+
 - name: Install the device plugin
   module_defaults:
     gpuops.nvidia.gpu_run:
-      cluster: "{{ _device_plugin_cluster }}"
+      cluster: "{{ _gpu_cluster }}"
     gpuops.nvidia.gpu_device_plugin:
-      cluster: "{{ _device_plugin_cluster }}"
+      cluster: "{{ _gpu_cluster }}"
       plugin: "{{ _device_plugin_settings }}"
       proof: "{{ _device_plugin_proof }}"
   block:
@@ -34,5 +40,6 @@
             state: ended
             operation: device_plugin
             plan: "{{ _gpu_planned }}"
+            checks: "{{ gpu_checks }}"
             report_dir: "{{ gpu_report_dir }}"
           run_once: true

@@ -45,6 +45,7 @@
     has_toolkit_repository: "{{ device_plugin_toolkit_repository | length > 0 }}"
     pace: "{{ _gpu_pace }}"
     consent: "{{ _gpu_consent }}"
+    checks: "{{ gpu_checks }}"
     report_dir: "{{ gpu_report_dir }}"
   run_once: true
   delegate_to: localhost

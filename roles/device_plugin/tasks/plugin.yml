@@ -3,7 +3,7 @@
   block:
     - name: Prove the runtime of a node that offers no GPUs yet
       gpuops.nvidia.gpu_node_service:
-        cluster: "{{ _device_plugin_cluster }}"
+        cluster: "{{ _gpu_cluster }}"
         node: "{{ _gpu_step.node }}"
         proof: "{{ _device_plugin_proof }}"
         state: runtime-proven

@@ -1,9 +1,4 @@
 ---
-_device_plugin_cluster:
-  kubeconfig: "{{ device_plugin_kubeconfig }}"
-  context: "{{ device_plugin_context }}"
-  helm_binary: "{{ device_plugin_helm_binary }}"
-
 _device_plugin_settings:
   method: "{{ device_plugin_method }}"
   version: "{{ device_plugin_version }}"

@@ -33,7 +33,7 @@
             state: ended
             operation: "{{ _gpu_operation }}"
             plan: "{{ _gpu_planned }}"
-            checks: "{{ gpu_checks if _gpu_operation == 'migrate' else [] }}"
+            checks: "{{ gpu_checks }}"
             report_dir: "{{ gpu_report_dir }}"
           register: _gpu_published
       always:

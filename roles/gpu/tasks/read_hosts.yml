@@ -32,9 +32,5 @@
       address: "{{ ansible_host | default(inventory_hostname) }}"
       facts: "{{ _gpu_read.ansible_facts.nvidia_driver | default({}) }}"
       error: "{{ _gpu_read.msg | default('') }}"
-      settings:
-        gpu_driver_owner: "{{ gpu_driver_owner }}"
-        gpu_driver_version: "{{ gpu_driver_version }}"
-        gpu_kubeconfig: "{{ gpu_kubeconfig }}"
-        gpu_context: "{{ gpu_context }}"
+      settings: "{{ _gpu_common }}"
       expected_resources: "{{ gpu_expected_resources }}"

@@ -31,6 +31,7 @@
     hosts: "{{ _gpu_hosts }}"
     pace: "{{ _gpu_pace }}"
     consent: "{{ _gpu_consent }}"
+    checks: "{{ gpu_checks }}"
     report_dir: "{{ gpu_report_dir }}"
   run_once: true
   delegate_to: localhost

@@ -1,4 +1,7 @@
 ---
+- name: Keep the node drained
+  ansible.builtin.import_tasks: keep_drained.yml
+
 - name: Reboot
   gpuops.nvidia.host_reboot:
     boot_id: "{{ _gpu_host.facts.boot_id }}"

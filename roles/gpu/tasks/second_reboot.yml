@@ -7,6 +7,9 @@
 - name: Reboot unless an earlier run has
   when: _gpu_proven.reboot_required
   block:
+    - name: Keep the node drained
+      ansible.builtin.import_tasks: keep_drained.yml
+
     - name: Reboot a second time
       gpuops.nvidia.host_reboot:
         boot_id: "{{ _gpu_proven.boot_id }}"

@@ -20,6 +20,14 @@ _gpu_consent:
   controller_node: "{{ gpu_allow_controller_node }}"
   waive: "{{ gpu_waive }}"
 
+# The variables that must be the same on every host.
+_gpu_common:
+  gpu_kubeconfig: "{{ gpu_kubeconfig }}"
+  gpu_context: "{{ gpu_context }}"
+  gpu_max_unavailable: "{{ gpu_max_unavailable | string }}"
+  gpu_skip_nodes: "{{ gpu_skip_nodes }}"
+  gpu_driver_owner: "{{ gpu_driver_owner }}"
+  gpu_driver_version: "{{ gpu_operator_driver_version | default(gpu_driver_version) }}"
 _gpu_acting: "{{ gpu_confirm | bool and not ansible_check_mode and _gpu_plan_only is undefined }}"
 _gpu_set_aside: "{{ inventory_hostname in [gpu_skip_nodes] | flatten | join(' ') | replace(',', ' ') | split }}"
 _gpu_components: "{{ ['driver', 'toolkit'] if gpu_driver_owner == 'operator' else ['toolkit'] }}"
@@ -30,3 +38,8 @@ _gpu_planned: "{{ hostvars['localhost'].ansible_facts._gpu_plan }}"
 _gpu_step: "{{ _gpu_planned.hosts[inventory_hostname] }}"
 _gpu_went_back: "{{ _gpu_planned.queue | map('extract', hostvars, '_gpu_fenced') | select('defined') | length > 0 }}"
 _gpu_planned_pace: "{{ _gpu_pace | combine({'max_unavailable': _gpu_planned.limit, 'skip_nodes': _gpu_planned.set_aside}) }}"
+_gpu_in_turn:
+  cluster: "{{ _gpu_cluster }}"
+  node: "{{ _gpu_step.node }}"
+  node_uid: "{{ _gpu_step.uid }}"
+  pace: "{{ _gpu_planned_pace }}"

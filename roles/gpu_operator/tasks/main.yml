@@ -4,14 +4,15 @@
 
 - name: Deploy the operator, and see the nodes serve  # noqa: run-once[task]
   gpuops.nvidia.gpu_operator_release:
-    cluster: "{{ _gpu_operator_cluster }}"
+    cluster: "{{ _gpu_cluster }}"
     operator: "{{ _gpu_operator_release }}"
     hosts: "{{ _gpu_operator_hosts }}"
     confirm: "{{ gpu_operator_confirm }}"
-    pace: "{{ gpu_operator_pace }}"
-    consent: "{{ gpu_operator_consent }}"
+    pace: "{{ _gpu_pace }}"
+    consent: "{{ _gpu_consent }}"
     proof: "{{ _gpu_operator_proof }}"
-    wait: "{{ gpu_operator_lease_timeout }}"
-    report_dir: "{{ gpu_operator_report_dir }}"
+    checks: "{{ gpu_checks }}"
+    wait: "{{ gpu_lease_timeout }}"
+    report_dir: "{{ gpu_report_dir }}"
   run_once: true
   register: _gpu_operator_result

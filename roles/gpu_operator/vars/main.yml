@@ -1,17 +1,12 @@
 ---
-_gpu_operator_cluster:
-  kubeconfig: "{{ gpu_operator_kubeconfig }}"
-  context: "{{ gpu_operator_context }}"
-  helm_binary: "{{ gpu_operator_helm_binary }}"
-
 _gpu_operator_release:
   chart: "{{ gpu_operator_chart }}"
   chart_version: "{{ gpu_operator_chart_version }}"
   release_name: "{{ gpu_operator_release_name }}"
   namespace: "{{ gpu_operator_namespace }}"
-  driver_owner: "{{ gpu_operator_driver_owner }}"
+  driver_owner: "{{ gpu_driver_owner }}"
   driver_version: "{{ gpu_operator_driver_version }}"
-  driver_groups: "{{ gpu_operator_driver_groups }}"
+  driver_groups: "{{ gpu_driver_groups }}"
   driver_repository: "{{ gpu_operator_driver_repository }}"
   rdma: "{{ gpu_operator_rdma }}"
   registry_mirrors: "{{ gpu_operator_registry_mirrors }}"

@@ -1,4 +1,8 @@
 ---
+- name: Make sure that the node is still drained
+  ansible.builtin.include_tasks: "{{ _host_driver_purge_guard }}"
+  when: _host_driver_purge_guard is defined
+
 - name: Move or rebuild the driver, and rebuild the initramfs
   gpuops.nvidia.nvidia_driver_repair:
     version: "{{ _host_driver_purge_version }}"
@@ -9,6 +13,10 @@
     boot_id: "{{ host_driver_purge_boot_id }}"
     lock_timeout: "{{ host_driver_purge_lock_timeout }}"
   register: host_driver_purge_repaired
+
+- name: Make sure that the node is still drained
+  ansible.builtin.include_tasks: "{{ _host_driver_purge_guard }}"
+  when: _host_driver_purge_guard is defined and host_driver_purge_repaired.reboot_required
 
 - name: Reboot
   gpuops.nvidia.host_reboot:

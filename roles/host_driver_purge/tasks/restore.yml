@@ -1,4 +1,8 @@
 ---
+- name: Make sure that the node is still drained
+  ansible.builtin.include_tasks: "{{ _host_driver_purge_guard }}"
+  when: _host_driver_purge_guard is defined
+
 - name: Restore packages, marks and settings, and rebuild the initramfs
   gpuops.nvidia.nvidia_driver_snapshot:
     operation: restore
@@ -11,6 +15,10 @@
   vars:
     _host_driver_purge_reboot: "{{ host_driver_purge_restored.reboot_required or host_driver_purge_force_reboot | bool }}"
   block:
+    - name: Make sure that the node is still drained
+      ansible.builtin.include_tasks: "{{ _host_driver_purge_guard }}"
+      when: _host_driver_purge_guard is defined
+
     - name: Restore NVIDIA's entries in the container runtime
       gpuops.nvidia.container_runtime:
         state: restored

@@ -2,6 +2,7 @@
 
 import pytest
 
+from lab.guest.kube import NODES
 from support.observer import Observer
 from support.simulated_cluster import SimulatedCluster
 from support.simulated_host import CONFIG
@@ -26,3 +27,66 @@ def test_a_fleet_is_migrated_and_rolled_back(tmp_path, nodes, limit):
         assert [(host.state, host.path(CONFIG).read_text()) for host in hosts] == start
         assert cluster.serving() == cluster.names
         assert all(cordoned for host in hosts for _step, cordoned in host.steps)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with SimulatedCluster(tmp_path, nodes=1, hosts="standalone") as cluster:
+        yield cluster
+
+
+def migrate_until(cluster, module):
+    cluster.host("gpu-1").pause_before(module)
+    run = cluster.start_playbook("migrate", gpu_confirm=True, gpu_driver_version=VERSION)
+    run.wait_until(lambda: cluster.host("gpu-1").paused, module)
+    return run
+
+
+@pytest.mark.slow
+def test_a_migration_that_wakes_after_its_rollback_purges_nothing(cluster):
+    host, run = cluster.host("gpu-1"), migrate_until(cluster, "nvidia_driver_purge")
+    cluster.expire_lease()
+    cluster.play("rollback", gpu_confirm=True)
+    before = host.contents()
+
+    host.resume()
+
+    assert "turn on the host has ended" in run.result(succeeds=False).output
+    assert (host.contents(), host.driver_works, cluster.serving()) == (before, True, ["gpu-1"])
+
+
+@pytest.mark.parametrize("interference", ["uncordon", pytest.param("register anew", marks=pytest.mark.slow)])
+def test_a_node_that_is_opened_during_its_turn_is_not_purged(cluster, interference):
+    host, run = cluster.host("gpu-1"), migrate_until(cluster, "container_runtime_step")
+    if interference == "uncordon":
+        cluster.cordon("gpu-1", False)
+        cluster.client("kubectl", "run", "notebook", "--image=a", '--overrides={"spec": {"nodeName": "gpu-1"}}')
+    else:
+        node = cluster.node("gpu-1")
+        cluster.client("kubectl", "delete", "node", "gpu-1")
+        cluster.api.call("POST", NODES, {"metadata": {"name": "gpu-1"}, "status": node["status"]})
+
+    host.resume()
+
+    result = run.result(succeeds=False)
+    assert result.errors("migrate") == {"node-failed"}
+    assert (cluster.cordoned(), host.driver_works, host.has_toolkit) == (["gpu-1"], True, True)
+    assert "nvdp" in cluster.client("helm", "list", "--all-namespaces")
+
+
+@pytest.mark.slow
+def test_a_snapshot_is_not_discarded_on_the_word_of_another_cluster(cluster):
+    cluster.play("migrate", gpu_confirm=True, gpu_driver_version=VERSION)
+    cluster.host("gpu-1").change(facts={"boot_id": "of-a-host-elsewhere"})
+    result = cluster.play("discard_snapshots", gpu_confirm=True, succeeds=False)
+    assert result.errors("discard_snapshots") == {"host-is-not-its-node"}
+    assert cluster.host("gpu-1").state.snapshot
+
+
+@pytest.mark.slow
+def test_the_driver_is_not_upgraded_in_an_open_migration(cluster):
+    cluster.add_node()
+    cluster.play("migrate", "--limit=gpu-1", gpu_confirm=True, gpu_driver_version=VERSION)
+    result = cluster.play("upgrade_driver", gpu_confirm=True, gpu_driver_version="580.105.08", succeeds=False)
+    assert result.errors("upgrade_driver") == {"needs-migration"}
+    assert cluster.values()["driver"]["version"] == VERSION

@@ -3,10 +3,10 @@
 import ast
 import json
 import re
+import subprocess
 import sys
 from pathlib import Path
 
-from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.connection import ConnectionBase
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
@@ -37,19 +37,19 @@ class Connection(ConnectionBase):
 
     def exec_command(self, cmd, in_data=None, sudoable=True):
         host = SimulatedHost(self.get_option("folder"))
-        if not host.state.powered:
-            raise AnsibleConnectionFailure("No route to host")
         if in_data:
             fields = {key: ast.literal_eval(text) for key, text in _FIELD.findall(in_data.decode())}
             arguments = json.loads(fields["params"])["ANSIBLE_MODULE_ARGS"]
-            return 0, json.dumps(run_module(host, fields["module_fqn"], arguments)).encode(), b""
-        if "systemctl reboot" in cmd:
-            if host.boot_id in cmd:
-                host.reboot()
-            return 0, b"", b""
-        if "cat /proc/sys/kernel/random/boot_id" in cmd:
-            return 0, host.boot_id.encode(), b""
-        return 127, b"", f"A simulated host can't run: {cmd}".encode()
+            environment = dict(re.findall(r"(GPUOPS_\w+)=(\w+)", cmd))
+            return 0, json.dumps(run_module(host, fields["module_fqn"], arguments, environment)).encode(), b""
+        if "/proc/sys/kernel/random/boot_id" not in cmd:
+            return 127, b"", f"A simulated host can't run: {cmd}".encode()
+        # host_reboot's own script, on the host's files, with a systemctl that only says what it was asked.
+        script = re.sub(r"(?=/(proc|run|var)/)", str(host.folder), cmd).replace("systemctl", "echo systemctl")
+        done = subprocess.run(script, shell=True, capture_output=True, check=False)
+        if b"systemctl reboot" in done.stdout:
+            host.reboot()
+        return done.returncode, done.stdout, done.stderr
 
     def put_file(self, in_path, out_path):
         raise NotImplementedError

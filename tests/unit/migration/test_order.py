@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import SKIP, Choices
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine import order
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.start import check_settings
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import Host
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate import decisions
@@ -116,5 +117,5 @@ def test_a_turn_that_is_claimed_again_remembers_the_first_cordon():
 
 def test_hosts_must_agree_on_who_owns_the_driver():
     hosts = [Host(name, name, settings={"gpu_driver_owner": name}) for name in ("host", "operator")]
-    assert [(f.id, f.node) for f in order.check_settings(hosts, "host")] == [("settings-differ", "operator")]
-    assert order.check_settings(hosts[:1], "host") == []
+    assert [(f.id, f.node) for f in check_settings(hosts, "host")] == [("settings-differ", "operator")]
+    assert check_settings(hosts[:1], "host") == []

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any, Callable
 
 from ..system import HostError, System
+from ..turn import own_turn
 from .problems import Refused
 from .removal import Options
 
@@ -21,7 +22,8 @@ SHARED_ARGUMENTS = {
 
 def respond(module: Any, operation: Callable[[Any, System, Options], dict[str, Any]]) -> None:
     try:
-        result = operation(module, System(module), _options(module.params))
+        with own_turn(system := System(module)):
+            result = operation(module, system, _options(module.params))
     except Refused as refused:
         module.fail_json(msg=str(refused), problems=[asdict(problem) for problem in refused.problems])
     except (HostError, OSError) as error:

@@ -14,8 +14,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Iterator
 
 from ..system import MIB, HostError, System
-
-STATE_FOLDER = "/var/lib/gpuops-nvidia"
+from ..turn import STATE_FOLDER
 
 FORMAT = 1
 FOLDER = f"{STATE_FOLDER}/work"

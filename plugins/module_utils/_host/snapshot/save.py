@@ -88,11 +88,19 @@ def discard(system: System, check_mode: bool) -> dict[str, Any]:
     present = [path for path in (store.FOLDER, store.KERNEL_PAUSE) if system.exists(path)]
     if present and not check_mode:
         with exclusively(system):
+            _refuse_unfinished(system)
             system.remove(store.MANIFEST)
             if system.exists(store.FOLDER):
                 shutil.rmtree(system.path(store.FOLDER))
             system.remove(store.KERNEL_PAUSE)
     return {"changed": bool(present), "diff": {"before": "".join(f"{path}\n" for path in present), "after": ""}}
+
+
+def _refuse_unfinished(system: System) -> None:
+    journal = read_journal(system)
+    if not journal.finished:
+        summary, fix = "The snapshot is this host's only way back.", "Finish that work, or restore the snapshot."
+        refuse([Problem("snapshot-needed", summary, [f"a {journal.operation} is unfinished"], fix)])
 
 
 def _save(system: System, options: Options, refresh: bool, check_mode: bool) -> dict[str, Any]:

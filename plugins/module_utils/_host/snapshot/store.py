@@ -14,8 +14,8 @@ import shutil
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ..change.journal import STATE_FOLDER
 from ..system import MIB, HostError, System
+from ..turn import STATE_FOLDER
 
 FORMAT = 1
 FOLDER = f"{STATE_FOLDER}/snapshot"

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...cluster.plan import MIGRATE, RESUME, MigrationPlan, NodePlan
+from ...cluster.plan import MIGRATE, RESUME, Choices, MigrationPlan, NodePlan
 from ...cluster.survey import Cluster
 from ...kube.api import Object
 from ...kube.values import env_of
@@ -116,11 +116,16 @@ def check_baseline(step: NodePlan, cluster: Cluster) -> Iterator[Finding]:
         yield BASELINE(node.name, "", faults)
 
 
+def check_processes(host: Host, choices: Choices) -> Iterator[Finding]:
+    """For a host that is going to reboot."""
+    processes = dig(host.facts, "gpu_processes", ())
+    if processes and not choices.allow_host_processes:
+        yield PROCESSES(name_of(host), "", (f"{process['name']} (PID {process['pid']})" for process in processes))
+
+
 def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Finding]:
     host, node = step.host, cluster.nodes[name_of(step.host)]
-    processes = dig(host.facts, "gpu_processes", ())
-    if processes and not plan.choices.allow_host_processes:
-        yield PROCESSES(node.name, "", (f"{process['name']} (PID {process['pid']})" for process in processes))
+    yield from check_processes(host, plan.choices)
     gaps = {part: why for part, why in dig(host.facts, "unread", {}).items() if part not in _ONLY_FOR_DIAGNOSIS}
     if gaps and step.action != RESUME:
         yield INCOMPLETE(node.name, "", (f"{part}: {why}" for part, why in gaps.items()))

@@ -49,7 +49,6 @@ class NodeSteps:
     timeouts: Timeouts
     probe: Probe
     say: Callable[[str], None]
-    still_ours: Callable[[], None]  # raises once another run has taken over
 
     def __post_init__(self) -> None:
         self.node = read_node(self.api, self.name)
@@ -118,7 +117,6 @@ class NodeSteps:
             return False
         take_out(self.api, self.node, "migrate", self.pace, self.say)  # someone may have uncordoned it between runs
         self._prove(operator_stack(self._policy()))
-        self.still_ours()
         record = replace(self.record, proven_boot=read_node(self.api, self.name).boot_id)
         self.node = update_node(self.api, self.name, record=record, cordoned=True)
         return True
@@ -179,7 +177,6 @@ class NodeSteps:
         if not self.node.ready and self.node.phase not in label.OUT_OF_SERVICE:
             raise ClusterError(f"{self.name} isn't Ready, so it can't be drained. Fix it, or use gpu_skip_nodes.")
         turn = take_out(self.api, self.node, operation, self.pace, self.say)
-        self.still_ours()
         if record.timeline.get("cordoned") != turn.since:
             record = replace(record, timeline={"cordoned": turn.since})
         record = replace(record, proven_boot="")
@@ -238,7 +235,6 @@ class NodeSteps:
             raise ClusterError(f"The operator found a working nvidia-smi on {self.name}, and so installs no driver.")
 
     def _serve(self, phase: str, driver: str | None) -> None:
-        self.still_ours()
         record = stamped(replace(self.record, driver_after=driver, operator_ran=phase == label.DONE), "in-service")
         put_back(self.api, self.name, {label.PHASE: phase}, record)
         self.node = read_node(self.api, self.name)

@@ -13,14 +13,14 @@ from ...checks import run_kinds as kinds
 from ...checks.catalogue import apply_waivers
 from ...checks.refusals import check_drains, check_migration
 from ...checks.refusals.assumptions import RIGHTS
+from ...checks.refusals.losses import check_processes
 from ...checks.release import check_release
-from ...checks.user_checks import UserCheck, selected_objects
 from ...cluster.enrolment import Known, plan_enrolments
 from ...cluster.plan import MIGRATE, ROLL_BACK, SKIP, Choices, MigrationPlan, NodePlan
 from ...cluster.rights import missing_rights
 from ...cluster.survey import Cluster
 from ...engine import order
-from ...engine.start import controller_boot_id, read_with_hosts
+from ...engine.start import check_settings, check_user_checks, controller_boot_id, read_with_hosts
 from ...kube import paths
 from ...kube.api import Api, Object
 from ...kube.chart import fetch_chart
@@ -70,9 +70,12 @@ class Planner:
     def migration(self, given: Sequence[Host], checks: Sequence[Any]) -> CheckedPlan:
         cluster, hosts = read_with_hosts(self.api, given, self.choices)
         plan = self._plan(order.plan_nodes(hosts, cluster, self.choices, decisions.decide_migration), cluster)
-        findings = [*order.check_turns(plan.nodes, cluster, self.choices, self.inventory), *self._bad_checks(checks)]
+        findings = [
+            *order.check_turns(plan.nodes, cluster, self.choices, self.inventory),
+            *check_user_checks(self.api, checks),
+        ]
         findings += order.check_foreign_turns(plan.nodes, cluster, self.choices, _OWN_TURNS)
-        findings += order.check_settings(hosts, self.settings.driver_owner)
+        findings += check_settings(hosts, self.settings.driver_owner)
         findings += _owner_changes(cluster, self.settings.driver_owner)
         unfinished = cluster.record is not None and not cluster.record.finished
         if not (plan.work or unfinished) or cluster.forbidden:
@@ -119,12 +122,14 @@ class Planner:
             first_pulls=pulls,
         )
 
-    def rollback(self, given: Sequence[Host]) -> CheckedPlan:
+    def rollback(self, given: Sequence[Host], checks: Sequence[Any] = ()) -> CheckedPlan:
         cluster, hosts = read_with_hosts(self.api, given, self.choices)
         plan = self._plan(order.plan_nodes(hosts, cluster, self.choices, decisions.decide_rollback), cluster)
         findings = order.check_turns(plan.nodes, cluster, self.choices, self.inventory)
         findings += order.check_foreign_turns(plan.nodes, cluster, self.choices, _OWN_TURNS)
+        findings += [*check_settings(hosts), *check_user_checks(self.api, checks)]
         drained = [p for p in plan.work if p.action in (ROLL_BACK, MIGRATE)]
+        findings += [found for p in drained if p.needs_cleaning for found in check_processes(p.host, self.choices)]
         findings += check_drains(drained, self.choices, cluster, plan.controller_boot_id)
         findings += [found for p in plan.work if p.action == ROLL_BACK for found in _way_back_problems(p, cluster)]
         if plan.missing_rights:
@@ -154,15 +159,6 @@ class Planner:
     def _config_map(self, namespace: str, name: str) -> dict[str, str] | None:
         found = self.api.find(paths.of("configmaps", namespace, name))
         return found.get("data", {}) if found else None
-
-    def _bad_checks(self, checks: Sequence[Any]) -> list[Finding]:
-        findings = []
-        for given in checks:
-            try:
-                selected_objects(self.api, UserCheck.parse(given))
-            except ClusterError as error:
-                findings.append(kinds.CHECK_INVALID(None, evidence=str(error).splitlines()))
-        return findings
 
 
 def _owner_changes(cluster: Cluster, wanted: str) -> list[Finding]:

@@ -40,7 +40,10 @@ def check_rollout(
     change: Change, cluster: Cluster, todo: Sequence[Step], scope: Scope, choices: Choices, controller_boot_id: str
 ) -> list[Finding]:
     findings = [*_check_restarts(change, cluster, todo), *_check_nodes(cluster, todo)]
-    if change.only is None:  # a new version alone changes nothing of who serves the nodes
+    if cluster.record and not cluster.record.finished:
+        fix = "Finish it with `migrate`, or roll it back."
+        findings.append(kinds.NEEDS_MIGRATION(None, "A migration is under way.", fix=fix))
+    elif change.only is None:  # a new version alone changes nothing of who serves the nodes
         findings += _check_takeover(change, cluster)
     if change.release:
         findings += [*_check_release(change.release), *check_patches(change.release, cluster)]
@@ -121,9 +124,7 @@ def _check_values(change: Change, release: ReleasePlan, cluster: Cluster, todo: 
 
 
 def _check_takeover(change: Change, cluster: Cluster) -> Iterator[Finding]:
-    if cluster.record and not cluster.record.finished:
-        yield kinds.NEEDS_MIGRATION(None, "A migration is under way.", fix="Finish it with `migrate`, or roll it back.")
-    elif plugins := [daemonset.title for daemonset in cluster.standalone if daemonset.component == "plugin"]:
+    if plugins := [daemonset.title for daemonset in cluster.standalone if daemonset.component == "plugin"]:
         summary = "A standalone device plugin runs here, and the operator's would compete with it on every node."
         yield kinds.NEEDS_MIGRATION(None, summary, plugins, fix="Use `migrate`, which hands the nodes over in turn.")
     elif serving := sorted(name for name, node in cluster.nodes.items() if steps.serves(node)):

@@ -62,7 +62,6 @@ class Tools:
     timeouts: Timeouts
     probe: Probe
     say: Callable[[str], None]
-    still_ours: Callable[[], None]  # raises once another run has taken over
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,6 @@ class NodeTurn:
         """The timeline of the turn."""
         with self._showing_states():
             turn = self._take_out()
-            self._tools.still_ours()
             mark_touched(self._api, self._name)
             self._join_group()
             self._restart_config_readers()
@@ -132,7 +130,6 @@ class NodeTurn:
             ):
                 self._wait_for_done()
             prove(self._tools, self._step, pods)
-            self._tools.still_ours()
             update_node(self._api, self._name, annotations={holds.KEEP_CORDON: None})
             # Held again until the run ends, should the DaemonSet change once more.
             held = holds.HOLD in read_node(self._api, self._name).annotations

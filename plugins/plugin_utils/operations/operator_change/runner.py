@@ -85,7 +85,6 @@ class Rollout:
             try:
                 self._work_through(planned)
             finally:
-                self.tools.still_ours()
                 self._tidy_up()
         except ClusterError as error:
             self.error = str(error)

@@ -12,7 +12,7 @@ from ...checks import access, driver_target, next_boot
 from ...checks import run_kinds as kinds
 from ...checks.driver_target import check_driver_target
 from ...checks.problems import DPKG_BROKEN, from_problem
-from ...checks.refusals.losses import BASELINE, PROCESSES
+from ...checks.refusals.losses import BASELINE, check_processes
 from ...cluster.eviction import pods_to_evict
 from ...cluster.plan import SKIP, Choices, NodePlan
 from ...cluster.survey import Cluster
@@ -76,9 +76,7 @@ def check(cure: Cure, cluster: Cluster, choices: Choices) -> Iterator[Finding]:
         yield found if found.id == access.NOT_ITS_NODE.id else left
     if cure.action == SKIP or not cure.needs_cleaning:
         return
-    processes = dig(host.facts, "gpu_processes", ())
-    if processes and not choices.allow_host_processes:
-        yield PROCESSES(name, "", (f"{process['name']} (PID {process['pid']})" for process in processes))
+    yield from check_processes(host, choices)
     if cure.resumed:
         return  # what the rehearsal finds wrong is our own unfinished work
     yield from _check_proof(cure, cluster)

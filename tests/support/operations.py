@@ -1,0 +1,64 @@
+"""Every operation that takes nodes out, with a simulated cluster on which it has work on each node."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from support.simulated_host import DRIVER
+
+OLD, NEW, HOST_NEW = "580.126.20", "580.105.08", "570.195.03"
+ROLES = Path(__file__).with_name("roles_alone.yml")
+
+
+@dataclass(frozen=True)
+class Operation:
+    playbook: str | Path
+    report: str  # the name of its final report
+    variables: dict
+    is_done: Callable  # of the cluster and a node's name
+    hosts: str | None = None
+    before: tuple | None = None  # the playbook and the variables that make its starting point
+    host_step: str = ""  # the module that does its work on a drained host
+    plan: str = ""  # the name of its plan's report, if that is another
+    reboots: bool = field(default=False, kw_only=True)
+
+
+def _runs(version):
+    return lambda cluster, name: cluster.versions()[cluster.names.index(name)] == version
+
+
+def _host_runs(version):
+    return lambda cluster, name: cluster.host(name).state.loaded == version and name in cluster.serving()
+
+
+def _has_toolkit(cluster, name):
+    return cluster.host(name).default_is_toolkit and name in cluster.serving()
+
+
+def _group(version):
+    return {"gpu_driver_groups": [{"name": "all", "nodeSelector": {"kubernetes.io/os": "linux"}, "version": version}]}
+
+
+_OLD, _NEW = {"gpu_driver_version": OLD}, {"gpu_driver_version": NEW}
+_INSTALLED, _MIGRATED = ("install", _OLD), ("migrate", {**_OLD, "gpu_confirm": True, "gpu_max_unavailable": 3})
+_MOVE = {"gpu_host_driver_version": HOST_NEW}
+_PURGE, _RESTORE, _REPAIR = (f"nvidia_driver_{name}" for name in ("purge", "snapshot", "repair"))
+_TOOLKIT = "nvidia_container_toolkit"
+
+OPERATIONS = {
+    "migrate": Operation("migrate", "migrate", _OLD, _runs(OLD), "standalone", None, _PURGE, "plan", reboots=True),
+    "rollback": Operation(
+        "rollback", "rollback", {}, _host_runs(DRIVER), "standalone", _MIGRATED, _RESTORE, reboots=True
+    ),
+    "repair": Operation("repair", "repair", _MOVE, _host_runs(HOST_NEW), "standalone", None, _REPAIR, reboots=True),
+    "device_plugin": Operation("device_plugin", "device_plugin", {}, _has_toolkit, "bare", None, _TOOLKIT),
+    "install": Operation("install", "install", _NEW, _runs(NEW), before=_INSTALLED),
+    "driver_groups": Operation(
+        "driver_groups", "driver_groups", _group(NEW), _runs(NEW), before=("install", _group(OLD))
+    ),
+    "upgrade_driver": Operation("upgrade_driver", "upgrade_driver", _NEW, _runs(NEW), before=_INSTALLED),
+    "role gpu_operator": Operation(ROLES, "install", {"role": "gpu_operator", **_NEW}, _runs(NEW), before=_INSTALLED),
+    "role device_plugin": Operation(
+        ROLES, "device_plugin", {"role": "device_plugin"}, _has_toolkit, "bare", None, _TOOLKIT
+    ),
+}
