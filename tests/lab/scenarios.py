@@ -74,7 +74,7 @@ OVER_HOST_DRIVER = Scenario(
     operator_version="v25.3.0",
     operator_release="gpu-operator-1712345678",
     operator_values={
-        **{part: {"enabled": False} for part in ("driver", "toolkit", "nfd")},
+        **{part: {"enabled": False} for part in ("driver", "toolkit", "nfd", "cdi")},
         "mig": {"strategy": "mixed"},
         "daemonsets": {"tolerations": [{"key": key, "operator": "Exists"} for key in ("nvidia.com/gpu", "dedicated")]},
     },
@@ -111,7 +111,12 @@ SCENARIOS = {
         plugin_values={"migStrategy": "mixed"},
     ),
     "operator-host-driver": OVER_HOST_DRIVER,
-    "operator-host-driver-cdi": replace(OVER_HOST_DRIVER, operator_version="v26.3.3", cdi=True),
+    "operator-host-driver-cdi": replace(
+        OVER_HOST_DRIVER,
+        operator_version="v26.3.3",
+        cdi=True,
+        operator_values={key: value for key, value in OVER_HOST_DRIVER.operator_values.items() if key != "cdi"},
+    ),
     "keep-driver": Scenario(variables={"gpu_driver_owner": "host"}),
     "sxm": Scenario(
         gpu=H100_SXM,

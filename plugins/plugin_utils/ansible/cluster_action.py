@@ -50,7 +50,8 @@ class ClusterAction(ActionBase):
         checked = ArgumentSpecValidator(spec).validate(_answered(_plain(self._task.args), spec))
         if checked.error_messages:
             return {"failed": True, "msg": f"{self.MODULE}: {'; '.join(checked.error_messages)}"}
-        if complaints := unread_settings(self.task_vars):  # a role that is used alone has had no preflight
+        # A role that is used alone has had no preflight.
+        if complaints := [*unread_settings(self.task_vars), *self._two_versions()]:
             return {"failed": True, "msg": " ".join(complaints)}
         self.this_run = Run()
         cluster = checked.validated_parameters.get("cluster") or {}
@@ -61,6 +62,11 @@ class ClusterAction(ActionBase):
         except ClusterError as error:
             message, token = self._explain(error), self.access.api_key
             return {"failed": True, "msg": message.replace(token, HIDDEN) if token else message}
+
+    def _two_versions(self) -> list[str]:
+        names = ("gpu_driver_version", "gpu_operator_driver_version")
+        shared, own = (str(self._templar.template(self.task_vars.get(name)) or "") for name in names)
+        return [f"{names[0]} is {shared}, and {names[1]} {own}. Set one."] if shared and own and shared != own else []
 
     def _explain(self, error: ClusterError) -> str:
         """One denied request names one right. Nobody should have to find the others a run at a time."""

@@ -43,11 +43,13 @@ class Schedule:
 
     def check(self, api: Api, inventory: Collection[str], user_checks: Sequence[Any]) -> list[Finding]:
         in_turn = [p for p in self.plans if p.action == SKIP or p.needs_cleaning or p.host.node in self.cluster.turns]
+        foreign = order.check_foreign_turns(self.plans, self.cluster, self.choices, [self.operation])
+        named = {found.node for found in foreign}
         return [
             *check_settings([plan.host for plan in self.plans]),
             *check_user_checks(api, user_checks),
-            *order.check_foreign_turns(self.plans, self.cluster, self.choices, [self.operation]),
-            *order.check_turns(in_turn, self.cluster, self.choices, inventory),
+            *foreign,
+            *(f for f in order.check_turns(in_turn, self.cluster, self.choices, inventory) if f.node not in named),
             *check_drains(self.plans, self.choices, self.cluster, controller_boot_id()),
         ]
 

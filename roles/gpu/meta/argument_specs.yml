@@ -148,7 +148,7 @@ argument_specs:
         type: list
         elements: raw
         default: []
-        description: Your own checks, for C(verify) and the end of C(migrate). See M(gpuops.nvidia.gpu_verify).
+        description: Your own checks, for C(verify) and the end of each playbook that takes nodes out. See M(gpuops.nvidia.gpu_verify).
       gpu_diagnose_cluster:
         type: bool
         default: true

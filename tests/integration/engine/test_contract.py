@@ -67,6 +67,8 @@ def test_check_mode_says_that_there_is_work_and_changes_nothing(cluster):
 def test_a_second_name_for_a_setting_is_refused(cluster):
     with unchanged(cluster):
         assert "Use gpu_context" in start(cluster, gpu_operator_context="staging").result(succeeds=False).output
+        versions = {"gpu_driver_version": "580.126.20", "gpu_operator_driver_version": "580.82.07"}
+        assert "580.82.07. Set one." in start(cluster, **versions).result(succeeds=False).output
 
 
 def test_all_that_would_do_harm_is_refused_at_once(cluster, tmp_path):

@@ -21,8 +21,10 @@ def test_the_toolkit_alone_takes_one_reboot_however_the_purge_is_cut_off(host):
     host.install([Deb("nvidia-container-toolkit-base", "1", "", runtime, {"postrm": "[ ! -e /tmp/fault ]"})])
     assert outcome(host.purge(check_mode=True, **TOOLKIT)) == (True, True)
 
+    host.snapshot("save", **TOOLKIT)
     host.write({"/tmp/fault": ""})
     host.purge(fails=True, **TOOLKIT)
+    assert ids(host.snapshot("discard", fails=True)) == ["snapshot-needed"]
     assert not host.path("/usr/bin/nvidia-container-runtime").exists()
     host.path("/tmp/fault").unlink()
 

@@ -34,7 +34,7 @@ def cure(host, cluster=None, going_back=False):
 def objections(host, cluster=None, going_back=False, **choices):
     cluster = cluster or b.cluster()
     plan = cure(host, cluster, going_back)
-    found = Schedule("repair", [plan], cluster, Choices(**choices)).check([host.name])
+    found = Schedule("repair", [plan], cluster, Choices(**choices)).check(None, [host.name], [])
     return {finding.id for finding in (*found, *cures.check(plan, cluster, Choices(**choices)))}
 
 
