@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from . import get, put, read_state
 from .kube import NODES, Api, ApiError
@@ -35,8 +36,24 @@ def _from_objects(api):
     return {name: value for item in objects for name, value in item["spec"].get("labels", {}).items()}
 
 
-def nfd_worker(*_):
+def _serve_grpc_health(arguments):
+    """Up to v0.17, NFD's chart probes by gRPC. The server lasts as long as its caller keeps it."""
+    if "-grpc-health=8082" not in arguments:
+        return None
+    import grpc
+
+    serving = {"Check": grpc.unary_unary_rpc_method_handler(lambda *_: b"\x08\x01")}
+    server = grpc.server(
+        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler("grpc.health.v1.Health", serving)]
+    )
+    server.add_insecure_port("0.0.0.0:8082")
+    server.start()
+    return server
+
+
+def nfd_worker(*arguments):
     serve_health(8080)
+    _health = _serve_grpc_health(arguments)
     release = _pairs(get("/host-etc/os-release"))
     fixed = {f"{PREFIX}system-os_release.{key}": release[key] for key in ("ID", "VERSION_ID")}
     fixed[f"{PREFIX}kernel-version.full"] = os.uname().release.replace("+", "_")
@@ -54,6 +71,7 @@ def nfd_worker(*_):
 
 def nfd_master(*arguments):
     if "-prune" not in arguments:
+        _health = _serve_grpc_health(arguments)
         idle()
     api = Api()
     for node in api.items(NODES):
