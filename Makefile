@@ -56,7 +56,7 @@ lint: .venv/ready ## Run ruff, mypy, import-linter and ansible-lint
 	ruff check .
 	ruff format --check .
 	MYPYPATH="$(COLLECTIONS)" mypy -p ansible_collections.gpuops.nvidia.plugins
-	PYTHONPATH="$(COLLECTIONS)" lint-imports --no-cache
+	PYTHONPATH="$(COLLECTIONS)" lint-imports --no-cache --no-logo
 	ansible-lint
 
 # The lab spends much of its time waiting, so the tests that need none run beside it.

@@ -32,3 +32,6 @@ bugfixes:
   - discard_snapshots - the host must be its Node by boot ID, and keeps its snapshot while a change to it is unfinished.
   - The turn of a deleted Node no longer blocks ``install``, ``driver_groups`` and ``upgrade_driver``.
   - A plan's warnings are also in the final report, and in the artifact for AWX as ``warnings``.
+  - Hints no longer name a command that drops your ``--limit`` and variables.
+  - No playbook starts a node while the operator's own upgrade has another out.
+  - repair - a node that waits for its migration can change its driver version.

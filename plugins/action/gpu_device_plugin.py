@@ -10,7 +10,7 @@ from typing import Any
 
 from ..plugin_utils.ansible import options as shared
 from ..plugin_utils.ansible.cluster_action import ClusterAction
-from ..plugin_utils.ansible.publish import publish
+from ..plugin_utils.ansible.publish import GO_AHEAD, publish
 from ..plugin_utils.checks import run_kinds
 from ..plugin_utils.checks.catalogue import apply_waivers
 from ..plugin_utils.cluster.node_update import read_node, update_node
@@ -71,7 +71,7 @@ class ActionModule(ClusterAction):
 
         go = not self.check_mode and (options["confirm"] or not schedule.turns)
         if not go and not self.check_mode:
-            self.say("Nothing was changed: nodes must be drained. To go ahead: make device-plugin CONFIRM=1")
+            self.say(GO_AHEAD)
         if self._task.diff and wanted.changed and not go:
             result["diff"] = wanted.diff
         unserved = [node for node in nodes if not wanted.lands_on(node) or decisions.plugin_is_stuck(node, cluster)]

@@ -42,7 +42,7 @@ class ActionModule(RolloutAction):
         lines = [super().advice(plan)]
         for source, version in sorted(_earlier(plan).items()):
             arguments = f"-e gpu_driver_version={version}" + (f" -e gpu_upgrade_groups={source}" if source else "")
-            lines.append(f'To go back: make upgrade-driver CONFIRM=1 ANSIBLE_EXTRA_ARGS="{arguments}"')
+            lines.append(f"To go back, add {arguments}.")
         return "\n".join(lines)
 
 

@@ -85,8 +85,8 @@ class ActionModule(ClusterAction):
         if phase == label.DRAINED:
             # Said now, since a host that becomes unreachable ends the playbook before its report.
             self.say(
-                f"{steps.name} is out of service. Should this run break off, continue with `make migrate CONFIRM=1`, "
-                "or go back with `make rollback CONFIRM=1`."
+                f"{steps.name} is out of service. Should this run break off, run the same command again to continue, "
+                "or `rollback` with the same options to go back."
             )
         if phase in _OUTCOMES:
             driver = record.driver_after or record.driver_before

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..plugin_utils.ansible import options as shared
 from ..plugin_utils.ansible.cluster_action import ClusterAction
-from ..plugin_utils.ansible.publish import publish
+from ..plugin_utils.ansible.publish import GO_AHEAD, publish
 from ..plugin_utils.cluster.plan import RESUME, NodePlan
 from ..plugin_utils.engine import order
 from ..plugin_utils.engine.rows import planned_row
@@ -52,7 +52,7 @@ class ActionModule(ClusterAction):
         if not go:
             self.this_run.release_lease(api)
         if has_work and not go and not result.get("failed"):
-            self.say(f"Nothing was changed. To go ahead: make {options['operation']} CONFIRM=1 (-e gpu_confirm=true)")
+            self.say(GO_AHEAD)
         if self._task.diff and checked_plan.release:
             result["diff"] = checked_plan.release.diffs
         return {

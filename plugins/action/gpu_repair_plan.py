@@ -12,7 +12,7 @@ from typing import Any
 
 from ..plugin_utils.ansible import options as shared
 from ..plugin_utils.ansible.cluster_action import ClusterAction
-from ..plugin_utils.ansible.publish import publish
+from ..plugin_utils.ansible.publish import GO_AHEAD, publish
 from ..plugin_utils.checks.catalogue import apply_waivers
 from ..plugin_utils.cluster.plan import SKIP, NodePlan
 from ..plugin_utils.diagnosis import diagnose
@@ -53,7 +53,7 @@ class ActionModule(ClusterAction):
         result = publish(self, report, options["report_dir"])
         go = options["confirm"] and not self.check_mode and not result.get("failed")
         if schedule.work and not go and not result.get("failed"):
-            self.say("Nothing was changed. To go ahead: make repair CONFIRM=1 (-e gpu_confirm=true)")
+            self.say(GO_AHEAD)
         if self._task.diff:
             result["diff"] = [_diff(plan) for plan in schedule.work]
         changed = bool(schedule.work) and self.check_mode

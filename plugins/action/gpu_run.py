@@ -9,7 +9,7 @@ from typing import Any
 
 from ..plugin_utils.ansible import options as shared
 from ..plugin_utils.ansible.cluster_action import ClusterAction
-from ..plugin_utils.ansible.publish import publish
+from ..plugin_utils.ansible.publish import CONTINUE, publish
 from ..plugin_utils.checks import run_kinds as kinds
 from ..plugin_utils.engine.rows import outcome_row
 from ..plugin_utils.engine.turn_taking import keep_drained
@@ -91,11 +91,11 @@ def _failure(operation: str, host: str, name: str, node: Node | None, error: str
     first, *rest = (error or "The host became unreachable.").splitlines()
     phase = f", in the phase {node.phase}" if node and node.phase else ""
     state = f"It is {'cordoned' if node.cordoned else 'in service'}{phase}." if node else ""
-    fix = f"{state} Remove the cause. To continue: make {operation.replace('_', '-')} CONFIRM=1"
+    fix = f"{state} {CONTINUE}"
     if operation == "migrate":
-        fix += f'\nTo roll back: make rollback CONFIRM=1 ANSIBLE_EXTRA_ARGS="--limit {host}"'
+        fix += f"\nTo roll back, run `rollback` with the same options, and with --limit {host}."
     if operation == "repair":
-        fix += f'\nTo undo a change of version: make repair CONFIRM=1 ANSIBLE_EXTRA_ARGS="--limit {host} {_UNDO}"'
+        fix += f"\nTo undo a change of version, add --limit {host} {_UNDO}."
     return Finding(kinds.NODE_FAILED.id, kinds.NODE_FAILED.severity, name, first, tuple(rest), fix.strip())
 
 

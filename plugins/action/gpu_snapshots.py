@@ -9,7 +9,7 @@ from typing import Any
 
 from ..plugin_utils.ansible import options as shared
 from ..plugin_utils.ansible.cluster_action import ClusterAction
-from ..plugin_utils.ansible.publish import publish
+from ..plugin_utils.ansible.publish import GO_AHEAD, publish
 from ..plugin_utils.checks import run_kinds as kinds
 from ..plugin_utils.checks.access import check_identity
 from ..plugin_utils.cluster.node_update import update_node
@@ -49,6 +49,6 @@ class ActionModule(ClusterAction):
         ]
         result = publish(self, Report("discard_snapshots", findings, rows), options["report_dir"])
         if holders and not acting and not findings:
-            self.say("Nothing was changed. To go ahead: make discard-snapshots CONFIRM=1 (-e gpu_confirm=true)")
+            self.say(GO_AHEAD)
         self.this_run.release_lease(api)
         return {**result, "changed": bool(holders) and self.check_mode, "hosts": [h.name for h in holders if acting]}

@@ -20,7 +20,8 @@ _READ_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 _BOOT_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _POLL_SECONDS = 0.5
 _REPEAT_SECONDS = 30
-_APT_AT_WORK, _TURN_LOST = 75, 77
+_APT_AT_WORK = 75
+_TURN_LOST = 77
 
 
 def _script(old: str, token: str) -> str:

@@ -41,7 +41,7 @@ from ..reports import NodeRow, Report, terminal_text
 from ..state.turns import unavailable_limit
 from . import options as shared
 from .cluster_action import ClusterAction
-from .publish import publish
+from .publish import CONTINUE, GO_AHEAD, publish
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class RolloutAction(ClusterAction):
         return None
 
     def advice(self, plan: ChangePlan) -> str:
-        return f"Remove the cause. To continue: make {self.PLAYBOOK.replace('_', '-')} CONFIRM=1"
+        return CONTINUE
 
     def execute(self, options: dict[str, Any]) -> dict[str, Any]:
         self.options = options
@@ -165,8 +165,7 @@ class RolloutAction(ClusterAction):
         report = replace(report, unseen=untried(plan.progress.first_pulls(plan.change)))
         result = publish(self, report, self.options["report_dir"])
         if plan.has_work and not plan.refused:
-            command = f"make {self.PLAYBOOK.replace('_', '-')} CONFIRM=1 (-e gpu_confirm=true)"
-            self.say(f"Nothing was changed. To go ahead: {command}")
+            self.say(GO_AHEAD)
         return {**result, "changed": plan.has_work and self.check_mode}
 
     def _act(self, plan: ChangePlan, deadline: float | None, may_disrupt: bool) -> dict[str, Any]:

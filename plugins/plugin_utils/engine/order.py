@@ -7,6 +7,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from ..checks import run_kinds as kinds
+from ..cluster.holds import in_controllers_hands
 from ..cluster.plan import DISCARD, MIGRATE, SKIP, Choices, NodePlan
 from ..cluster.survey import Cluster
 from ..model.finding import Finding
@@ -19,6 +20,11 @@ from ..state import labels as label
 def nodes_out(cluster: Cluster) -> set[str]:
     by_phase = {name for name, node in cluster.nodes.items() if node.phase in label.OUT_OF_SERVICE}
     return by_phase | (set(cluster.turns) & set(cluster.nodes))
+
+
+def in_operators_upgrade(node: Node, cluster: Cluster) -> bool:
+    """Whether NVIDIA's upgrade controller has the node out of service."""
+    return in_controllers_hands(node) and cluster.runs_operator_driver(node.name)
 
 
 def set_aside(hosts: Iterable[Host], choices: Choices) -> set[str]:
@@ -54,9 +60,11 @@ def check_turns(
     aside, out = set_aside((plan.host for plan in plans), choices), nodes_out(cluster)
     starting = any(plan.action not in (SKIP, DISCARD) and plan.host.node not in out for plan in plans)
     taken_out_by = {name: f"taken out by: {turn.operation}" for name, turn in cluster.turns.items()}
+    by_operator = {name for name, node in cluster.nodes.items() if in_operators_upgrade(node, cluster)} - out
+    taken_out_by |= dict.fromkeys(by_operator, "taken out by: the operator, whose upgrade `upgrade_driver` finishes")
     findings = [
         kinds.NODE_IN_FLIGHT(name, evidence=[f"phase: {cluster.nodes[name].phase}", taken_out_by.get(name, "")])
-        for name in sorted(out - in_run - aside)
+        for name in sorted((out | by_operator) - in_run - aside)
         if starting
     ]
     unknown = [name for name in choices.skip_nodes if name not in cluster.nodes and name not in inventory]

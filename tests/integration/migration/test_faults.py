@@ -52,8 +52,8 @@ def fail_at(cluster, fault, **variables):
         result = run.result(succeeds=False)
         (failure,) = (finding for finding in result.reports["migrate"]["findings"] if finding["id"] == "node-failed")
         assert cause in "\n".join([failure["summary"], *failure["evidence"]])
-        assert "make migrate CONFIRM=1" in failure["fix"]
-        assert "make rollback CONFIRM=1" in failure["fix"]
+        assert "run the same command again" in failure["fix"]
+        assert "`rollback` with the same options, and with --limit gpu-1" in failure["fix"]
         assert result.statuses("migrate")["gpu-2"] == "waiting"
         assert is_cordoned(node) == (variables.get("gpu_on_failure") != "rollback")
     assert cluster.seen.ever_out == {"gpu-1"}

@@ -119,3 +119,11 @@ def test_hosts_must_agree_on_who_owns_the_driver():
     hosts = [Host(name, name, settings={"gpu_driver_owner": name}) for name in ("host", "operator")]
     assert [(f.id, f.node) for f in check_settings(hosts, "host")] == [("settings-differ", "operator")]
     assert check_settings(hosts[:1], "host") == []
+
+
+@pytest.mark.parametrize(("state", "refused"), [("pod-restart-required", ["gpu-2"]), ("upgrade-done", [])])
+def test_no_node_starts_while_the_operator_has_one_out(state, refused):
+    other = b.operator_node("gpu-2", {label.UPGRADE_STATE: state})
+    cluster = b.operator_cluster(b.node(), other, operands=b.operand_pods("gpu-2"))
+    plans = planned([b.host()], cluster)
+    assert [found.node for found in order.check_turns(plans, cluster, Choices(), ())] == refused

@@ -161,13 +161,16 @@ def test_the_pci_count_is_met_only_by_enough_healthy_gpus(gpus, capacity, alloca
         ({**UPGRADED, "boot_id": "another"}, None, "host-is-not-its-node"),
         ({"rehearsal": {**ASKED, "problems": [PROBLEM]}}, None, "packages-held"),
         ({"rehearsal": {**ASKED, "version": "470.57.02"}}, None, "gpu-too-new"),
-        ({"rehearsal": ASKED}, b.cluster(enrolled(label.PENDING)), "snapshot-belongs-to-migration"),
         ({"rehearsal": ASKED}, b.cluster(enrolled(label.DONE)), "snapshot-belongs-to-migration"),
         (UPGRADED, b.cluster(turns={b.NODE: Turn("migrate", False, 0)}), "node-in-other-turn"),
     ],
 )
 def test_refusals(facts, cluster, refusal):
     assert refusal in objections(b.host(**facts), cluster)
+
+
+def test_a_node_that_waits_for_its_migration_can_change_its_version():
+    assert not objections(b.host(rehearsal=ASKED), b.cluster(enrolled(label.PENDING)))
 
 
 def test_a_discarded_way_back_frees_the_snapshot():

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from ...cluster import holds
 from ...cluster.survey import Cluster
+from ...engine.order import in_operators_upgrade
 from ...model.hosts import Host
 from ...model.node import Node, gpu_resources
 from ...operator.change import Change
@@ -89,7 +90,7 @@ def in_flight(node: Node, cluster: Cluster) -> bool:
     turn = cluster.turns.get(node.name)
     if turn:
         return turn.operation == OPERATION
-    return holds.in_controllers_hands(node) and cluster.runs_operator_driver(node.name)
+    return in_operators_upgrade(node, cluster)
 
 
 def has_host_driver(node: Node) -> bool:

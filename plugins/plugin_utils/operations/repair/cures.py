@@ -180,4 +180,5 @@ def _has_mig_manager(node: Node) -> bool:
 
 
 def _in_migration(node: Node) -> bool:
-    return node.phase is not None and (node.record is None or node.record.way_back)
+    """A node that still waits is whole, and the migration takes its snapshot anew."""
+    return node.phase not in (None, label.PENDING) and (node.record is None or node.record.way_back)
