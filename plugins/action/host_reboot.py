@@ -10,7 +10,7 @@ import shlex
 import time
 from typing import Any
 
-from ansible.errors import AnsibleActionFail, AnsibleConnectionFailure, AnsibleError
+from ansible.errors import AnsibleActionFail, AnsibleError
 from ansible.plugins.action import ActionBase
 
 from ..module_utils._host import turn
@@ -29,7 +29,7 @@ def _script(old: str, token: str) -> str:
     lines = [
         f'[ "$({_READ_BOOT_ID})" = {old} ] || exit 0',
         f'[ "$(cat {turn.TOKEN})" = {shlex.quote(token)} ] || exit {_TURN_LOST}' if token else ":",
-        f"! lslocks --noheadings --raw --output PATH | grep -q ^/var/lib/dpkg/lock || exit {_APT_AT_WORK}",
+        f"! timeout 20 lslocks -n --raw --output PATH | grep -q ^/var/lib/dpkg/lock || exit {_APT_AT_WORK}",
         "systemctl reboot || systemctl is-system-running | grep -q stopping",
     ]
     return shlex.join([*(["flock", turn.LOCK] if token else []), "sh", "-c", "\n".join(lines)])
@@ -69,13 +69,16 @@ class ActionModule(ActionBase):
 
     def _request(self, script: str, deadline: float) -> bool:
         """Whether the host confirmed. A dropped connection may mean that it is going down, or that it never heard."""
-        try:
-            while (result := self._low_level_execute_command(script))["rc"] == _APT_AT_WORK:
-                if time.monotonic() > deadline:
-                    raise AnsibleActionFail("apt is still at work, so the host wasn't rebooted. Let it finish.")
-                time.sleep(_POLL_SECONDS)
-        except AnsibleConnectionFailure:
-            return False
+        while True:
+            try:
+                result = self._low_level_execute_command(script)
+            except AnsibleError:
+                return False
+            if result["rc"] != _APT_AT_WORK:
+                break
+            if time.monotonic() > deadline:
+                raise AnsibleActionFail("apt is still at work, so the host wasn't rebooted. Let it finish.")
+            time.sleep(_POLL_SECONDS)
         if result["rc"] == _TURN_LOST:
             raise AnsibleActionFail(turn.LOST)
         if result["rc"] in (1, 126, 127):

@@ -1,7 +1,6 @@
 """For each finding of a diagnosis: a fault that gives it and nothing else, and a near miss that doesn't give it."""
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import diagnose
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import view as view
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import diagnose, view
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import ClusterView
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn

@@ -5,10 +5,10 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 from typing import Iterator
 
+from .locks import locked
 from .system import HostError, System
 
 STATE_FOLDER = "/var/lib/gpuops-nvidia"
@@ -24,7 +24,7 @@ def read_token(system: System) -> str:
 
 def replace_token(system: System, old: str, new: str) -> None:
     """Compare and swap. It waits for a step of the earlier turn that is under way."""
-    with _locked(system):
+    with locked(system, LOCK):
         if read_token(system) not in (old, new):
             raise HostError(LOST)
         system.write_atomic(TOKEN, new + "\n", 0o644)
@@ -34,14 +34,7 @@ def replace_token(system: System, old: str, new: str) -> None:
 def own_turn(system: System) -> Iterator[None]:
     """Keeps the caller's turn for the length of a step. A module that is used alone has none, and needs none."""
     token = os.environ.get(VARIABLE)
-    with _locked(system) if token else contextlib.nullcontext():
+    with locked(system, LOCK) if token else contextlib.nullcontext():
         if token and read_token(system) != token:
             raise HostError(LOST)
-        yield
-
-
-@contextlib.contextmanager
-def _locked(system: System) -> Iterator[None]:
-    with open(system.path(LOCK), "ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
         yield

@@ -6,8 +6,9 @@ from __future__ import annotations
 
 from typing import Mapping, Sequence
 
+from ..locks import LONGEST_STEP
 from ..system import HostError, Result, System
-from .journal import COMMAND_LOCK, FOLDER, LONGEST_STEP, make_private_folder
+from .journal import COMMAND_LOCK, FOLDER, make_private_folder
 
 LOG = f"{FOLDER}/last-command.log"
 _ENVIRONMENT = {

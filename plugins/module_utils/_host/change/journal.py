@@ -5,14 +5,13 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import signal
-import time
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Iterator
 
+from ..locks import locked
 from ..system import MIB, HostError, System
 from ..turn import STATE_FOLDER
 
@@ -21,7 +20,6 @@ FOLDER = f"{STATE_FOLDER}/work"
 JOURNAL = f"{FOLDER}/journal.json"
 RUN_LOCK = "/run/gpuops-nvidia.lock"
 COMMAND_LOCK = "/run/gpuops-nvidia-command.lock"  # outlives a module that was killed, as its dpkg does
-LONGEST_STEP = 3600  # seconds; DKMS may build for several kernels
 
 
 @dataclass(frozen=True)
@@ -77,24 +75,9 @@ def boot_id(system: System) -> str:
 def exclusively(system: System) -> Iterator[None]:
     """Wait for any earlier run, whose controller may be long gone, and keep later ones out."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    with _locked(system, RUN_LOCK):
-        with _locked(system, COMMAND_LOCK):
+    with locked(system, RUN_LOCK):
+        with locked(system, COMMAND_LOCK):
             pass
-        yield
-
-
-@contextlib.contextmanager
-def _locked(system: System, path: str) -> Iterator[None]:
-    deadline = time.monotonic() + LONGEST_STEP
-    with open(system.path(path), "ab") as file:
-        while True:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise HostError(f"An earlier run still holds {path} after {LONGEST_STEP} seconds.") from None
-                time.sleep(0.2)
         yield
 
 

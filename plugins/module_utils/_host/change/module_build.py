@@ -12,11 +12,11 @@ from typing import Iterable, Sequence
 from ..dkms import DkmsEntry, read_tree
 from ..families import DRIVER, classify, uses_dkms
 from ..kernel import installed_kernels, next_kernel, running_kernel
+from ..locks import LONGEST_STEP
 from ..module_files import find_module, module_version
 from ..system import System
 from ..versions import same_version
 from . import detached
-from .journal import LONGEST_STEP
 
 # DKMS reads this like a line of every dkms.conf, and so skips every kernel.
 _NO_BUILDS = {"DKMS_DIRECTIVE_GPUOPS": "BUILD_EXCLUSIVE_KERNEL=no-kernel"}
