@@ -35,3 +35,4 @@ bugfixes:
   - Hints no longer name a command that drops your ``--limit`` and variables.
   - No playbook starts a node while the operator's own upgrade has another out.
   - repair - a node that waits for its migration can change its driver version.
+  - rollback - a host whose Node was deleted and registered anew can be rolled back.

@@ -11,6 +11,7 @@ from ..plugin_utils.ansible import options as shared
 from ..plugin_utils.ansible.cluster_action import ClusterAction
 from ..plugin_utils.ansible.publish import CONTINUE, publish
 from ..plugin_utils.checks import run_kinds as kinds
+from ..plugin_utils.cluster.node_update import update_node
 from ..plugin_utils.engine.rows import outcome_row
 from ..plugin_utils.engine.turn_taking import keep_drained
 from ..plugin_utils.engine.verification import check_findings
@@ -22,6 +23,7 @@ from ..plugin_utils.model.node import Node
 from ..plugin_utils.reports import Report
 from ..plugin_utils.state import labels as label
 from ..plugin_utils.state.record import load_cluster_record
+from ..plugin_utils.state.turns import read_turns
 
 _GOAL = {"migrate": label.DONE, "rollback": label.PENDING}
 _UNDO = "-e gpu_repair_rollback=true"
@@ -68,7 +70,10 @@ class ActionModule(ClusterAction):
         earlier = self.this_run.outcome(options["node"]).get("error")
         cause = redact_text("\n".join(filter(None, (earlier, options["cause"] or "The step gave no message."))))
         self.this_run.note(options["node"], status="failed", reason=cause.splitlines()[0], error=cause)
-        node = self.connect_to_change().find(f"{paths.NODES}/{options['node']}")
+        api = self.connect_to_change()
+        node = api.find(f"{paths.NODES}/{options['node']}")
+        if node and options["node"] in read_turns(api):  # someone may have opened it, and its host may be half changed
+            update_node(api, options["node"], cordoned=True)
         return {"out_of_service": node is not None and Node.parse(node).phase in label.OUT_OF_SERVICE}
 
     def _end(self, options: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from ..kube.values import lookup
 from ..model.node import Node
 from ..state import labels as label
-from ..state.record import NodeRecord
+from ..state.record import ClusterRecord, NodeRecord
 from . import fence
 from .survey import Cluster
 
@@ -38,6 +38,16 @@ def plan_enrolments(cluster: Cluster, known: Mapping[str, Known], driver_owner: 
     nodes = (node for name, node in cluster.nodes.items() if node.has_gpu or name in known)
     planned = (_enrolment(cluster, node, known.get(node.name), driver_owner) for node in nodes)
     return [enrolment for enrolment in planned if enrolment and _changes(cluster.nodes[enrolment.node], enrolment)]
+
+
+def stand_in_record(migration: ClusterRecord) -> NodeRecord:
+    """The record for rolling back a Node that has lost its own. Any GPU will do as its proof."""
+    record = NodeRecord(driver_owner=migration.driver_owner, operator_ran=True)
+    if migration.adopted_values is None:
+        return record
+    parts = {"driver": label.DEPLOY_DRIVER, "toolkit": label.DEPLOY_TOOLKIT}
+    on_host = (name for part, name in parts.items() if not lookup(migration.adopted_values, f"{part}.enabled", True))
+    return replace(record, served_by="operator", held_back=tuple(on_host))
 
 
 def _enrolment(cluster: Cluster, node: Node, known: Known | None, driver_owner: str) -> Enrolment | None:

@@ -4,7 +4,7 @@ import pytest
 
 from lab.guest.kube import NODES
 from support.observer import Observer
-from support.simulated_cluster import SimulatedCluster
+from support.simulated_cluster import LABELS, SimulatedCluster
 from support.simulated_host import CONFIG
 
 VERSION = "580.126.20"
@@ -35,6 +35,12 @@ def cluster(tmp_path):
         yield cluster
 
 
+def register_anew(cluster):
+    status = cluster.node("gpu-1")["status"]
+    cluster.client("kubectl", "delete", "node", "gpu-1")
+    cluster.api.call("POST", NODES, {"metadata": {"name": "gpu-1", "labels": LABELS}, "status": status})
+
+
 def migrate_until(cluster, module):
     cluster.host("gpu-1").pause_before(module)
     run = cluster.start_playbook("migrate", gpu_confirm=True, gpu_driver_version=VERSION)
@@ -62,9 +68,7 @@ def test_a_node_that_is_opened_during_its_turn_is_not_purged(cluster, interferen
         cluster.cordon("gpu-1", False)
         cluster.client("kubectl", "run", "notebook", "--image=a", '--overrides={"spec": {"nodeName": "gpu-1"}}')
     else:
-        node = cluster.node("gpu-1")
-        cluster.client("kubectl", "delete", "node", "gpu-1")
-        cluster.api.call("POST", NODES, {"metadata": {"name": "gpu-1"}, "status": node["status"]})
+        register_anew(cluster)
 
     host.resume()
 
@@ -72,6 +76,21 @@ def test_a_node_that_is_opened_during_its_turn_is_not_purged(cluster, interferen
     assert result.errors("migrate") == {"node-failed"}
     assert (cluster.cordoned(), host.driver_works, host.has_toolkit) == (["gpu-1"], True, True)
     assert "nvdp" in cluster.client("helm", "list", "--all-namespaces")
+    if interference != "uncordon":
+        assert_rolls_back(cluster)
+
+
+def assert_rolls_back(cluster):
+    assert cluster.play("rollback", gpu_confirm=True).statuses("rollback") == {"gpu-1": "rolled-back"}
+    host = cluster.host("gpu-1")
+    assert (cluster.cordoned(), host.driver_works, host.default_is_toolkit) == ([], True, True)
+
+
+@pytest.mark.slow
+def test_a_migrated_host_whose_node_has_lost_its_record_is_rolled_back(cluster):
+    cluster.play("migrate", gpu_confirm=True, gpu_driver_version=VERSION)
+    register_anew(cluster)
+    assert_rolls_back(cluster)
 
 
 @pytest.mark.slow

@@ -103,7 +103,7 @@ def callers(request, servers, monkeypatch, tmp_path):
         for name, value in environ.items():
             monkeypatch.setenv(name, value)
         seen.clear()
-        api = Api(Access.from_options(options, environ, str(tmp_path)), timeouts=0)
+        api = Api(Access.from_options(options, environ, str(tmp_path)), retry_seconds=0)
         api.get("/version")
         api.get("/version")
         Helm(api, str(lab.binary(request.param))).run("list")

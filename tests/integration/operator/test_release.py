@@ -43,6 +43,7 @@ def deploy(api_server, helm, charts, tmp_path):
         return apply_release(api, helm, plan_release(api, helm, read_cluster(api), replace(base, **changes), tmp_path))
 
     run.by_hand = ["upgrade", "gpu-operator", base.chart, "--namespace", namespace, "--reuse-values"]
+    run.by_hand.append("--no-hooks")  # no node would run the chart's Job
     yield run
     helm.uninstall(namespace, "gpu-operator")
 

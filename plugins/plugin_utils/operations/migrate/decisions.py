@@ -44,8 +44,19 @@ def decide_rollback(host: Host, node: Node, cluster: Cluster) -> NodePlan:
     if node.phase not in (None, label.PENDING):
         evictions = tuple(pods_to_evict(cluster.pods_on(node.name)))
         return NodePlan(host, ROLL_BACK, f"it is in the phase {node.phase}", resources, evictions)
+    if _has_lost_its_record(host, node, cluster):
+        evictions = tuple(pods_to_evict(cluster.pods_on(node.name)))
+        return NodePlan(
+            host, ROLL_BACK, "its Node has lost its record, and its host has a snapshot", resources, evictions
+        )
     if node.phase and node.name in cluster.turns:
         return NodePlan(host, ROLL_BACK, "only its cordon is left to undo", resources, needs_cleaning=False)
     if node.phase and host.rehearsal.get("exists"):
         return NodePlan(host, DISCARD, "only its snapshot is left to remove", resources, needs_cleaning=False)
     return NodePlan(host, SKIP, "it hasn't been migrated", resources)
+
+
+def _has_lost_its_record(host: Host, node: Node, cluster: Cluster) -> bool:
+    """Whether the Node was registered anew after its turn began. A whole host's snapshot may be that of a repair."""
+    whole = host.has_host_driver and host.facts.get("toolkit_version") and node.name not in cluster.turns
+    return bool(node.phase is None and cluster.record and host.rehearsal.get("exists") and not whole)

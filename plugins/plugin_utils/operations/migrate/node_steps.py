@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from ...cluster import fence
 from ...cluster.controller import wait_for_controller
+from ...cluster.enrolment import stand_in_record
 from ...cluster.evidence import explain
 from ...cluster.node_update import read_node, stamped, update_node
 from ...cluster.waiting import pod_states, wait_for_node
@@ -143,6 +144,8 @@ class NodeSteps:
         return True
 
     def start_rollback(self) -> bool:
+        if self.node.record is None and (migration := load_cluster_record(self.api)):
+            self.node = update_node(self.api, self.name, record=stand_in_record(migration))
         if not self.record.way_back:
             raise ClusterError(f"{self.name} has no host driver to go back to. Finish it with migrate.")
         self._empty("rollback", label.ROLLING_BACK)
@@ -161,7 +164,7 @@ class NodeSteps:
         return True
 
     def correct_record(self, resources: dict[str, int]) -> None:
-        if self.record.resources != resources:
+        if self.node.record and self.record.resources != resources:
             self.node = update_node(self.api, self.name, record=replace(self.record, resources=resources))
 
     def borrowed_hook(self) -> str:

@@ -193,7 +193,7 @@ def _way_back_problems(plan: NodePlan, cluster: Cluster) -> list[Finding]:
     if not plan.needs_cleaning:
         return []
     record = cluster.nodes[str(plan.host.node)].record
-    if not (plan.host.rehearsal.get("exists") and record and record.way_back):
+    if not (plan.host.rehearsal.get("exists") and (record is None or record.way_back)):
         return [kinds.SNAPSHOT_MISSING(plan.host.node)]
     return [
         Finding(problem["id"], "error", plan.host.node, problem["summary"], tuple(problem["evidence"]), problem["fix"])
