@@ -158,6 +158,7 @@ def _install_software(lab, scenario):
         runtime_class = {"metadata": {"name": "nvidia"}, "handler": "nvidia"}
         lab.api.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", runtime_class)
     if scenario.nfd:
+        lab.apply(helm_charts.NODE_FEATURE_CRD)
         lab.install_chart("nfd", "node-feature-discovery", SOURCE / "charts/node-feature-discovery", {})
     if scenario.plugin == "helm":
         lab.install_chart("nvdp", "nvidia-device-plugin", helm_charts.plugin_chart(), scenario.plugin_values)

@@ -64,6 +64,27 @@ def _crd(kind, plural, version, spec):
     }
 
 
+# A separate NFD's. NVIDIA's GFD publishes its labels through it.
+NODE_FEATURE_CRD = {
+    "apiVersion": "apiextensions.k8s.io/v1",
+    "kind": "CustomResourceDefinition",
+    "metadata": {"name": "nodefeatures.nfd.k8s-sigs.io"},
+    "spec": {
+        "group": "nfd.k8s-sigs.io",
+        "scope": "Namespaced",
+        "names": {"kind": "NodeFeature", "plural": "nodefeatures"},
+        "versions": [
+            {
+                "name": "v1alpha1",
+                "served": True,
+                "storage": True,
+                "schema": {"openAPIV3Schema": {"type": "object", **ANYTHING}},
+            }
+        ],
+    },
+}
+
+
 def _write_crds(folder, version):
     policy = {**_object(driver={**_object(version=STRING, upgradePolicy=UPGRADE_POLICY), **ANYTHING}), **ANYTHING}
     newer = {"upgradePolicy": UPGRADE_POLICY, "default": BOOLEAN} if version == "v26.7.0" else {}

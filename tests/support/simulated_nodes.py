@@ -23,6 +23,7 @@ GPU = "nvidia.com/gpu"
 LAYERS = ("nvidia-driver-ctr", "nvidia-container-toolkit-ctr", "nvidia-device-plugin", "nvidia-operator-validator")
 DEPLOY_DRIVER = "nvidia.com/gpu.deploy.driver"
 HOST_TOOLKIT = "the host's toolkit"
+STALE_SPEC = "a stale CDI spec"
 STANDALONE = "nvidia-device-plugin-ctr"
 START_SECONDS = 0.5
 
@@ -42,7 +43,7 @@ def serves(ready):
 
 def gets_its_gpus(container, ready):
     if GPU in container["resources"].get("limits", ()):
-        return serves(ready) and LAYERS[0] in ready
+        return serves(ready) and LAYERS[0] in ready and STALE_SPEC not in ready
     return {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"} not in container.get("env", ()) or below(
         STANDALONE
     ) <= ready
@@ -56,6 +57,7 @@ def driver_version(container):
 class Kubelet:
     def __init__(self, api, folder):
         self.api, self.hosts, self.first_seen, self.reported = api, Path(folder, "hosts"), {}, {}
+        self.on_old_driver = set()  # their CDI specs name libraries that are gone
 
     def sync(self, node, pods):
         name = node["metadata"]["name"]
@@ -68,6 +70,8 @@ class Kubelet:
             ready.add(LAYERS[0])
         if host and host.has_toolkit and host.default_is_toolkit:
             ready.add(HOST_TOOLKIT)
+        if any(pod["metadata"]["uid"] in self.on_old_driver for pod in pods if layer_of(pod) == LAYERS[2]):
+            ready.add(STALE_SPEC)
         offered = "4" if serves(ready) else "0"
         if node["status"]["allocatable"].get(GPU, "0") != offered:
             counts = {"capacity": {GPU: "4"}, "allocatable": {GPU: offered}}
@@ -93,9 +97,13 @@ class Kubelet:
 
     def _start(self, pod, neighbours):
         self.first_seen[pod["metadata"]["uid"]] = time.monotonic()
-        if layer_of(pod) == LAYERS[0]:  # the driver manager restarts whatever uses the driver
-            for other in neighbours:
-                if layer_of(other) in LAYERS[1:] and is_ready(other):
+        if layer_of(pod) == LAYERS[0]:
+            users = [other for other in neighbours if layer_of(other) in LAYERS[1:] and is_ready(other)]
+            # The driver manager restarts them, but from v0.12.0 not if the old pod has unloaded its driver.
+            if any(c["image"].endswith("k8s-driver-manager:v0.12.0") for c in pod["spec"].get("initContainers", ())):
+                self.on_old_driver |= {other["metadata"]["uid"] for other in users}
+            else:
+                for other in users:
                     self._delete(other)
 
     def _state(self, node, pod, ready):

@@ -8,11 +8,15 @@ from support.simulated_cluster import LABELS, SimulatedCluster
 from support.simulated_host import CONFIG
 
 VERSION = "580.126.20"
+ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/nvdp-nvidia-device-plugin-role"
 
 
 @pytest.mark.parametrize(("nodes", "limit"), [(2, 1), pytest.param(200, 20, marks=pytest.mark.slow)])
 def test_a_fleet_is_migrated_and_rolled_back(tmp_path, nodes, limit):
     with SimulatedCluster(tmp_path, nodes, hosts="standalone") as cluster:
+        with_gfd = ("--namespace=nvidia-device-plugin", "--set=gfd.enabled=true")  # its release then stays, for NFD
+        cluster.client("helm", "upgrade", "nvdp", cluster.plugin_chart, *with_gfd, "--wait")
+        rights = cluster.api.get(ROLE)["rules"]
         hosts = list(map(cluster.host, cluster.names))
         start = [(host.state, host.path(CONFIG).read_text()) for host in hosts]
         settings = {"gpu_confirm": True, "gpu_driver_version": VERSION, "gpu_max_unavailable": limit}
@@ -25,7 +29,7 @@ def test_a_fleet_is_migrated_and_rolled_back(tmp_path, nodes, limit):
 
         seen.assert_safe(limit)
         assert [(host.state, host.path(CONFIG).read_text()) for host in hosts] == start
-        assert cluster.serving() == cluster.names
+        assert (cluster.serving(), cluster.api.get(ROLE)["rules"]) == (cluster.names, rights)
         assert all(cordoned for host in hosts for _step, cordoned in host.steps)
 
 

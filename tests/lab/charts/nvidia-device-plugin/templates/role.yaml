@@ -1,0 +1,8 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: {{ .Release.Name }}-nvidia-device-plugin-role}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+{{- if .Values.gfd.enabled }}
+  - {apiGroups: [nfd.k8s-sigs.io], resources: [nodefeatures], verbs: [get, create, update]}
+{{- end }}
