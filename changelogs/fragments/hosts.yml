@@ -16,3 +16,9 @@ bugfixes:
   - >-
     prepare - kernel updates are also withheld where DKMS would get no headers for a new kernel, and where the module is
     built without DKMS. The output names the package that would free them. Run ``prepare`` again.
+  - >-
+    upgrade_driver, install, driver_groups - operands that are older than a node's new driver are restarted. Under operator
+    v26.7.0 they could go on naming the old driver's libraries, and no GPU pod started.
+  - >-
+    rollback - a standalone release that stayed for its NFD gets GFD's rights back. GFD crashed, and the nodes lost its labels.
+  - A drain leaves the operator in place if the run may cordon every node that could take it.

@@ -117,7 +117,8 @@ def bring_back(api: Api, plugin: SavedPlugin) -> None:
         "metadata": {"name": DaemonSet(plugin.daemonsets[0]).namespace},
     }
     for raw in (namespace, *_companions(plugin)):
-        if api.find(api.path_of(raw)) is None:
+        # A release that stayed for its NFD still has the plugin's role, but without GFD's rules.
+        if (plugin.keeps_nfd and raw["kind"] in ("ClusterRole", "Role")) or api.find(api.path_of(raw)) is None:
             api.apply(raw, manager)
     for daemonset in map(DaemonSet, plugin.daemonsets):
         found = api.find(_path(daemonset))

@@ -192,6 +192,8 @@ class NodeTurn:
         stack = CurrentStack(needed.components, by_operator=True, operands=self._operands)
         restart_stuck_pods(self._api, self._name, stack)
         try:
+            if self._step.drains and "driver" in stack.components:
+                self._restart_drivers_users(replace(stack, components=("driver",)))
             pods = wait_for_stack(self._api, self._name, stack, self._tools.timeouts, self._meanwhile)
         except DeadlineError as error:
             state = holds.state_of(read_node(self._api, self._name))
@@ -199,6 +201,17 @@ class NodeTurn:
         if self._step.wanted and running_version(pods) != self._step.wanted:
             raise ClusterError(f"{self._name} runs the driver {running_version(pods)}, not {self._step.wanted}.")
         return pods
+
+    def _restart_drivers_users(self, driver_alone: Stack) -> None:
+        """Waits for the new driver, and ends the operands from before it, whose CDI specs name the old libraries.
+
+        From v0.12.0 the driver manager leaves them running if the old pod has unloaded its driver.
+        """
+        pods = wait_for_stack(self._api, self._name, driver_alone, self._tools.timeouts, self._meanwhile)
+        started = max(pod.created for pod in driver_alone.pods(pods, "driver"))
+        for pod in pods:
+            if pod.operand and pod.created < started and not pod.deleted:
+                self._api.delete(paths.of("pods", pod.namespace, pod.name))
 
     def _meanwhile(self, component: str) -> None:
         if component == self._waiting_for and time.monotonic() - self._polled_at < _POLL_SECONDS:
