@@ -4,7 +4,7 @@
   gather_facts: false
   roles:
     - role: gpuops.nvidia.gpu_operator
-      gpu_operator_driver_version: "580.105.08"
+      gpu_driver_version: "580.105.08"
       gpu_report_dir: "{{ molecule_ephemeral_directory }}/reports"
       gpu_operator_values:
         mig: {strategy: mixed}

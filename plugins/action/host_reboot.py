@@ -20,6 +20,7 @@ _READ_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 _BOOT_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _POLL_SECONDS = 0.5
 _REPEAT_SECONDS = 30
+_APT_SECONDS = 600
 _APT_AT_WORK = 75
 _TURN_LOST = 77
 
@@ -52,8 +53,9 @@ class ActionModule(ActionBase):
         environment: dict[str, str] = {}
         self._compute_environment_string(raw_environment_out=environment)
         script = _script(old, environment.get(turn.VARIABLE, ""))
-        accepted = self._request(script, time.monotonic() + timeout)
-        start = asked = time.monotonic()
+        start = time.monotonic()
+        accepted = self._request(script, start + min(timeout, _APT_SECONDS))
+        asked = time.monotonic()
         last = "it was never asked"
         while time.monotonic() - start < timeout:
             time.sleep(_POLL_SECONDS)

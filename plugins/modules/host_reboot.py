@@ -9,7 +9,7 @@ version_added: 1.0.0
 description:
   - Unlike M(ansible.builtin.reboot), this reboots only while the host still has a given boot ID, asks twice a second
     whether it is back, and always reports a lost host as a failure that C(rescue) catches.
-  - It first waits while apt or dpkg is at work.
+  - It first waits, for up to ten minutes, while apt or dpkg is at work.
 author: gpuops.nvidia contributors (!UNKNOWN)
 attributes:
   action:

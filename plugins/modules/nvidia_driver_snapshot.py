@@ -56,6 +56,11 @@ snapshot:
   description: Its C(format), C(created), C(driver_version), C(size) in bytes and C(kernel_upgrades_paused).
   returned: O(operation=save)
   type: dict
+components:
+  description: What the snapshot holds.
+  returned: for O(operation=rehearse_restore), if it can be read
+  type: list
+  elements: str
 exists:
   description: Whether the host has a snapshot.
   returned: O(operation=rehearse_restore)

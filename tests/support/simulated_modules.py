@@ -104,7 +104,7 @@ class Purge(Simulation):
 class Snapshot(Simulation):
     def save(self, _system, options, refresh, check_mode):
         state = self.host.state
-        now = {"installed": state.installed, "toolkit": self.host.has_toolkit}
+        now = {"installed": state.installed, "toolkit": self.host.has_toolkit, "components": list(options.components)}
         whole = len(self._present(options.components)) == len(options.components) and not state.reboot_owed
         take = state.snapshot is None or (refresh and whole and state.snapshot != now)
         if take and not check_mode:
@@ -113,7 +113,9 @@ class Snapshot(Simulation):
         return {"changed": take}
 
     def rehearse_restore(self, _system, _options):
-        return {"changed": False, "exists": self.host.state.snapshot is not None, "packages": [], "problems": []}
+        snapshot = self.host.state.snapshot
+        found = {"exists": True, "components": snapshot["components"]} if snapshot else {"exists": False}
+        return {**found, "changed": False, "packages": [], "problems": []}
 
     def restore(self, system, _options, boot_id, check_mode):
         refuse(guards.identity_problems(system, boot_id))

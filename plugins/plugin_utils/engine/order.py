@@ -61,7 +61,9 @@ def check_turns(
     starting = any(plan.action not in (SKIP, DISCARD) and plan.host.node not in out for plan in plans)
     taken_out_by = {name: f"taken out by: {turn.operation}" for name, turn in cluster.turns.items()}
     by_operator = {name for name, node in cluster.nodes.items() if in_operators_upgrade(node, cluster)} - out
-    taken_out_by |= dict.fromkeys(by_operator, "taken out by: the operator, whose upgrade `upgrade_driver` finishes")
+    taken_out_by |= dict.fromkeys(
+        by_operator, "taken out by: the operator's own upgrade. Let that end, or set the node aside"
+    )
     findings = [
         kinds.NODE_IN_FLIGHT(name, evidence=[f"phase: {cluster.nodes[name].phase}", taken_out_by.get(name, "")])
         for name in sorted((out | by_operator) - in_run - aside)

@@ -9,5 +9,6 @@
   ansible.builtin.set_fact:
     host_driver_purge_restore_rehearsal:
       exists: "{{ _host_driver_purge_way_back.exists }}"
+      components: "{{ _host_driver_purge_way_back.components | default([]) }}"
       packages: "{{ _host_driver_purge_way_back.packages }}"
       problems: "{{ _host_driver_purge_way_back.problems }}"

@@ -9,7 +9,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import C
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import Host
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate import decisions
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import NodeRecord, encode
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import ClusterRecord, NodeRecord, encode
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn, unavailable_limit, with_claim
 from support import builders as b
 
@@ -127,3 +127,14 @@ def test_no_node_starts_while_the_operator_has_one_out(state, refused):
     cluster = b.operator_cluster(b.node(), other, operands=b.operand_pods("gpu-2"))
     plans = planned([b.host()], cluster)
     assert [found.node for found in order.check_turns(plans, cluster, Choices(), ())] == refused
+
+
+@pytest.mark.parametrize(("phase", "action"), [(None, "roll-back"), ("pending", "discard")])
+def test_a_rollback_leaves_the_snapshot_of_a_repair_alone(phase, action):
+    cluster = b.cluster(enrolled(phase), record=ClusterRecord("gpu-operator", "gpu-operator"))
+
+    def decided(*components):
+        host = b.host(toolkit_version=None, rehearsal={"exists": True, "components": list(components)})
+        return planned([host], cluster, decisions.decide_rollback)[0].action
+
+    assert (decided("driver"), decided("driver", "toolkit")) == ("skip", action)

@@ -28,7 +28,8 @@ def rehearse_restore(system: System, options: Options) -> dict[str, Any]:
         plan = make_restore_plan(system, _load(system), options)
     except Refused as refused:
         return {**report, "problems": refused.problems}
-    return {**report, "packages": removal.names(package.key for package in plan.install), "problems": plan.problems}
+    packages = removal.names(package.key for package in plan.install)
+    return {**report, "components": plan.snapshot.components, "packages": packages, "problems": plan.problems}
 
 
 def restore(system: System, options: Options, expected_boot_id: str | None, check_mode: bool) -> dict[str, Any]:

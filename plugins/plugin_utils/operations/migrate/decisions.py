@@ -51,12 +51,17 @@ def decide_rollback(host: Host, node: Node, cluster: Cluster) -> NodePlan:
         )
     if node.phase and node.name in cluster.turns:
         return NodePlan(host, ROLL_BACK, "only its cordon is left to undo", resources, needs_cleaning=False)
-    if node.phase and host.rehearsal.get("exists"):
+    if node.phase and _has_migrations_snapshot(host):
         return NodePlan(host, DISCARD, "only its snapshot is left to remove", resources, needs_cleaning=False)
     return NodePlan(host, SKIP, "it hasn't been migrated", resources)
 
 
+def _has_migrations_snapshot(host: Host) -> bool:
+    """That of a repair holds the driver alone."""
+    return bool(host.rehearsal.get("exists")) and host.rehearsal.get("components") != ["driver"]
+
+
 def _has_lost_its_record(host: Host, node: Node, cluster: Cluster) -> bool:
-    """Whether the Node was registered anew after its turn began. A whole host's snapshot may be that of a repair."""
+    """Whether the Node was registered anew after its turn began."""
     whole = host.has_host_driver and host.facts.get("toolkit_version") and node.name not in cluster.turns
-    return bool(node.phase is None and cluster.record and host.rehearsal.get("exists") and not whole)
+    return bool(node.phase is None and cluster.record and _has_migrations_snapshot(host) and not whole)

@@ -29,6 +29,7 @@ from ...operator.change import Change
 from ...operator.chosen_values import running_injection
 from ...operator.drivers import POLICY, sources_of, title
 from ...operator.release import ReleasePlan
+from ...state import labels as label
 from . import steps
 from .steps import Scope, Step
 
@@ -40,7 +41,9 @@ def check_rollout(
     change: Change, cluster: Cluster, todo: Sequence[Step], scope: Scope, choices: Choices, controller_boot_id: str
 ) -> list[Finding]:
     findings = [*_check_restarts(change, cluster, todo), *_check_nodes(cluster, todo)]
-    if cluster.record and not cluster.record.finished:
+    # After a rollback that had to keep the operator, the record stays open and the other nodes' version may change.
+    begun = change.only is None or any(node.phase not in (None, label.PENDING) for node in cluster.nodes.values())
+    if cluster.record and not cluster.record.finished and begun:
         fix = "Finish it with `migrate`, or roll it back."
         findings.append(kinds.NEEDS_MIGRATION(None, "A migration is under way.", fix=fix))
     elif change.only is None:  # a new version alone changes nothing of who serves the nodes
