@@ -1,2 +1,11 @@
 ---
 requires_ansible: ">=2.19.0"
+plugin_routing:
+  modules:
+    nvidia_container_toolkit: &step_of_a_turn
+      action_plugin: gpuops.nvidia.host_turn
+    nvidia_driver_facts: *step_of_a_turn
+    nvidia_driver_purge: *step_of_a_turn
+    nvidia_driver_repair: *step_of_a_turn
+    nvidia_driver_snapshot: *step_of_a_turn
+    nvidia_mig_layout: *step_of_a_turn

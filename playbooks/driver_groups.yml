@@ -1,15 +1,5 @@
 ---
-- name: Check the input
-  ansible.builtin.import_playbook: _preflight.yml
-
 - name: Give each group of nodes its own driver
-  hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
-  strategy: ansible.builtin.linear
-  gather_facts: false
+  ansible.builtin.import_playbook: _run.yml
   vars:
-    _gpu_change: driver_groups
-  tasks:
-    - name: Plan, and go ahead if confirmed
-      ansible.builtin.import_role:
-        name: gpuops.nvidia.gpu
-        tasks_from: change_operator
+    _gpu_operation: driver_groups

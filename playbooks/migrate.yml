@@ -1,46 +1,5 @@
 ---
-- name: Check the input
-  ansible.builtin.import_playbook: _preflight.yml
-
-- name: Plan the migration, and begin it
-  hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
-  strategy: ansible.builtin.linear
-  gather_facts: false
-  any_errors_fatal: true
+- name: Hand the nodes to the GPU Operator
+  ansible.builtin.import_playbook: _run.yml
   vars:
     _gpu_operation: migrate
-  tasks:
-    - name: Plan
-      ansible.builtin.import_role:
-        name: gpuops.nvidia.gpu
-        tasks_from: plan
-
-    - name: Begin
-      ansible.builtin.import_role:
-        name: gpuops.nvidia.gpu
-        tasks_from: begin
-
-- name: Migrate the nodes in turn
-  hosts: "{{ hostvars['localhost'].ansible_facts._gpu_plan.queue | default('!all', true) }}"
-  serial: "{{ hostvars['localhost'].ansible_facts._gpu_plan.batches | default(1) }}"
-  strategy: ansible.builtin.host_pinned
-  gather_facts: false
-  vars:
-    _gpu_work: migrate_node
-  tasks:
-    - name: Take a turn
-      ansible.builtin.import_role:
-        name: gpuops.nvidia.gpu
-        tasks_from: turn
-
-- name: Finish the migration
-  hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
-  strategy: ansible.builtin.linear
-  gather_facts: false
-  vars:
-    _gpu_operation: migrate
-  tasks:
-    - name: End
-      ansible.builtin.import_role:
-        name: gpuops.nvidia.gpu
-        tasks_from: end

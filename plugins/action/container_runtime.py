@@ -12,6 +12,8 @@ from typing import Any
 from ansible.errors import AnsibleActionFail
 from ansible.plugins.action import ActionBase
 
+from ..plugin_utils.ansible.in_turn import failing_if_unreachable
+
 try:
     from ..plugin_utils.runtime.task import Options, converge
 except ModuleNotFoundError as error:
@@ -45,10 +47,11 @@ class ActionModule(ActionBase):
             options = Options(**{name: arguments.get(name) for name in _ARGUMENTS})
         except ValueError as error:
             raise AnsibleActionFail(str(error)) from None
-        try:
-            result = converge(options, lambda request: self._step(request, task_vars), self._task.check_mode)
-        finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
+        with failing_if_unreachable(self):
+            try:
+                result = converge(options, lambda request: self._step(request, task_vars), self._task.check_mode)
+            finally:
+                self._remove_tmp_path(self._connection._shell.tmpdir)
         if self._task.diff:
             result["diff"] = [{"prepared": change["diff"]} for change in result["changes"]]
         return result

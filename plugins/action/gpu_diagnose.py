@@ -10,13 +10,13 @@ from dataclasses import replace
 from typing import Any
 
 from ..plugin_utils.ansible.cluster_action import ClusterAction
-from ..plugin_utils.ansible.options import names
 from ..plugin_utils.ansible.publish import publish
 from ..plugin_utils.cluster.survey import read_cluster
 from ..plugin_utils.diagnosis import diagnose
 from ..plugin_utils.diagnosis.pod_evidence import with_pod_evidence
 from ..plugin_utils.diagnosis.report import build_report, bundle_members
 from ..plugin_utils.diagnosis.view import ClusterView
+from ..plugin_utils.engine.settings import names
 from ..plugin_utils.kube.errors import ClusterError
 from ..plugin_utils.kube.redaction import HIDDEN
 from ..plugin_utils.model.hosts import Host, match_nodes

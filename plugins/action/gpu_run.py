@@ -1,115 +1,144 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""The bookkeeping of a rolling run: its lease, who may start, what failed, and the report."""
+"""The engine's steps, as the tasks of the role `gpu` call them."""
 
 from __future__ import annotations
 
-import time
+import uuid
 from typing import Any
 
-from ..plugin_utils.ansible import options as shared
 from ..plugin_utils.ansible.cluster_action import ClusterAction
-from ..plugin_utils.ansible.publish import CONTINUE, publish
-from ..plugin_utils.checks import run_kinds as kinds
-from ..plugin_utils.cluster.node_update import update_node
-from ..plugin_utils.engine.rows import outcome_row
-from ..plugin_utils.engine.turn_taking import keep_drained
-from ..plugin_utils.engine.verification import check_findings
-from ..plugin_utils.kube import paths
+from ..plugin_utils.ansible.publish import GO_AHEAD, publish
+from ..plugin_utils.checks.rollout_kinds import ROLLOUT_FAILED
+from ..plugin_utils.engine.admission import Answer, admit
+from ..plugin_utils.engine.operation import Tasks
+from ..plugin_utils.engine.planner import CheckedPlan, make_plan
+from ..plugin_utils.engine.queue import Queue
+from ..plugin_utils.engine.rounds import Rounds, failure, open_run
+from ..plugin_utils.engine.settings import Settings
+from ..plugin_utils.engine.tools import Tools
+from ..plugin_utils.engine.turn import NodeTurn, note_failure
 from ..plugin_utils.kube.api import Api
-from ..plugin_utils.kube.redaction import redact_text
-from ..plugin_utils.model.finding import Finding
-from ..plugin_utils.model.node import Node
+from ..plugin_utils.kube.errors import ClusterError
+from ..plugin_utils.model.hosts import Host
+from ..plugin_utils.operations import OPERATIONS
 from ..plugin_utils.reports import Report
-from ..plugin_utils.state import labels as label
-from ..plugin_utils.state.record import load_cluster_record
-from ..plugin_utils.state.turns import read_turns
-
-_GOAL = {"migrate": label.DONE, "rollback": label.PENDING}
-_UNDO = "-e gpu_repair_rollback=true"
 
 
 class ActionModule(ClusterAction):
     MODULE = "gpu_run"
 
     def execute(self, options: dict[str, Any]) -> dict[str, Any]:
+        self.options, self.host = options, self.task_vars["inventory_hostname"]
+        if self.check_mode and options["state"] != "planned":
+            return {}
         steps = {
             "started": self._start,
+            "planned": self._plan,
+            "begun": lambda: self._queued(*self._rounds().begin()),
             "admitted": self._admit,
+            "tried": self._try,
+            "drained": self._take_out,
             "still-drained": self._keep_drained,
+            "in-service": lambda: {"changed": self._turn().put_back(options["facts"])},
             "failed": self._fail,
+            "continued": lambda: self._queued(*self._rounds().go_on()),
             "ended": self._end,
         }
-        return steps[options["state"]](options)
+        return steps[options["state"]]()
 
-    def _start(self, options: dict[str, Any]) -> dict[str, Any]:
-        if not self.check_mode:
-            self.start_run(options["wait"])
+    def _start(self) -> dict[str, Any]:
+        self.start_run(self.options["wait"])
         return {}
 
-    def _keep_drained(self, options: dict[str, Any]) -> dict[str, Any]:
-        api = self.connect_to_change()
-        keep_drained(api, options["node"], options["node_uid"], shared.pace(api, options["pace"]), self.say)
+    def _plan(self) -> dict[str, Any]:
+        self.this_run.clear()
+        operation, go = OPERATIONS[self.options["operation"]], False
+        try:
+            settings = Settings.from_options(self.options)
+            checked, go = self._checked_plan(settings)
+        except ClusterError as error:
+            found = failure(ROLLOUT_FAILED, None, self.explain(error), ROLLOUT_FAILED.fix)
+            result = publish(self, Report(operation.PLAN_NAME or operation.NAME, [found]), self.options["report_dir"])
+            return {**result, "msg": self.explain(error)}
+        finally:
+            if not go:
+                self.this_run.release_lease(self.connect)
+        result, plan = publish(self, checked.report(go), settings.report_dir), checked.plan
+        if go:
+            open_run(self.this_run, checked, settings)
+        elif plan.has_work and not checked.refused:
+            self.say(GO_AHEAD)
+        return {
+            **result,
+            **({"diff": list(plan.diff)} if self._task.diff and plan.diff else {}),
+            "changed": plan.has_work and self.check_mode,
+            "ansible_facts": {"_gpu_run": {"go": go, "token": uuid.uuid4().hex}, "_gpu_round": _round(Queue())},
+        }
+
+    def _checked_plan(self, settings: Settings) -> tuple[CheckedPlan, bool]:
+        """The plan, and whether the run goes ahead. It does so only with a plan that was made under the lease."""
+        hosts = [Host.parse(host) for host in self.options["hosts"]]
+        inventory = set(self.task_vars.get("groups", {}).get("all", ()))
+
+        def plan(api: Api) -> CheckedPlan:
+            operation = OPERATIONS[self.options["operation"]](self.options)
+            return make_plan(operation, Tools(api, settings, self.this_run.folder, self.say), hosts, inventory)
+
+        if settings.confirmed and not self.check_mode:
+            checked = plan(self.connect_to_change())
+            return checked, not checked.refused
+        checked = plan(self.connect())
+        if self.check_mode or not checked.may_go_unasked:
+            return checked, False
+        checked = plan(self.start_run(self.options["wait"]))
+        return checked, checked.may_go_unasked
+
+    def _rounds(self) -> Rounds:
+        return Rounds(self.this_run, self.tools_of_run(), self.explain)
+
+    def _queued(self, queue: Queue, changed: bool) -> dict[str, Any]:
+        return {"changed": changed, "ansible_facts": {"_gpu_round": _round(queue)}}
+
+    def _end(self) -> dict[str, Any]:
+        tools = self.tools_of_run()
+        report, changed = Rounds(self.this_run, tools, self.explain).end()
+        self.this_run.clear()
+        return {**publish(self, report, tools.settings.report_dir), "changed": changed}
+
+    def _turn(self) -> NodeTurn:
+        return NodeTurn(self.this_run, self.tools_of_run(), self.host)
+
+    def _admit(self) -> dict[str, Any]:
+        answer = admit(self.this_run, self.host, self.task_vars["ansible_play_batch"], self.options["in_order"])
+        return {"admitted": answer is Answer.START, "ask_again": answer is Answer.ASK_AGAIN}
+
+    def _try(self) -> dict[str, Any]:
+        turn = self._turn()
+        turn.try_first()
+        return _steps(turn.work.tasks, turn.serves)
+
+    def _take_out(self) -> dict[str, Any]:
+        turn = self._turn()
+        if not turn.may_go_on(self.task_vars["ansible_play_batch"]):
+            return {"goes_on": False}
+        return {"goes_on": True, **turn.take_out()}
+
+    def _keep_drained(self) -> dict[str, Any]:
+        self._turn().keep_drained()
         return {}
 
-    def _admit(self, options: dict[str, Any]) -> dict[str, Any]:
-        reason = ""
-        if options["in_flight"]:
-            pass  # stopping it would only leave it out of service
-        elif failed := self.this_run.failed_node(self.task_vars.get("ansible_play_batch", ())):
-            reason = f"the run stopped at {failed}"
-        elif options["deadline"] and time.time() >= options["deadline"]:
-            reason = "gpu_stop_after has passed"
-        if reason:
-            self.this_run.note(options["node"], status="waiting", reason=reason)
-        else:
-            self.this_run.admit(options["node"], self.task_vars["inventory_hostname"])
-        return {"admitted": not reason}
-
-    def _fail(self, options: dict[str, Any]) -> dict[str, Any]:
-        earlier = self.this_run.outcome(options["node"]).get("error")
-        cause = redact_text("\n".join(filter(None, (earlier, options["cause"] or "The step gave no message."))))
-        self.this_run.note(options["node"], status="failed", reason=cause.splitlines()[0], error=cause)
-        api = self.connect_to_change()
-        node = api.find(f"{paths.NODES}/{options['node']}")
-        if node and options["node"] in read_turns(api):  # someone may have opened it, and its host may be half changed
-            update_node(api, options["node"], cordoned=True)
-        return {"out_of_service": node is not None and Node.parse(node).phase in label.OUT_OF_SERVICE}
-
-    def _end(self, options: dict[str, Any]) -> dict[str, Any]:
-        api, plan, operation = self.connect_to_change(), options["plan"], options["operation"]
-        nodes = {node.name: node for node in map(Node.parse, api.items(paths.NODES))}
-        rows, findings = [], [*map(Finding.parse, plan["warnings"]), *_waiting(api, nodes, operation)]
-        for host, step in plan["hosts"].items():
-            outcome, node = self.this_run.outcome(step["node"]), nodes.get(step["node"])
-            rows.append(outcome_row(step, outcome, node))
-            if outcome.get("error") or outcome.get("status") == "interrupted":
-                findings.append(_failure(operation, host, step["node"], node, outcome.get("error")))
-        self.this_run.release_lease(api)
-        if not self.this_run.failed_node():
-            findings += check_findings(api, options["checks"])
-        report = Report(operation, findings, rows, {"total_gpu_count": plan["total_gpu_count"]})
-        return publish(self, report, options["report_dir"])
+    def _fail(self) -> dict[str, Any]:
+        note_failure(self.this_run, self.host, self.options["cause"])
+        back = self._turn().after_failure(self.options["may_go_back"])
+        return _steps(back.tasks, serves=False) if back else {}
 
 
-def _failure(operation: str, host: str, name: str, node: Node | None, error: str | None) -> Finding:
-    first, *rest = (error or "The host became unreachable.").splitlines()
-    phase = f", in the phase {node.phase}" if node and node.phase else ""
-    state = f"It is {'cordoned' if node.cordoned else 'in service'}{phase}." if node else ""
-    fix = f"{state} {CONTINUE}"
-    if operation == "migrate":
-        fix += f"\nTo roll back, run `rollback` with the same options, and with --limit {host}."
-    if operation == "repair":
-        fix += f"\nTo undo a change of version, add --limit {host} {_UNDO}."
-    return Finding(kinds.NODE_FAILED.id, kinds.NODE_FAILED.severity, name, first, tuple(rest), fix.strip())
+def _round(queue: Queue) -> dict[str, Any]:
+    batches = queue.batches()
+    return {"hosts": list(batches), "batches": batches}
 
 
-def _waiting(api: Api, nodes: dict[str, Node], operation: str) -> list[Finding]:
-    if operation not in _GOAL:
-        return []
-    others = [f"{name}: {node.phase}" for name, node in nodes.items() if node.phase not in (None, _GOAL[operation])]
-    if others:
-        return [kinds.NODES_WAITING(None, evidence=others)]
-    if operation == "rollback" and load_cluster_record(api):
-        return [kinds.OPERATOR_KEPT(None)]
-    return []
+def _steps(tasks: Tasks, serves: bool) -> dict[str, Any]:
+    files = {"serving": tasks.serving if serves else "", "drained": tasks.drained, "returned": tasks.returned}
+    return {"work": {**tasks.variables, **files, "on_host": any(files.values())}}

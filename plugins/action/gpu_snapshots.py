@@ -7,14 +7,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ..plugin_utils.ansible import options as shared
 from ..plugin_utils.ansible.cluster_action import ClusterAction
 from ..plugin_utils.ansible.publish import GO_AHEAD, publish
 from ..plugin_utils.checks import run_kinds as kinds
 from ..plugin_utils.checks.access import check_identity
 from ..plugin_utils.cluster.node_update import update_node
 from ..plugin_utils.cluster.survey import read_whole_cluster
-from ..plugin_utils.engine.order import nodes_out
+from ..plugin_utils.engine.fleet import nodes_out
+from ..plugin_utils.engine.settings import names
 from ..plugin_utils.model.hosts import Host, match_nodes, without
 from ..plugin_utils.reports import NodeRow, Report
 from ..plugin_utils.state import labels as label
@@ -27,9 +27,7 @@ class ActionModule(ClusterAction):
         acting = options["confirm"] and not self.check_mode
         api = self.connect_to_change() if acting else self.connect()
         cluster = read_whole_cluster(api)
-        hosts = without(
-            match_nodes(map(Host.parse, options["hosts"]), cluster.nodes), shared.names(options["skip_nodes"])
-        )
+        hosts = without(match_nodes(map(Host.parse, options["hosts"]), cluster.nodes), names(options["skip_nodes"]))
         holders = [host for host in hosts if host.facts.get("snapshot")]
         out = nodes_out(cluster)
         findings = [
@@ -50,5 +48,5 @@ class ActionModule(ClusterAction):
         result = publish(self, Report("discard_snapshots", findings, rows), options["report_dir"])
         if holders and not acting and not findings:
             self.say(GO_AHEAD)
-        self.this_run.release_lease(api)
+        self.this_run.release_lease(lambda: api)
         return {**result, "changed": bool(holders) and self.check_mode, "hosts": [h.name for h in holders if acting]}

@@ -6,10 +6,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils.ansible import options as shared
 from ..plugin_utils.ansible.cluster_action import ClusterAction
 from ..plugin_utils.ansible.publish import publish
 from ..plugin_utils.cluster.survey import read_whole_cluster
+from ..plugin_utils.engine.settings import ProofSettings, names
 from ..plugin_utils.engine.verification import check_findings, verify_hosts
 from ..plugin_utils.model.hosts import Host, match_nodes, without
 from ..plugin_utils.reports import Report
@@ -22,9 +22,8 @@ class ActionModule(ClusterAction):
         api = self.connect()
         cluster = read_whole_cluster(api)
         matched = match_nodes(map(Host.parse, options["hosts"]), cluster.nodes)
-        hosts = without(matched, shared.names(options["skip_nodes"]))
-        rows, findings = verify_hosts(
-            api, cluster, hosts, None if self.check_mode else shared.probe(api, options["proof"], self.say)
-        )
+        hosts = without(matched, names(options["skip_nodes"]))
+        probe = None if self.check_mode else ProofSettings.from_options(options["proof"]).probe(api, self.say)
+        rows, findings = verify_hosts(api, cluster, hosts, probe)
         findings += check_findings(api, options["checks"])
         return publish(self, Report("verify", findings, rows), options["report_dir"])

@@ -14,6 +14,7 @@ from ansible.errors import AnsibleActionFail, AnsibleError
 from ansible.plugins.action import ActionBase
 
 from ..module_utils._host import turn
+from ..plugin_utils.ansible.in_turn import turn_token
 
 _ARGUMENTS = {"boot_id": {"type": "str", "required": True}, "timeout": {"type": "int", "default": 3600}}
 _READ_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
@@ -50,9 +51,7 @@ class ActionModule(ActionBase):
         if self._task.check_mode:
             return {"changed": True}
 
-        environment: dict[str, str] = {}
-        self._compute_environment_string(raw_environment_out=environment)
-        script = _script(old, environment.get(turn.VARIABLE, ""))
+        script = _script(old, turn_token(self))
         start = time.monotonic()
         accepted = self._request(script, start + min(timeout, _APT_SECONDS))
         asked = time.monotonic()

@@ -6,66 +6,133 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: gpu_run
-short_description: Keep the books of a playbook that works on nodes in turn
+short_description: A step of the engine that takes nodes out of service (internal)
 version_added: 0.1.0
 author: gpuops.nvidia contributors (!UNKNOWN)
 description:
-  - Holds the run's lease on the cluster, says whether a further node may start, notes failures, and reports.
+  - The collection's playbooks and roles call it. Its options may change in any release.
+  - V(planned) takes the settings, and every later step gets them from it. A step without a plan that went ahead fails.
 extends_documentation_fragment:
   - gpuops.nvidia.cluster
+  - gpuops.nvidia.operator
   - gpuops.nvidia.rollout
   - gpuops.nvidia.rollout.checks
+  - gpuops.nvidia.rollout.consent
+  - gpuops.nvidia.rollout.proof
   - gpuops.nvidia.rollout.report
 options:
   state:
-    description: What has happened.
+    description: The step. Those from V(admitted) to V(failed) concern the node of the task's host.
     type: str
     required: true
     choices:
       started: The run takes the lease, after any other run has ended.
-      admitted: A node asks whether it may start.
+      planned: The plan is reported, and fails if it refuses. Nothing has changed.
+      begun: The cluster is ready for the first round of nodes.
+      admitted: The node is next, and the budget has room.
+      tried: The node has what its turn needs, and still serves.
+      drained: The node has its turn, and is cordoned and empty.
       still-drained: The host is about to be changed. A node that was opened meanwhile is cordoned and drained again.
-      failed: A node has failed. No further one is admitted.
-      ended: The run gives up the lease, runs the checks, reports, and fails if a node or a check did.
+      in-service: The node is proven, and has its earlier cordon state.
+      failed: The node has failed. No further one is admitted.
+      continued: The cluster is ready for the second round, if there is one.
+      ended: The run finishes, gives up the lease, runs the checks and reports.
+  operation:
+    description: What to plan.
+    type: str
+    choices: [migrate, rollback, repair, device_plugin, install, driver_groups, upgrade_driver]
+    default: migrate
+  hosts:
+    description: The hosts, with their facts and rehearsals. For the operator's playbooks, none means every GPU node.
+    type: list
+    elements: dict
+    default: []
+  confirm:
+    description: Without it, a plan that disrupts doesn't go ahead.
+    type: bool
+    default: false
+  on_failure:
+    description: Whether a failure is taken back.
+    type: str
+    choices: [stop, rollback]
+    default: stop
   wait:
     description: Seconds to wait for another run to end.
     type: int
     default: 3600
-  node:
-    description: The Node that asks, or that failed.
+  standalone_chart:
+    description: Where the standalone plugin's chart is. Needed only if its release also runs NFD, and so has to stay.
     type: str
-    default: ""
-  node_uid:
-    description: For V(still-drained), the UID that the Node had in the plan.
-    type: str
-    default: ""
-  deadline:
-    description: The Unix time from which no node is admitted.
-    type: float
-  in_flight:
-    description: Whether the node is out of service already. Such a node is always admitted.
+    default: https://nvidia.github.io/k8s-device-plugin
+  repair_rollback:
+    description: For V(repair), return to the snapshots from before a change of version.
     type: bool
     default: false
-  cause:
-    description: Why the node failed.
-    type: str
-    default: ""
-  operation:
-    description: The playbook's name, which is also the report's.
-    type: str
-    default: migrate
-  plan:
-    description: The plan that the run has followed.
+  upgrade_groups:
+    description: For V(upgrade_driver), the NVIDIADriver objects to change. Empty means all.
+    type: list
+    elements: str
+    default: []
+  has_toolkit_repository:
+    description: For V(device_plugin), whether a repository will be added on hosts whose apt offers no toolkit.
+    type: bool
+    default: false
+  plugin:
+    description: For V(device_plugin), which plugin, and how it is installed.
+    type: dict
+    suboptions:
+      method:
+        description: A Helm release, or the DaemonSet C(kube-system/nvidia-device-plugin-daemonset).
+        type: str
+        choices: [helm, manifest]
+        default: helm
+      version:
+        description: Without it, the installed version stays, and a new plugin gets 0.17.1.
+        type: str
+        default: ""
+      chart:
+        description: A repository's URL, an OCI reference, or a local folder or archive.
+        type: str
+        default: https://nvidia.github.io/k8s-device-plugin
+      release_name:
+        description: The release's name.
+        type: str
+        default: nvdp
+      namespace:
+        description: The release's namespace.
+        type: str
+        default: nvidia-device-plugin
+      image_repository:
+        description: The image without its tag, for a mirror.
+        type: str
+        default: ""
+      values:
+        description: Helm values.
+        type: dict
+        default: {}
+  in_order:
+    description: For V(admitted), whether to wait for the node's place in the queue. That needs C(host_pinned).
+    type: bool
+    default: false
+  facts:
+    description: For V(in-service), the host's facts, if they were read again.
     type: dict
     default: {}
+  cause:
+    description: For V(failed), why.
+    type: str
+    default: ""
+  may_go_back:
+    description: For V(failed), whether O(on_failure) still applies.
+    type: bool
+    default: true
 attributes:
   check_mode:
-    description: Takes no lease in check mode.
-    support: partial
-    details: Only O(state=started) is meant for it.
+    description: V(planned) reports whether anything would change, and no other step runs.
+    support: full
   diff_mode:
-    description: Returns no diff.
-    support: none
+    description: V(planned) shows Helm values, driver groups and packages, without credentials.
+    support: full
 """
 
 EXAMPLES = r"""
@@ -79,13 +146,13 @@ admitted:
   description: Whether the node may start.
   returned: for O(state=admitted)
   type: bool
-out_of_service:
-  description: Whether the failure has left the node out of service.
-  returned: for O(state=failed)
-  type: bool
+work:
+  description: The task files that the node goes through, and their variables.
+  returned: for O(state=tried), and for O(state=failed) if the node goes back
+  type: dict
 reports:
   description: The files that were written.
-  returned: for O(state=ended)
+  returned: for O(state=planned) and O(state=ended)
   type: list
   elements: str
 """

@@ -19,9 +19,10 @@ options:
     description:
       - V(repair) acts, or fails with all reasons not to.
       - V(rehearse) changes nothing, and returns those reasons in RV(problems). It is for a node that still serves.
+      - V(download) puts the packages of O(version) into apt's cache. It is for such a node, too.
       - V(verify) fails unless the driver is loaded and works. Use it after the reboot.
     type: str
-    choices: [repair, rehearse, verify]
+    choices: [repair, rehearse, download, verify]
     default: repair
   version:
     description: The full version to move to, as a quoted string.
@@ -87,7 +88,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._host.change.adapter import SHARED_ARGUMENTS, respond
 from ..module_utils._host.change.guards import Preconditions
 from ..module_utils._host.change.removal import Options
-from ..module_utils._host.repair.run import prove_repaired, rehearse_repair, repair
+from ..module_utils._host.repair.run import download, prove_repaired, rehearse_repair, repair
 from ..module_utils._host.system import System
 
 
@@ -96,6 +97,8 @@ def operate(module: AnsibleModule, system: System, options: Options) -> dict[str
     version = given["version"] or None
     if given["operation"] == "rehearse":
         return rehearse_repair(system, version, options)
+    if given["operation"] == "download":
+        return {"changed": False} if module.check_mode else download(system, version, options)
     if given["operation"] == "verify":
         if not module.check_mode:  # in which the repair before it has changed nothing
             prove_repaired(system, version, given["verify_timeout"])
@@ -109,7 +112,7 @@ def operate(module: AnsibleModule, system: System, options: Options) -> dict[str
 def main() -> None:
     arguments = {
         **SHARED_ARGUMENTS,
-        "operation": {"type": "str", "choices": ["repair", "rehearse", "verify"], "default": "repair"},
+        "operation": {"type": "str", "choices": ["repair", "rehearse", "download", "verify"], "default": "repair"},
         "version": {"type": "str"},
         "release_holds": {"type": "bool", "default": False},
         "require_drained": {"type": "bool", "default": True},

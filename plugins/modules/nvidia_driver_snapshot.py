@@ -12,7 +12,7 @@ description:
   - A package that no repository offers any more is repacked from its installed files.
   - Saving and restoring are refused if the kernel that boots next would get no module. If it has none yet, DKMS
     compiles one as a trial, which installs nothing and can take minutes.
-  - Unattended kernel upgrades pause while a snapshot exists.
+  - Unattended kernel upgrades pause until the snapshot is discarded.
   - Saving restarts and reloads nothing. Restoring leaves the container runtime's files and the reboot to the role
     P(gpuops.nvidia.host_driver_purge#role).
 author: gpuops.nvidia contributors (!UNKNOWN)
@@ -24,7 +24,8 @@ options:
       - V(rehearse_restore) changes nothing, and returns in RV(problems) what stands against a restore.
       - V(restore) returns the host to the snapshot, from any point of a purge or restore, and keeps the snapshot.
       - V(verify) fails unless the saved driver is loaded and works. Use it after the reboot.
-      - V(discard) deletes the snapshot, and lifts its pause of kernel upgrades.
+      - V(discard) deletes the snapshot, and lifts its pause of kernel upgrades. If the snapshot is lost or damaged, it
+        also gives up a restore that was cut off.
     type: str
     choices: [save, rehearse_restore, restore, verify, discard]
     default: save
@@ -32,6 +33,11 @@ options:
     description: Whether V(save) may replace an existing snapshot, if the host has a whole driver and differs from it.
     type: bool
     default: false
+  pause_kernel_upgrades:
+    description:
+      - Whether V(save) pauses unattended kernel upgrades. If not, save again with O(refresh) before the purge.
+    type: bool
+    default: true
   verify_timeout:
     description: Seconds that V(verify) gives the driver and Fabric Manager to come up.
     type: int
@@ -103,7 +109,7 @@ from ..module_utils._host.system import System
 def operate(module: AnsibleModule, system: System, options: Options) -> dict[str, Any]:
     given = module.params
     if given["operation"] == "save":
-        return save(system, options, given["refresh"], module.check_mode)
+        return save(system, options, given["refresh"], module.check_mode, given["pause_kernel_upgrades"])
     if given["operation"] == "rehearse_restore":
         return rehearse_restore(system, options)
     if given["operation"] == "restore":
@@ -122,6 +128,7 @@ def main() -> None:
         "components": COMPONENTS,
         "operation": {"type": "str", "choices": operations, "default": "save"},
         "refresh": {"type": "bool", "default": False},
+        "pause_kernel_upgrades": {"type": "bool", "default": True},
         "verify_timeout": {"type": "int", "default": 120},
     }
     respond(AnsibleModule(argument_spec=arguments, supports_check_mode=True), operate)

@@ -57,7 +57,7 @@ def _rebooting(cluster, node, run):
 # In the order in which a migration reaches them.
 MOMENTS = {
     "begin": _installing,
-    "save": _in_task("Save the host driver and pause"),
+    "save": _in_task("Save the host driver"),
     "drain": _draining,
     "drained": _in_phase("drained"),
     "dpkg": _in_dpkg,

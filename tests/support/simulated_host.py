@@ -27,7 +27,9 @@ class State:
     installed: str | None = DRIVER  # the driver's version on disk
     loaded: str | None = DRIVER
     snapshot: dict | None = None
+    kernel_paused: bool = False
     reboot_owed: bool = False
+    mirror_down: bool = False
     facts: dict = field(default_factory=dict)  # laid over those that follow from the rest, with __ between the keys
 
 

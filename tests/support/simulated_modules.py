@@ -72,7 +72,7 @@ class Facts(Simulation):
             smi__status="ok" if host.driver_works else "mismatch" if state.installed else "missing",
             turn=read_token(system),
             runtime=facts.plain(read_runtime(system)),
-            snapshot=summary and {**summary, "created": "2026-01-01T00:00:00Z", "kernel_upgrades_paused": True},
+            snapshot=summary and {**summary, "created": "2026-01-01T00:00:00Z", "kernel_upgrades_paused": state.kernel_paused},
         )
         return b.changed(found, **state.facts)
 
@@ -102,7 +102,7 @@ class Purge(Simulation):
 
 
 class Snapshot(Simulation):
-    def save(self, _system, options, refresh, check_mode):
+    def save(self, _system, options, refresh, check_mode, pauses):
         state = self.host.state
         now = {"installed": state.installed, "toolkit": self.host.has_toolkit, "components": list(options.components)}
         whole = len(self._present(options.components)) == len(options.components) and not state.reboot_owed
@@ -110,7 +110,10 @@ class Snapshot(Simulation):
         if take and not check_mode:
             self.host.write(_SAVED + CONFIG, self.host.path(CONFIG).read_text())
             self.host.change(snapshot=now)
-        return {"changed": take}
+        pause = pauses and not state.kernel_paused
+        if pause and not check_mode:
+            self.host.change(kernel_paused=True)
+        return {"changed": take or pause}
 
     def rehearse_restore(self, _system, _options):
         snapshot = self.host.state.snapshot
@@ -135,7 +138,7 @@ class Snapshot(Simulation):
     def discard(self, _system, check_mode):
         exists = self.host.state.snapshot is not None
         if exists and not check_mode:
-            self.host.change(snapshot=None)
+            self.host.change(snapshot=None, kernel_paused=False)
             shutil.rmtree(self.host.path(_SAVED))
         return {"changed": exists}
 
@@ -153,6 +156,11 @@ class Repair(Simulation):
         if plan["install"] and not check_mode:
             self._disrupt("change of version", installed=target, reboot_owed=True)
         return {**plan, "changed": bool(plan["install"])}
+
+    def download(self, _system, target, _options):
+        if self.host.state.mirror_down:
+            raise HostError(f"apt cannot download {target}.")
+        return {"changed": False}
 
     def prove_repaired(self, _system, _target, _timeout):
         self._prove_driver()

@@ -6,8 +6,8 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
-from .change import apt
-from .change.journal import exclusively
+from .change import apt, detached
+from .change.journal import exclusively, read_journal
 from .change.problems import Problem, refuse
 from .dpkg import was_interrupted
 from .families import DRIVER, classify
@@ -15,6 +15,7 @@ from .system import HostError, System
 from .versions import upstream_version, version_key
 
 TOOLKIT = "nvidia-container-toolkit"
+_OPERATION = "toolkit"
 _PARTS = (TOOLKIT, f"{TOOLKIT}-base", "libnvidia-container-tools", "libnvidia-container1")
 
 
@@ -46,8 +47,13 @@ def rehearse(system: System, wanted: str, oldest: str) -> dict[str, Any]:
 def provide(system: System, wanted: str, oldest: str, download_only: bool, lock_timeout: int) -> dict[str, Any]:
     with exclusively(system):
         apt.wait_for_lock(system, lock_timeout)
+        resumed = _is_unfinished(system) and not download_only
+        if resumed:
+            apt.take_turn(system, lock_timeout)
         plan = rehearse(system, wanted, oldest)
         if not plan["changed"]:
+            if resumed:
+                _finish(system)
             return plan
         if download_only or not plan["offered"]:
             # One dead repository must not stop us: what counts is whether the toolkit is offered afterwards.
@@ -56,8 +62,26 @@ def provide(system: System, wanted: str, oldest: str, download_only: bool, lock_
             if not plan["offered"]:
                 raise HostError(f"No repository offers {TOOLKIT} {wanted or f'{oldest} or later'}.\n{update.output}")
         refuse(plan["problems"])
+        # The journal is left alone while other work in it is unfinished.
+        journal = read_journal(system)
+        noted = not download_only and (resumed or journal.finished)
+        if noted:
+            journal.begin(system, _OPERATION, journal.driver, reboot=False, dpkg_packages=list(_PARTS))
         apt.run(system, [*["--download-only"] * download_only, *_install(plan["packages"])], lock_timeout, online=True)
+        if noted:
+            _finish(system)
         return plan
+
+
+def _is_unfinished(system: System) -> bool:
+    """Whether an installation of ours was cut off."""
+    journal = read_journal(system)
+    return journal.operation == _OPERATION and not journal.finished
+
+
+def _finish(system: System) -> None:
+    detached.run(system, apt.CONFIGURE)
+    read_journal(system).finish(system)
 
 
 def _install(packages: Sequence[str]) -> list[str]:
@@ -69,6 +93,8 @@ def _at_least(version: str, oldest: str) -> bool:
 
 
 def _problems(system: System, packages: Sequence[str]) -> list[Problem]:
+    if _is_unfinished(system):
+        return []  # what is wrong with dpkg is our own work, which `provide` finishes
     if was_interrupted(system) and not apt.lock_holder(system):
         return [Problem("dpkg-broken", "dpkg was interrupted.", [], "Run dpkg --configure -a.")]
     held = [key for key, package in apt.read_database(system).items() if key in _PARTS and package.held]

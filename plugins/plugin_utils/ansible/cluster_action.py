@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
@@ -20,10 +21,11 @@ from ansible.plugins.action import ActionBase
 from .. import diagnosis  # noqa: F401  # completes the catalogue of findings
 from ..cluster.rights import missing_rights
 from ..engine.run import Run, end_with_the_run
+from ..engine.tools import Tools
+from ..engine.turn import Terms
 from ..kube.access import Access
 from ..kube.api import Api
 from ..kube.errors import ApiError, ClusterError
-from ..kube.helm import Helm
 from ..kube.redaction import HIDDEN
 from .variables import unread_settings
 
@@ -54,29 +56,28 @@ class ClusterAction(ActionBase):
         if complaints := [*unread_settings(self.task_vars), *self._two_versions()]:
             return {"failed": True, "msg": " ".join(complaints)}
         self.this_run = Run()
-        cluster = checked.validated_parameters.get("cluster") or {}
-        self.access = Access.from_options(cluster, os.environ, str(self.this_run.folder))
-        self._helm_binary = cluster.get("helm_binary") or "helm"
+        self.use_cluster(checked.validated_parameters.get("cluster") or {})
         try:
             return {"changed": False, **self.execute(checked.validated_parameters)}
         except ClusterError as error:
-            message, token = self._explain(error), self.access.api_key
-            return {"failed": True, "msg": message.replace(token, HIDDEN) if token else message}
+            return {"failed": True, "msg": self.explain(error)}
+
+    def use_cluster(self, cluster: Mapping[str, Any]) -> None:
+        self.access = Access.from_options(cluster, os.environ, str(self.this_run.folder))
 
     def _two_versions(self) -> list[str]:
         names = ("gpu_driver_version", "gpu_operator_driver_version")
         shared, own = (str(self._templar.template(self.task_vars.get(name)) or "") for name in names)
         return [f"{names[0]} is {shared}, and {names[1]} {own}. Set one."] if shared and own and shared != own else []
 
-    def _explain(self, error: ClusterError) -> str:
-        """One denied request names one right. Nobody should have to find the others a run at a time."""
+    def explain(self, error: ClusterError) -> str:
+        """The error without the token. A denied request comes with all the rights that the account lacks."""
+        lines, token = [str(error)], self.access.api_key
         if isinstance(error, ApiError) and error.status == 403:
             with contextlib.suppress(ClusterError):
                 if missing := missing_rights(self.connect()):
-                    return "\n".join(
-                        (str(error), "Of the rights that the playbooks need, the account lacks:", *missing)
-                    )
-        return str(error)
+                    lines += ["Of the rights that the playbooks need, the account lacks:", *missing]
+        return "\n".join(line.replace(token, HIDDEN) if token else line for line in lines)
 
     def connect(self, retry_seconds: float = 10) -> Api:
         return Api(self.access, retry_seconds)
@@ -88,14 +89,17 @@ class ClusterAction(ActionBase):
         self.this_run.start(api, wait, self.say)
         return api
 
-    def connect_to_change(self, wait: float = 0) -> Api:
+    def connect_to_change(self) -> Api:
         """Connects with the run's lease, and retries through an outage of the API server."""
         api = self.connect(_OUTAGE_SECONDS)
-        self.this_run.hold_lease(api, wait, self.say)
+        self.this_run.hold_lease(api, 0, self.say)
         return api
 
-    def helm(self, api: Api) -> Helm:
-        return Helm(api, self._helm_binary)
+    def tools_of_run(self) -> Tools:
+        """What the run's plan has fixed, with a connection that holds its lease."""
+        terms = self.this_run.load(Terms)
+        self.use_cluster(terms.settings.cluster)
+        return Tools(self.connect_to_change(), terms.settings, self.this_run.folder, self.say, terms.pace)
 
     @property
     def check_mode(self) -> bool:
@@ -103,9 +107,6 @@ class ClusterAction(ActionBase):
 
     def say(self, message: str) -> None:
         self._display.display(message)
-
-    def warn(self, message: str) -> None:
-        self._display.warning(message)
 
 
 def documented_options(module: str) -> dict[str, Any]:

@@ -10,9 +10,7 @@ from ..model.finding import ERROR, WARNING
 from ..reports import Report, terminal_text, write_report
 from .cluster_action import ClusterAction
 
-# A command of our own wording would lose the user's limit and variables, and the user's own may hold a secret.
 GO_AHEAD = "Nothing was changed. To go ahead, run the same command with CONFIRM=1, or with -e gpu_confirm=true."
-CONTINUE = "Remove the cause. To continue, run the same command again."
 
 
 def publish(action: ClusterAction, report: Report, directory: str) -> dict[str, Any]:

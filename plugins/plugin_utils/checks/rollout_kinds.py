@@ -103,13 +103,6 @@ SKIP_LABEL = declare(
     WARNING,
     DRIVER,
 )
-NOT_HELMS = declare(
-    "policy-not-helms",
-    "No Helm release that we can read owns the ClusterPolicy, so its version is patched in place.",
-    "Set the same version where the ClusterPolicy is managed, or that will put the old one back, unpaced.",
-    WARNING,
-    OPERATOR,
-)
 HELD = declare(
     "nodes-held",
     "Some nodes still run their earlier pods, and are held back from the operator's own rollout.",

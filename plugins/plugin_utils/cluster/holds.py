@@ -9,6 +9,7 @@ from ..model.node import Node
 from ..state import labels as label
 from ..state.holds import HOLD, Hold, decode_hold, encode_hold
 from .node_update import update_node
+from .survey import Cluster
 
 SKIP = f"{label.UPGRADE}.skip"
 KEEP_CORDON = f"{label.UPGRADE}.node-initial-state.unschedulable"
@@ -36,6 +37,11 @@ def held_by_others(node: Node) -> bool:
 def in_controllers_hands(node: Node) -> bool:
     """Past the point at which the skip label works. A node that was fenced since keeps a label that means nothing."""
     return state_of(node) not in (None, REQUIRED, DONE) and not node.fenced
+
+
+def in_operators_upgrade(node: Node, cluster: Cluster) -> bool:
+    """Whether NVIDIA's upgrade controller has the node out of service."""
+    return in_controllers_hands(node) and cluster.runs_operator_driver(node.name)
 
 
 def cordoned_by_others(node: Node) -> bool:

@@ -1,6 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""What a migration is going to do."""
+"""What a run is going to do with each node, and what a migration does beyond that."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ RESUME = "resume"  # it is out of service already
 CLEAN_AGAIN = "clean-again"  # the operator's driver runs, and host packages are back
 ROLL_BACK = "roll-back"
 DISCARD = "discard"  # nothing to roll back but a snapshot
+UNREAD = "unread"  # the host gave no facts, or has no Node
 SKIP = "skip"
 
 
@@ -41,21 +42,19 @@ class NodePlan:
     reason: str = ""
     resources: dict[str, int] | None = None  # what it must offer afterwards; None: there is no baseline
     evictions: tuple[Pod, ...] = ()
-    needs_cleaning: bool = True  # False: only the verification is left
+    drains: bool = True
+    cordons: bool = False  # it takes a turn although nothing is evicted
 
 
 @dataclass(frozen=True)
 class MigrationPlan:
     choices: Choices
     nodes: tuple[NodePlan, ...]  # in the order of work
-    limit: int  # how many may be out at once
     chart_version: str = ""
     values: dict[str, Any] = field(default_factory=dict, repr=False)  # what Helm will be given
     effective_values: dict[str, Any] = field(default_factory=dict, repr=False)  # over the chart's defaults
     groups: dict[str, tuple[str, str]] = field(default_factory=dict)  # each node's driver group, and its version
     enrolments: tuple[Enrolment, ...] = ()  # what the beginning does to the cluster's nodes
-    missing_rights: tuple[str, ...] = ()
-    controller_boot_id: str = ""  # of the machine that runs Ansible
 
     @property
     def work(self) -> list[NodePlan]:

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 from ..kube import paths
 from ..kube.api import Api, Object
+from . import owners
 
 _READ = ("get", "list", "watch")
 _MANAGE = (*_READ, "create", "update", "patch", "delete")
@@ -33,7 +34,9 @@ RULES: tuple[tuple[str, tuple[str, ...], tuple[str, ...]], ...] = (
 
 
 def cluster_role_rules() -> list[Object]:
-    return [{"apiGroups": [group], "resources": list(kinds), "verbs": list(verbs)} for group, kinds, verbs in RULES]
+    """With those that show whether a GitOps controller is paused, which only its clusters need."""
+    rules = (*RULES, *((group, (plural,), ("list",)) for group, plural in owners.KINDS))
+    return [{"apiGroups": [group], "resources": list(kinds), "verbs": list(verbs)} for group, kinds, verbs in rules]
 
 
 def missing_rights(api: Api) -> list[str]:

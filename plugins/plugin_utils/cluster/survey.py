@@ -119,8 +119,11 @@ def read_cluster(api: Api) -> Cluster:
 
 
 def read_whole_cluster(api: Api) -> Cluster:
-    """For a step that acts, and so can't do with a part."""
-    cluster = read_cluster(api)
+    return require_whole(read_cluster(api))
+
+
+def require_whole(cluster: Cluster) -> Cluster:
+    """Raises if a part couldn't be read. A step that acts can't do without it."""
     if problems := (*cluster.unreadable, *cluster.forbidden):
         raise ClusterError("\n".join(problems))
     return cluster

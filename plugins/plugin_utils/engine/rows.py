@@ -4,56 +4,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
-from ..cluster.plan import ROLL_BACK, SKIP, MigrationPlan, NodePlan
-from ..kube.values import lookup
+from ..cluster import holds
+from ..cluster.plan import SKIP, NodePlan
+from ..cluster.survey import Cluster
+from ..model.lookup import name_of
 from ..model.node import Node
 from ..reports import NodeRow
+from ..state import labels as label
+from .outcome import Outcome, Status
 
 
-def planned_row(node_plan: NodePlan, plan: MigrationPlan, node: Node | None) -> NodeRow:
-    host, recorded = node_plan.host, node.record.driver_before if node and node.record else None
-    by_operator = plan.choices.driver_owner == "operator"
-    after = lookup(plan.values, "driver.version") if by_operator else host.driver_version
-    group, after = plan.groups.get(host.node or "", (None, after))
-    details = {
-        "packages": host.rehearsal.get("packages", []),
-        "config_changes": host.rehearsal.get("config_changes", []),
-        "evictions": [pod.title for pod in node_plan.evictions],
-    }
-    idle = node_plan.action == SKIP
+def planned_row(plan: NodePlan, cluster: Cluster) -> NodeRow:
+    node, idle = cluster.nodes.get(plan.host.node or ""), plan.action == SKIP
     return NodeRow(
-        node=host.node or host.name,
-        status=node_plan.action,
-        reason=node_plan.reason,
+        node=name_of(plan.host),
+        status=plan.action,
+        reason=plan.reason,
         resources_before=node.allocatable if node else None,
-        resources_after=None if idle else node_plan.resources,
-        driver_before=host.driver_version or recorded,
-        driver_after=None if idle else recorded if node_plan.action == ROLL_BACK else after,
-        group=group,
-        snapshot=bool(host.facts.get("snapshot")),
-        details={} if idle else details,
+        resources_after=None if idle else plan.resources,
+        driver_before=plan.host.driver_version,
+        snapshot=plan.host.pauses_kernel_upgrades,
+        details={"evictions": [pod.title for pod in plan.evictions]} if plan.drains and not idle else {},
     )
 
 
-def outcome_row(step: Mapping[str, Any], outcome: Mapping[str, Any], node: Node | None) -> NodeRow:
-    """`step` is the plan's entry for the host. `outcome` is empty if its turn never came."""
-    record = node.record if node else None
-    timeline = outcome.get("timeline") or (record.timeline if record and outcome.get("status") == "failed" else {})
+def outcome_row(planned: NodeRow, outcome: Outcome | None, node: Node | None, was_out: bool) -> NodeRow:
+    if outcome is None:
+        idle = Outcome(Status.SKIPPED, planned.reason) if planned.status == SKIP else Outcome(Status.WAITING)
+        outcome = replace(idle, driver=planned.driver_before)
+    timeline = outcome.timeline
+    if node and node.record and node.phase in label.OUT_OF_SERVICE and timeline:
+        timeline = node.record.timeline
     complete = {"cordoned", "in-service"} <= set(timeline)
-    idle = step["action"] == SKIP
-    return NodeRow(
-        node=step["node"],
-        status=outcome.get("status", "skipped" if idle else "waiting"),
-        reason=outcome.get("reason", step["reason"] if idle else ""),
-        resources_before=step["resources"],
+    return replace(
+        planned,
+        status=outcome.status.value,
+        reason=outcome.reason,
+        resources_before=(was_out and planned.resources_after) or planned.resources_before,
         resources_after=node.allocatable if node else None,
-        driver_before=step["driver"],
-        driver_after=outcome.get("driver", step["driver"] if idle or not outcome.get("timeline") else None),
+        driver_after=outcome.driver or (None if timeline else planned.driver_before),
+        upgrade_state=holds.state_of(node) if node and planned.driver_wanted else None,
         seconds_out=round(timeline["in-service"] - timeline["cordoned"], 1) if complete else None,
         timeline=timeline,
-        group=step.get("group"),
-        snapshot=outcome.get("snapshot", step["snapshot"]),
+        snapshot=planned.snapshot if outcome.snapshot is None else outcome.snapshot,
+        details={},
     )

@@ -2,48 +2,48 @@
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """This run of ansible-playbook: its lease on the cluster, and what its workers tell each other.
 
-Nothing here is needed to resume. It lives in Ansible's temporary folder, and goes with it.
+Nothing here is needed to resume. It lives in Ansible's private temporary folder, and goes with it.
 """
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
-import json
 import multiprocessing
 import os
+import pickle
+import shutil
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 from urllib.parse import quote
 
 from ansible import constants
 
-from ..kube.access import Access
 from ..kube.api import Api
 from ..kube.errors import ApiError, ClusterError
 from ..state import lease
 from ..state.record import RecordError
-from .turn_taking import forget_stale_turns
+from .outcome import Outcome
+from .queue import Queue
+from .turn_taking import forget_stale_turns, release_untouched
 
+T = TypeVar("T")
 _RENEW_SECONDS = 3
 
 
 class Run:
     def __init__(self) -> None:
         self.folder = Path(constants.DEFAULT_LOCAL_TMP, "gpuops")
-        for name in ("outcomes", "under-way"):
-            (self.folder / name).mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         self.identity = f"{socket.gethostname()}/{self.folder.parent.name}"
-        self._held = self.folder / "lease-held"
+        self._held, self._store = self.folder / "lease-held", self.folder / "store"
 
     def start(self, api: Api, timeout: float, say: Callable[[str], None]) -> None:
-        """One ansible-playbook may run several of our playbooks, and each starts afresh."""
-        for leftover in (*self.folder.glob("outcomes/*"), *self.folder.glob("under-way/*"), self.folder / "failed"):
-            leftover.unlink(missing_ok=True)
+        """Takes the lease, after any other run has ended, and clears away the turns of Nodes that are gone."""
         self.hold_lease(api, timeout, say)
         try:
             forget_stale_turns(api)
@@ -54,59 +54,77 @@ class Run:
 
     def hold_lease(self, api: Api, timeout: float, say: Callable[[str], None]) -> None:
         """Takes the lease, or makes sure that it is still ours. From here on, so does each write through `api`."""
-        api.before_write = lambda path: None if path.startswith(lease.FOLDER) else self._require_lease(api)
-        with open(self.folder / "lease-lock", "w") as among_workers:
-            fcntl.flock(among_workers, fcntl.LOCK_EX)
+        _guard_writes(api, self.identity)
+        with self._locked("lease"):
             if not self._held.exists():
                 lease.acquire(api, self.identity, timeout, lambda other: say(f"Waiting for the run {other} to end."))
                 self._held.touch()
-                _keep_renewing(api.access, self.identity, _playbook_pid())
+                _keep_renewing(Api(api.access, retry_seconds=0), self.identity, _playbook_pid())
                 return
-        self._require_lease(api)
+        _require_lease(api, self.identity)
 
-    def _require_lease(self, api: Api) -> None:
-        other = lease.holder(api)
-        if other != self.identity:
-            raise ClusterError(f"This run lost its lease (now: {other or 'nobody'}) and stops. Run it again.")
-
-    def release_lease(self, api: Api) -> None:
+    def release_lease(self, connect: Callable[[], Api]) -> None:
         if self._held.exists():
-            lease.release(api, self.identity)
+            lease.release(connect(), self.identity)
             self._held.unlink()
 
-    def note(self, node: str, **outcome: Any) -> None:
-        draft = self.folder / f"outcome-{os.getpid()}"
-        draft.write_text(json.dumps({**self.outcome(node), **outcome}))
-        draft.replace(self._outcome_file(node))
-        if outcome.get("status", "interrupted") != "interrupted":
-            self._under_way_file(node).unlink(missing_ok=True)
-        if outcome.get("error"):
-            (self.folder / "failed").write_text(node)
+    def clear(self) -> None:
+        """Forgets what was stored. One ansible-playbook may run several of our playbooks."""
+        shutil.rmtree(self._store, ignore_errors=True)
 
-    def admit(self, node: str, host: str) -> None:
-        """Until another outcome is noted, the node counts as interrupted."""
-        self._under_way_file(node).write_text(host)
-        self.note(node, status="interrupted", reason="")
+    def save(self, kind: type[T], value: T, key: str = "") -> None:
+        self._store.mkdir(mode=0o700, exist_ok=True)
+        draft = self._store / f"draft-{os.getpid()}"
+        draft.write_bytes(pickle.dumps(value))
+        draft.replace(self._file(kind, key))
 
-    def failed_node(self, at_work: Collection[str] = ()) -> str:
-        """Ansible drops an unreachable host without running its `rescue`, so that shows only by its absence."""
-        with contextlib.suppress(FileNotFoundError):
-            return (self.folder / "failed").read_text()
-        for marker in (self.folder / "under-way").iterdir():
-            with contextlib.suppress(FileNotFoundError):
-                if (host := marker.read_text()) and host not in at_work:
-                    return host
-        return ""
+    def find(self, kind: type[T], key: str = "") -> T | None:
+        path = self._file(kind, key)
+        return pickle.loads(path.read_bytes()) if path.exists() else None
 
-    def _under_way_file(self, node: str) -> Path:
-        return self.folder / "under-way" / quote(node, safe="")
+    def load(self, kind: type[T], key: str = "") -> T:
+        found = self.find(kind, key)
+        if found is None:
+            raise ClusterError(
+                "This step belongs to a run of gpuops.nvidia's playbooks or roles, and none is under way."
+            )
+        return found
 
-    def outcome(self, node: str) -> dict[str, Any]:
-        path = self._outcome_file(node)
-        return json.loads(path.read_text()) if path.exists() else {}
+    def note(self, node: str, outcome: Outcome) -> None:
+        self.save(Outcome, outcome.after(self.find(Outcome, node)), node)
 
-    def _outcome_file(self, node: str) -> Path:
-        return self.folder / "outcomes" / quote(node, safe="")
+    @contextlib.contextmanager
+    def queue(self) -> Iterator[Queue]:
+        """The queue, for one worker at a time. Its changes are kept."""
+        with self._locked("queue"):
+            queue = self.load(Queue)
+            before = pickle.dumps(queue)
+            yield queue
+            if pickle.dumps(queue) != before:
+                self.save(Queue, queue)
+
+    def queue_version(self) -> tuple[int, int]:
+        status = self._file(Queue).stat()
+        return status.st_ino, status.st_mtime_ns
+
+    @contextlib.contextmanager
+    def _locked(self, name: str) -> Iterator[None]:
+        with open(self.folder / f"{name}-lock", "w") as among_workers:
+            fcntl.flock(among_workers, fcntl.LOCK_EX)
+            yield
+
+    def _file(self, kind: type, key: str = "") -> Path:
+        return self._store / f"{kind.__name__}-{quote(key, safe='')}"
+
+
+def _guard_writes(api: Api, identity: str) -> None:
+    api.before_write = lambda path: None if path.startswith(lease.FOLDER) else _require_lease(api, identity)
+
+
+def _require_lease(api: Api, identity: str) -> None:
+    other = lease.holder(api)
+    if other != identity:
+        raise ClusterError(f"This run lost its lease (now: {other or 'nobody'}) and stops. Run it again.")
 
 
 def end_with_the_run() -> None:
@@ -128,7 +146,7 @@ def _playbook_pid() -> int:
     return (multiprocessing.parent_process() or multiprocessing.current_process()).pid or os.getpid()
 
 
-def _keep_renewing(access: Access, identity: str, playbook: int) -> None:
+def _keep_renewing(api: Api, identity: str, playbook: int) -> None:
     """A purge or a reboot runs no task of ours for minutes, so the renewals need a process of their own."""
     child = os.fork()
     if child:
@@ -141,16 +159,20 @@ def _keep_renewing(access: Access, identity: str, playbook: int) -> None:
             for stream in (0, 1, 2):
                 os.dup2(null, stream)
             os.closerange(3, 65536)
-            _renew_while_alive(Api(access, retry_seconds=0), identity, playbook)
+            _renew_while_alive(api, identity, playbook)
     finally:
         os._exit(0)
 
 
 def _renew_while_alive(api: Api, identity: str, playbook: int) -> None:
+    started = int(time.time())
+    _guard_writes(api, identity)
     while True:
         time.sleep(_RENEW_SECONDS)
         if not _is_alive(playbook):
             time.sleep(1)  # for its workers to notice, too
+            with contextlib.suppress(ClusterError):
+                release_untouched(api, started)  # as after Ctrl-C in the wait for jobs
             lease.release(api, identity)
             return
         with contextlib.suppress(ClusterError):

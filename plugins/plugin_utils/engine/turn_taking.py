@@ -4,7 +4,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -19,7 +18,7 @@ from ..kube.errors import ClusterError
 from ..model.node import Node
 from ..state import labels as label
 from ..state.record import NodeRecord
-from ..state.turns import Turn, claim_turn, read_turns, release_turn, unavailable_limit
+from ..state.turns import Turn, claim_turn, read_turns, release_turn
 
 
 @dataclass(frozen=True)
@@ -29,32 +28,39 @@ class Pace:
     drain: DrainPolicy = field(default_factory=DrainPolicy)
 
 
-def resolve_limit(api: Api, setting: str) -> int:
-    """Only a percentage needs the nodes counted."""
-    nodes = sum(Node.parse(raw).has_gpu for raw in api.items(paths.NODES)) if "%" in setting else 0
-    return unavailable_limit(setting, nodes)
-
-
-def take_out(api: Api, node: Node, operation: str, pace: Pace, say: Callable[[str], None]) -> Turn:
+def take_out(api: Api, node: Node, claim: Turn, pace: Pace, say: Callable[[str], None], drains: bool = True) -> Turn:
     """Claims the node's turn, cordons it and drains it. If that fails and the node is whole, it goes back to serve."""
-    turn = claim_turn(api, node.name, Turn(operation, node.cordoned, round(time.time(), 1)), pace.limit, pace.set_aside)
+    turn = claim_turn(api, node.name, claim, pace.limit, pace.set_aside)
     update_node(api, node.name, cordoned=True)
-    try:
-        drain(api, node.name, pace.drain, say, pace.limit, pace.set_aside)
-    except ClusterError as error:
-        if node.phase in label.OUT_OF_SERVICE or turn.touched:
-            raise
-        put_back(api, node.name)
-        raise ClusterError(f"{error}\nThe host is untouched, and the node's cordon is as it was.") from None
+    if drains:
+        say(f"{node.name}: cordoning and draining")
+        try:
+            drain(api, node.name, pace.drain, say, pace.limit, pace.set_aside)
+        except ClusterError as error:
+            if not _is_whole(node, turn):
+                raise
+            put_back(api, node.name)
+            raise ClusterError(f"{error}\nThe host is untouched, and the node's cordon is as it was.") from None
     return turn
 
 
-def keep_drained(api: Api, name: str, uid: str, pace: Pace, say: Callable[[str], None]) -> None:
-    """Cordons and drains a node that someone has opened during its turn. Raises if it isn't that Node any more."""
+def release_untouched(api: Api, since: float) -> None:
+    """Lets the nodes serve again that were cordoned since then, and on which no work has begun."""
+    for name, turn in read_turns(api).items():
+        if turn.since >= since and _is_whole(read_node(api, name), turn):
+            put_back(api, name)
+
+
+def _is_whole(node: Node, turn: Turn) -> bool:
+    return not turn.touched and node.phase not in label.OUT_OF_SERVICE
+
+
+def keep_drained(api: Api, name: str, pace: Pace, say: Callable[[str], None]) -> None:
+    """Cordons and drains a node that someone has opened during its turn."""
     node = read_node(api, name)
-    if node.uid != uid or name not in read_turns(api):
+    if name not in read_turns(api):
         update_node(api, name, cordoned=True)
-        raise ClusterError(f"The Node {name} was registered anew, or has lost its turn. It is cordoned now.")
+        raise ClusterError(f"{name} has lost its turn. It is cordoned now.")
     if not (node.cordoned and is_drained(api, name)):
         say(f"{name} was opened during its turn, and is cordoned and drained again.")
         update_node(api, name, cordoned=True)

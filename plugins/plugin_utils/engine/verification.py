@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ..checks import run_kinds as kinds
-from ..checks.user_checks import UserCheck, run_check
+from ..checks.user_checks import UserCheck, run_check, selected_objects
 from ..cluster.node_update import read_pods_on
 from ..cluster.survey import Cluster
 from ..kube.api import Api
@@ -34,6 +34,17 @@ def verify_hosts(
         rows = list(pool.map(lambda host: _verify(api, cluster, host, probe), hosts))
     failed = (row for row in rows if row.status == "failed")
     return rows, [kinds.NOT_VERIFIED(row.node, row.reason, row.details["evidence"]) for row in failed]
+
+
+def check_user_checks(api: Api, checks: Iterable[Any]) -> list[Finding]:
+    """Refuses those of gpu_checks that couldn't be run at the end."""
+    findings = []
+    for given in checks:
+        try:
+            selected_objects(api, UserCheck.parse(given))
+        except ClusterError as error:
+            findings.append(kinds.CHECK_INVALID(None, evidence=str(error).splitlines()))
+    return findings
 
 
 def check_findings(api: Api, checks: Iterable[Any]) -> list[Finding]:
@@ -64,7 +75,7 @@ def _verify(api: Api, cluster: Cluster, host: Host, probe: Probe | None) -> Node
         resources_before=expected,
         resources_after=node.allocatable if node else None,
         driver_after=host.driver_version,
-        snapshot=bool(host.facts.get("snapshot")),
+        snapshot=host.pauses_kernel_upgrades,
         details={"evidence": lines[1:]} if status == "failed" else {},
     )
 

@@ -42,6 +42,16 @@ class Host:
         return self.facts.get("install_method") in ("apt", "runfile", "mixed")
 
     @property
+    def has_lost_snapshot(self) -> bool:
+        """Whether it has none that could be restored."""
+        damaged = any(problem["id"] == "snapshot-damaged" for problem in self.rehearsal.get("problems", ()))
+        return damaged or not self.rehearsal.get("exists", self.facts.get("snapshot"))
+
+    @property
+    def pauses_kernel_upgrades(self) -> bool:
+        return bool((self.facts.get("snapshot") or {}).get("kernel_upgrades_paused"))
+
+    @property
     def driver_version(self) -> str | None:
         versions = self.facts.get("versions") or {}
         return versions.get("loaded") or versions.get("on_disk") or versions.get("library")

@@ -95,6 +95,11 @@ class Node:
         return self.labels.get(label.FENCE) == "false"
 
     @property
+    def has_host_driver(self) -> bool:
+        """As the operator sees it."""
+        return self.labels.get(label.DEPLOY_DRIVER) in ("pre-installed", "false")
+
+    @property
     def sliced(self) -> bool:
         """Under the strategy `single`, only GFD's product label shows it."""
         by_name = any(name.startswith(label.MIG_RESOURCE) for name in self.capacity)

@@ -18,7 +18,3 @@
   gpuops.nvidia.nvidia_container_toolkit:
     state: downloaded
     version: "{{ device_plugin_toolkit_version }}"
-
-- name: Pull the test image
-  gpuops.nvidia.gpu_node_service:
-    state: pulled

@@ -14,6 +14,5 @@ _device_plugin_proof:
   timeout: "{{ device_plugin_timeout }}"
   resource_timeout: "{{ device_plugin_timeout }}"
   registry_mirrors: "{{ gpu_operator_registry_mirrors | default({}) }}"
-  waive: "{{ gpu_waive | default([]) }}"
 
 _device_plugin_key: /usr/share/keyrings/gpuops-nvidia-container-toolkit.asc

@@ -5,6 +5,12 @@
     tasks_from: settings
     public: true
 
+- name: Load the device plugin's settings
+  ansible.builtin.import_role:
+    name: gpuops.nvidia.device_plugin
+    tasks_from: settings
+    public: true
+
 - name: Take the lease
   ansible.builtin.import_tasks: take_lease.yml
 
@@ -12,36 +18,34 @@
   ansible.builtin.import_tasks: read_hosts.yml
 
 - name: Rehearse on the hosts that could be read
-  when: _gpu_host.facts | length > 0
-  become: true
-  block:
-    - name: Rehearse the change to the host
-      ansible.builtin.include_role:
-        name: gpuops.nvidia.host_driver_purge
-        tasks_from: "{{ 'rehearse' if _gpu_operation == 'migrate' else 'rehearse_restore' }}"
-      vars:
-        host_driver_purge_components: "{{ _gpu_components }}"
-
-    - name: Note the rehearsal
-      vars:
-        _gpu_rehearsal: "{{ host_driver_purge_rehearsal if _gpu_operation == 'migrate' else host_driver_purge_restore_rehearsal }}"
-      ansible.builtin.set_fact:
-        _gpu_host: "{{ _gpu_host | combine({'rehearsal': _gpu_rehearsal}) }}"
+  ansible.builtin.include_tasks:
+    file: "{{ _gpu_operation }}_rehearse.yml"
+    apply:
+      become: true
+  when: _gpu_on_hosts and _gpu_host.facts | length > 0
 
 - name: Plan and report
   block:
     - name: Plan, and refuse what isn't safe  # noqa: run-once[task]
-      gpuops.nvidia.gpu_operator_plan:
-        cluster: "{{ _gpu_cluster }}"
+      gpuops.nvidia.gpu_run:
+        state: planned
         operation: "{{ _gpu_operation }}"
+        hosts: "{{ _gpu_hosts if _gpu_on_hosts else _gpu_hosts | rejectattr('name', 'eq', 'localhost') }}"
+        cluster: "{{ _gpu_cluster }}"
         confirm: "{{ _gpu_acting }}"
-        hosts: "{{ _gpu_hosts }}"
-        operator: "{{ _gpu_operator_release }}"
-        standalone_chart: "{{ gpu_standalone_chart }}"
+        wait: "{{ gpu_lease_timeout }}"
         pace: "{{ _gpu_pace }}"
         consent: "{{ _gpu_consent }}"
+        on_failure: "{{ gpu_on_failure }}"
+        proof: "{{ _device_plugin_proof if _gpu_operation == 'device_plugin' else _gpu_operator_proof }}"
         checks: "{{ gpu_checks }}"
         report_dir: "{{ gpu_report_dir }}"
+        operator: "{{ _gpu_operator_release if _gpu_with_operator else omit }}"
+        standalone_chart: "{{ gpu_standalone_chart }}"
+        upgrade_groups: "{{ gpu_upgrade_groups }}"
+        repair_rollback: "{{ gpu_repair_rollback }}"
+        plugin: "{{ _device_plugin_settings if _gpu_operation == 'device_plugin' else omit }}"
+        has_toolkit_repository: "{{ device_plugin_toolkit_repository | length > 0 }}"
       run_once: true
       delegate_to: localhost
       delegate_facts: true

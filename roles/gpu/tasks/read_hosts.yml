@@ -6,7 +6,7 @@
   ignore_unreachable: true
   ignore_errors: true
   register: _gpu_first_read
-  when: not _gpu_set_aside
+  when: _gpu_on_hosts and not _gpu_set_aside
 
 - name: Give a host that may be rebooting a second chance
   when: _gpu_first_read is unreachable and _gpu_acting
@@ -30,7 +30,7 @@
       name: "{{ inventory_hostname }}"
       node: "{{ gpu_node_name }}"
       address: "{{ ansible_host | default(inventory_hostname) }}"
-      facts: "{{ _gpu_read.ansible_facts.nvidia_driver | default({}) }}"
+      facts: "{{ (_gpu_read.ansible_facts if _gpu_on_hosts else ansible_facts).nvidia_driver | default({}) }}"
       error: "{{ _gpu_read.msg | default('') }}"
-      settings: "{{ _gpu_common }}"
+      settings: "{{ _gpu_common if _gpu_operation is defined else {} }}"
       expected_resources: "{{ gpu_expected_resources }}"

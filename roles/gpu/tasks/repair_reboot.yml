@@ -13,5 +13,5 @@
     operation: verify
     verify_timeout: "{{ host_driver_purge_verify_timeout | default(omit) }}"
 
-- name: Put the node back in service
-  ansible.builtin.import_tasks: repair_serve.yml
+- name: See what the cure has left
+  ansible.builtin.import_tasks: repair_reread.yml

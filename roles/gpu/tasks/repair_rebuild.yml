@@ -4,5 +4,5 @@
     name: gpuops.nvidia.host_driver_purge
     tasks_from: rebuild
 
-- name: Put the node back in service
-  ansible.builtin.import_tasks: repair_serve.yml
+- name: See what the cure has left
+  ansible.builtin.import_tasks: repair_reread.yml

@@ -1,38 +1,53 @@
 ---
-# One node's turn. _gpu_work names the file with its steps.
-- name: Load the operator's settings
-  ansible.builtin.import_role:
-    name: gpuops.nvidia.gpu_operator
-    tasks_from: settings
-    public: true
+# One node's turn, in every operation. _gpu_work names the operation's own task files.
+- name: Wait for the turn
+  ansible.builtin.import_tasks: wait.yml
 
-- name: Work on the node
+- name: Take the turn
+  when: _gpu_admission.admitted
   become: true
   environment:
-    GPUOPS_NVIDIA_TURN: "{{ _gpu_planned.token }}"
+    GPUOPS_NVIDIA_TURN: "{{ _gpu_this_run.token }}"
   vars:
-    _host_driver_purge_guard: "{{ role_path }}/../gpu/tasks/keep_drained.yml"
-  module_defaults:
-    gpuops.nvidia.gpu_run: "{{ _gpu_in_turn }}"
-    gpuops.nvidia.gpu_operator_migrate:
-      cluster: "{{ _gpu_cluster }}"
-      node: "{{ _gpu_step.node }}"
-      pace: "{{ _gpu_planned_pace }}"
-      proof: "{{ _gpu_operator_proof }}"
-      expected_resources: "{{ _gpu_step.expected_resources }}"
+    _gpu_guard: "{{ role_path }}/../gpu/tasks/keep_drained.yml"
+    host_driver_purge_allow_host_processes: "{{ gpu_allow_host_processes }}"
+    host_driver_purge_boot_id: "{{ _gpu_drained.boot_id | default('') }}"
+    _gpu_work: "{{ _gpu_tried.work }}"
   block:
-    - name: Ask whether the node may start
-      ansible.builtin.import_tasks: admit.yml
+    - name: Fetch and try what the node needs while it still serves
+      gpuops.nvidia.gpu_run:
+        state: tried
+      register: _gpu_tried
 
-    - name: Take the turn
-      when: _gpu_turn.admitted
-      block:
-        - name: Begin it
-          ansible.builtin.import_tasks: begin_turn.yml
-        - name: Take the node through its steps
-          ansible.builtin.include_tasks: "{{ _gpu_work }}.yml"
-        - name: End it
-          ansible.builtin.import_tasks: end_turn.yml
+    - name: Take the host over from earlier runs
+      gpuops.nvidia.host_turn:
+        previous: "{{ _gpu_host.facts.turn }}"
+        turn: "{{ _gpu_this_run.token }}"
+      when: _gpu_work.on_host
+
+    - name: Ready the host while it still serves
+      ansible.builtin.include_tasks: "{{ _gpu_work.serving }}.yml"
+      when: _gpu_work.serving | length > 0
+
+    - name: Work on the node
+      ansible.builtin.import_tasks: out_of_service.yml
   rescue:
-    - name: Stop the run, and go back if asked to
-      ansible.builtin.import_tasks: failed.yml
+    - name: Note the failure, so that no other node starts
+      gpuops.nvidia.gpu_run:
+        state: failed
+        cause: &cause "{{ ansible_failed_task.name }}: {{ ansible_failed_result.msg | default('') }}"
+      register: _gpu_failure
+
+    - name: Go back, if asked to
+      when: _gpu_failure.work is defined
+      block:
+        - name: Take the node back
+          ansible.builtin.include_tasks: out_of_service.yml
+          vars:
+            _gpu_work: "{{ _gpu_failure.work }}"
+      rescue:
+        - name: Note that going back has failed, too
+          gpuops.nvidia.gpu_run:
+            state: failed
+            cause: *cause
+            may_go_back: false

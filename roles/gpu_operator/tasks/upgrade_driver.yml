@@ -1,20 +1,7 @@
 ---
-- name: Note the hosts
-  ansible.builtin.import_tasks: hosts.yml
-
-- name: Upgrade the nodes in turn  # noqa: run-once[task]
-  gpuops.nvidia.gpu_driver_upgrade:
-    cluster: "{{ _gpu_cluster }}"
-    operator: "{{ _gpu_operator_release }}"
-    hosts: "{{ _gpu_operator_hosts }}"
-    groups: "{{ gpu_upgrade_groups }}"
-    on_failure: "{{ gpu_on_failure }}"
-    confirm: "{{ gpu_operator_confirm }}"
-    pace: "{{ _gpu_pace }}"
-    consent: "{{ _gpu_consent }}"
-    proof: "{{ _gpu_operator_proof }}"
-    checks: "{{ gpu_checks }}"
-    wait: "{{ gpu_lease_timeout }}"
-    report_dir: "{{ gpu_report_dir }}"
-  run_once: true
-  register: _gpu_operator_result
+- name: Upgrade the nodes in turn
+  ansible.builtin.import_role:
+    name: gpuops.nvidia.gpu
+    tasks_from: run
+  vars:
+    _gpu_operation: upgrade_driver

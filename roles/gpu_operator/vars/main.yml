@@ -23,6 +23,3 @@ _gpu_operator_proof:
   resource_timeout: "{{ gpu_operator_resource_timeout }}"
   max_restarts: "{{ gpu_operator_max_restarts }}"
   waive: "{{ gpu_waive | default([]) }}"
-
-# A play on localhost alone stands for every GPU node.
-_gpu_operator_hosts: "{{ ansible_play_hosts | reject('eq', 'localhost') | map('extract', hostvars, '_gpu_operator_host') }}"

@@ -15,8 +15,8 @@
   register: _host_driver_purge_preflight
 
 - name: Make sure that the node is still drained
-  ansible.builtin.include_tasks: "{{ _host_driver_purge_guard }}"
-  when: _host_driver_purge_guard is defined
+  ansible.builtin.include_tasks: "{{ _gpu_guard }}"
+  when: _gpu_guard is defined
 
 - name: Reset the container runtime and prove that it works
   gpuops.nvidia.container_runtime:
@@ -32,16 +32,16 @@
     - _host_driver_purge_preflight.packages | length > 0
 
 - name: Make sure that the node is still drained
-  ansible.builtin.include_tasks: "{{ _host_driver_purge_guard }}"
-  when: _host_driver_purge_guard is defined
+  ansible.builtin.include_tasks: "{{ _gpu_guard }}"
+  when: _gpu_guard is defined
 
 - name: Stop the daemons, block nouveau and nova, purge, and rebuild the initramfs
   gpuops.nvidia.nvidia_driver_purge: *purge
   register: host_driver_purge_result
 
 - name: Make sure that the node is still drained
-  ansible.builtin.include_tasks: "{{ _host_driver_purge_guard }}"
-  when: _host_driver_purge_guard is defined and host_driver_purge_result.reboot_required
+  ansible.builtin.include_tasks: "{{ _gpu_guard }}"
+  when: _gpu_guard is defined and host_driver_purge_result.reboot_required
 
 - name: Reboot
   gpuops.nvidia.host_reboot:

@@ -1,7 +1,7 @@
 ---
 - name: Make sure that the node is still drained
-  ansible.builtin.include_tasks: "{{ _host_driver_purge_guard }}"
-  when: _host_driver_purge_guard is defined
+  ansible.builtin.include_tasks: "{{ _gpu_guard }}"
+  when: _gpu_guard is defined
 
 - name: Move or rebuild the driver, and rebuild the initramfs
   gpuops.nvidia.nvidia_driver_repair:
@@ -15,8 +15,8 @@
   register: host_driver_purge_repaired
 
 - name: Make sure that the node is still drained
-  ansible.builtin.include_tasks: "{{ _host_driver_purge_guard }}"
-  when: _host_driver_purge_guard is defined and host_driver_purge_repaired.reboot_required
+  ansible.builtin.include_tasks: "{{ _gpu_guard }}"
+  when: _gpu_guard is defined and host_driver_purge_repaired.reboot_required
 
 - name: Reboot
   gpuops.nvidia.host_reboot:

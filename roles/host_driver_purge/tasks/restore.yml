@@ -1,7 +1,7 @@
 ---
 - name: Make sure that the node is still drained
-  ansible.builtin.include_tasks: "{{ _host_driver_purge_guard }}"
-  when: _host_driver_purge_guard is defined
+  ansible.builtin.include_tasks: "{{ _gpu_guard }}"
+  when: _gpu_guard is defined
 
 - name: Restore packages, marks and settings, and rebuild the initramfs
   gpuops.nvidia.nvidia_driver_snapshot:
@@ -16,8 +16,8 @@
     _host_driver_purge_reboot: "{{ host_driver_purge_restored.reboot_required or host_driver_purge_force_reboot | bool }}"
   block:
     - name: Make sure that the node is still drained
-      ansible.builtin.include_tasks: "{{ _host_driver_purge_guard }}"
-      when: _host_driver_purge_guard is defined
+      ansible.builtin.include_tasks: "{{ _gpu_guard }}"
+      when: _gpu_guard is defined
 
     - name: Restore NVIDIA's entries in the container runtime
       gpuops.nvidia.container_runtime:

@@ -72,7 +72,7 @@ def test_migrate_goes_on_after_a_kill_at_every_moment(cluster):
     for moment in MOMENTS:
         kill_at(cluster, moment)
     run = Playbook("migrate", gpu_confirm=True)
-    run.wait_until(lambda: "Remove the standalone plugin" in run.output, "the finish")
+    run.wait_until(lambda: "Finish, run the user" in run.output, "the finish")
     run.kill()
 
     play("migrate", gpu_confirm=True)

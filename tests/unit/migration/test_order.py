@@ -45,7 +45,7 @@ def planned(hosts, cluster, decide=decisions.decide_migration, **choices):
 )
 def test_what_a_migration_does_with_a_node(host, cluster, action, cleaning):
     (plan,) = planned([host], cluster)
-    assert (plan.action, plan.needs_cleaning) == (action, cleaning)
+    assert (plan.action, plan.drains) == (action, cleaning)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_what_a_migration_does_with_a_node(host, cluster, action, cleaning):
 def test_what_a_rollback_does_with_a_node(phase, turns, snapshot, action, restoring):
     cluster = b.cluster(enrolled(phase), turns=turns)
     (plan,) = planned([b.host(rehearsal={"exists": snapshot})], cluster, decisions.decide_rollback)
-    assert (plan.action, plan.needs_cleaning) == (action, restoring)
+    assert (plan.action, plan.drains) == (action, restoring)
 
 
 def test_the_record_and_not_a_half_migrated_node_gives_the_baseline():

@@ -35,7 +35,7 @@ def decided(host, cluster=None):
 )
 def test_only_a_change_of_runtime_takes_a_turn(facts, action):
     found = decided(b.host(**facts))
-    assert (found.action, found.action != "skip" and found.needs_cleaning) == (action, action == "set-runtime")
+    assert (found.action, found.action != "skip" and found.drains) == (action, action == "set-runtime")
 
 
 def test_a_stopped_turn_keeps_what_the_node_offered():

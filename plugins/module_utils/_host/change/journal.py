@@ -24,7 +24,7 @@ COMMAND_LOCK = "/run/gpuops-nvidia-command.lock"  # outlives a module that was k
 
 @dataclass(frozen=True)
 class Journal:
-    operation: str | None = None  # the last one begun: purge, restore or repair
+    operation: str | None = None  # the last one begun: purge, restore, repair or toolkit
     finished: bool = True
     driver: bool = False  # whether it concerns the driver, and not only the toolkit
     reboot_owed_by: str | None = None  # a boot ID, so that any reboot settles the debt

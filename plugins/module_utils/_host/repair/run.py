@@ -19,7 +19,7 @@ from ..system import HostError, System
 from ..versions import DRIVER_VERSION
 from .counterparts import Move
 from .rebuild import Build, apply_build, plan_build
-from .version import apply_version, plan_version
+from .version import apply_version, download_version, plan_version
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,17 @@ def repair(
         elif plan.changes:
             apply_build(system, plan.journal, plan.build)
         return _report(system, plan)
+
+
+def download(system: System, target: str | None, options: Options) -> dict[str, Any]:
+    """Puts the packages of a move into apt's cache."""
+    with exclusively(system):
+        apt.wait_for_lock(system, options.lock_timeout)
+        plan = _plan(system, target, options)
+        refuse(plan.problems)
+        if target and plan.move.install:
+            download_version(system, plan.move, target, options)
+    return {"changed": False}
 
 
 def prove_repaired(system: System, target: str | None, timeout: int) -> None:

@@ -48,13 +48,17 @@ def plan_version(system: System, journal: Journal, target: str, options: Options
     return move, problems + (_simulate(system, move, target, options) or _try_build(system, move, target))
 
 
+def download_version(system: System, move: Move, target: str, options: Options) -> None:
+    with _pinned(system, target) as pins:
+        apt.run(system, [*pins, "--download-only", *_arguments(system, move)], options.lock_timeout, online=True)
+
+
 def apply_version(system: System, journal: Journal, move: Move, target: str, options: Options) -> None:
     begun = journal.move if journal.move and not journal.finished else {}
     links = begun.get("links", {path: system.readlink(path) for path in unit_links(system)})
     env = module_build.dpkg_environment(move.install)
+    download_version(system, move, target, options)  # a mirror that fails now leaves the old driver whole
     with _pinned(system, target) as pins:
-        # A mirror that fails now leaves the old driver whole.
-        apt.run(system, [*pins, "--download-only", *_arguments(system, move)], options.lock_timeout, online=True)
         journal = journal.begin(
             system,
             "repair",

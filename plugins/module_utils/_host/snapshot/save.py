@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -77,18 +78,16 @@ def way_back_problems(system: System, options: Options) -> list[Problem]:
     return _boot_problems(system, _describe(system, _survey(system, plan, options), options), plan)
 
 
-def save(system: System, options: Options, refresh: bool, check_mode: bool) -> dict[str, Any]:
-    if check_mode:
-        return _save(system, options, refresh, check_mode)
-    with exclusively(system):
-        return _save(system, options, refresh, check_mode)
+def save(system: System, options: Options, refresh: bool, check_mode: bool, pauses: bool = True) -> dict[str, Any]:
+    with contextlib.nullcontext() if check_mode else exclusively(system):
+        return _save(system, options, refresh, check_mode, pauses)
 
 
 def discard(system: System, check_mode: bool) -> dict[str, Any]:
     present = [path for path in (store.FOLDER, store.KERNEL_PAUSE) if system.exists(path)]
-    if present and not check_mode:
+    if not check_mode:
         with exclusively(system):
-            _refuse_unfinished(system)
+            _end_unfinished(system, bool(present))
             system.remove(store.MANIFEST)
             if system.exists(store.FOLDER):
                 shutil.rmtree(system.path(store.FOLDER))
@@ -96,23 +95,35 @@ def discard(system: System, check_mode: bool) -> dict[str, Any]:
     return {"changed": bool(present), "diff": {"before": "".join(f"{path}\n" for path in present), "after": ""}}
 
 
-def _refuse_unfinished(system: System) -> None:
+def _end_unfinished(system: System, has_snapshot: bool) -> None:
+    """Refuses while unfinished work may need the snapshot. Without one to use, a restore or move is given up."""
     journal = read_journal(system)
-    if not journal.finished:
+    if journal.finished:
+        return
+    if (journal.operation == "restore" or journal.move) and not _is_usable(system):
+        journal.finish(system)
+    elif has_snapshot:
         summary, fix = "The snapshot is this host's only way back.", "Finish that work, or restore the snapshot."
         refuse([Problem("snapshot-needed", summary, [f"a {journal.operation} is unfinished"], fix)])
 
 
-def _save(system: System, options: Options, refresh: bool, check_mode: bool) -> dict[str, Any]:
+def _is_usable(system: System) -> bool:
+    try:
+        return store.load_intact(system) is not None
+    except store.Damaged:
+        return False
+
+
+def _save(system: System, options: Options, refresh: bool, check_mode: bool, pauses: bool) -> dict[str, Any]:
     take = _must_take(system, options, refresh, check_mode)
-    pause = system.read_text(store.KERNEL_PAUSE) != _PAUSE
+    pause = pauses and system.read_text(store.KERNEL_PAUSE) != _PAUSE
     warning = None
     if not check_mode:
         if take:
             _take(system, take, options)
         if pause:
             system.write_atomic(store.KERNEL_PAUSE, _PAUSE, 0o644)
-        if not {*kernel_patterns()} <= {*read_config(system).values(BLACKLIST)}:
+        if pauses and not {*kernel_patterns()} <= {*read_config(system).values(BLACKLIST)}:
             warning = f"A later #clear in apt's configuration undoes {store.KERNEL_PAUSE}: kernel upgrades go on."
     added = [f"{package.key} {package.version}" for package in take.packages] if take else []
     return {

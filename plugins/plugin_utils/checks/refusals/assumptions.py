@@ -12,7 +12,7 @@ from ...cluster.plan import MigrationPlan, NodePlan
 from ...cluster.survey import Cluster
 from ...kube.api import Object
 from ...kube.values import env_of
-from ...model.finding import OPERATOR, PLUGIN, WARNING, Finding
+from ...model.finding import OPERATOR, WARNING, Finding
 from ...model.lookup import dig, name_of, some, taint_text
 from ...model.node import Node
 from ...model.selectors import blocking_taints
@@ -47,13 +47,6 @@ NO_NFD = declare(
     "nfd.enabled=true in gpu_operator_values.",
     layer=OPERATOR,
 )
-GITOPS = declare(
-    "gitops-managed",
-    "A controller keeps this object in line with a source of its own, and would revert our change.",
-    "Suspend its reconciliation for the run. Its mark stays on the object, so then waive this refusal.",
-    layer=PLUGIN,
-    waivable=True,
-)
 NRI = declare(
     "nri-mode",
     "In NRI mode the operator deletes the RuntimeClass nvidia at once, under the nodes that still wait.",
@@ -86,19 +79,6 @@ _NFD_VALUES = "node-feature-discovery"
 _ON_CONTROL_PLANE = [{"key": "node-role.kubernetes.io/control-plane", "operator": "Equal", "effect": "NoSchedule"}]
 _TOOLKITS_OTHER_HANDLERS = ("nvidia-cdi", "nvidia-legacy")
 
-# A label or annotation, the controller that sets it, and how that one is stopped.
-_CONTROLLERS = (
-    ("argocd.argoproj.io/tracking-id", "Argo CD", "Turn off the Application's automated sync"),
-    ("argocd.argoproj.io/instance", "Argo CD", "Turn off the Application's automated sync"),
-    ("helm.toolkit.fluxcd.io/name", "Flux", "Run flux suspend helmrelease for it"),
-    ("kustomize.toolkit.fluxcd.io/name", "Flux", "Run flux suspend kustomization for it"),
-    (
-        "objectset.rio.cattle.io/hash",
-        "Fleet or the manifests folder of k3s or RKE2",
-        "Pause the bundle or skip the file",
-    ),
-)
-
 
 def check_rights(missing: Sequence[str]) -> Iterator[Finding]:
     if missing:
@@ -107,7 +87,6 @@ def check_rights(missing: Sequence[str]) -> Iterator[Finding]:
 
 def check(work: Sequence[NodePlan], plan: MigrationPlan, cluster: Cluster) -> Iterator[Finding]:
     values = plan.effective_values
-    yield from _check_gitops(cluster)
     if not values:
         return
     ours = release_of(cluster.policy) if cluster.policy else None
@@ -185,23 +164,6 @@ def _check_runtime_class(work: Sequence[NodePlan], values: Object, cluster: Clus
         summary = f"The operator's pods would ask for the handler {name}, and its toolkit would add {added}."
         fix = f"Set NVIDIA_RUNTIME_NAME={name} in toolkit.env."
         yield RUNTIME_CLASS(None, summary, [f"operator.runtimeClass is {name}", *others], fix=fix)
-
-
-def _check_gitops(cluster: Cluster) -> Iterator[Finding]:
-    plugin = "and delete the plugin from that source once every node is migrated"
-    changed = [(f"DaemonSet {daemonset.title}", daemonset.raw, plugin) for daemonset in cluster.standalone]
-    if cluster.policy:
-        changed.append(
-            ("the ClusterPolicy", cluster.policy, "and copy the release's new values to that source afterwards")
-        )
-    for title, raw, afterwards in changed:
-        marks = {**dig(raw, "metadata.labels", {}), **dig(raw, "metadata.annotations", {})}
-        for key, controller, stop in _CONTROLLERS:
-            if key in marks:
-                summary = f"{controller} manages {title}, and would revert our change to it."
-                fix = f"{stop}, {afterwards}. Its mark stays on the object, so then waive this refusal."
-                yield GITOPS(None, summary, [f"{key}: {marks[key]}"], fix=fix)
-                break
 
 
 def _check_driver_values(plan: MigrationPlan, cluster: Cluster) -> Iterator[Finding]:

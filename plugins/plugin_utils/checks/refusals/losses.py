@@ -125,7 +125,6 @@ def check_processes(host: Host, choices: Choices) -> Iterator[Finding]:
 
 def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Finding]:
     host, node = step.host, cluster.nodes[name_of(step.host)]
-    yield from check_processes(host, plan.choices)
     gaps = {part: why for part, why in dig(host.facts, "unread", {}).items() if part not in _ONLY_FOR_DIAGNOSIS}
     if gaps and step.action != RESUME:
         yield INCOMPLETE(node.name, "", (f"{part}: {why}" for part, why in gaps.items()))

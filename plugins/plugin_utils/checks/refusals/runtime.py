@@ -61,7 +61,7 @@ def check(work: Sequence[NodePlan], plan: MigrationPlan, cluster: Cluster) -> It
                 f"{runtime['managed_by']} writes the runtime's config, and its next run will put the old one back."
             )
             yield MANAGED(node.name, summary, runtime.get("config_files") or ())
-        if step.needs_cleaning and node.runtime.startswith("containerd://"):
+        if step.drains and node.runtime.startswith("containerd://"):
             yield from _check_containerd(node, runtime, plan)
 
 

@@ -11,7 +11,7 @@ from ...checks.problems import from_problem
 from ...cluster.eviction import pods_to_evict
 from ...cluster.plan import RESUME, SKIP, NodePlan
 from ...cluster.survey import Cluster
-from ...engine.service import gets_operator_plugin
+from ...engine.proof import gets_operator_plugin
 from ...model.finding import Finding
 from ...model.hosts import Host
 from ...model.lookup import dig, name_of, own_gpus
@@ -39,7 +39,7 @@ def decide(host: Host, node: Node, cluster: Cluster) -> NodePlan:
     }
     if reason := ", and ".join(text for text, holds in reasons.items() if holds):
         return NodePlan(host, SET_RUNTIME, reason, node.baseline, evictions)
-    return NodePlan(host, VERIFY, "", node.baseline, needs_cleaning=False)
+    return NodePlan(host, VERIFY, "", node.baseline, drains=False)
 
 
 def plugin_is_stuck(node: Node, cluster: Cluster) -> bool:
@@ -59,7 +59,7 @@ def check_host(plan: NodePlan, cluster: Cluster, has_repository: bool) -> Iterat
         versions = [f"{place}: {dig(host.facts, f'versions.{place}')}" for place in ("loaded", "on_disk", "library")]
         answer = f"nvidia-smi: {dig(host.facts, 'smi.message') or dig(host.facts, 'smi.status')}"
         yield kinds.DRIVER_NOT_WORKING(name, "", [answer, *versions])
-    elif plan.needs_cleaning:
+    elif plan.drains:
         problems = [*dig(host.rehearsal, "toolkit.problems", ()), *dig(host.rehearsal, "runtime.problems", ())]
         yield from (from_problem(name, each) for each in problems if each["id"] != "runtime-toolkit-missing")
         if not dig(host.rehearsal, "toolkit.offered", True) and not has_repository:

@@ -34,7 +34,7 @@ _GPU_TAINT = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedu
 
 
 @dataclass(frozen=True)
-class Settings:
+class PluginSettings:
     method: str = "helm"
     version: str = ""
     chart: str = ""
@@ -68,7 +68,7 @@ def with_tolerations(given: Iterable[Object], nodes: Iterable[Node]) -> list[Obj
     return tolerations
 
 
-def plan_plugin(api: Api, helm: Helm, settings: Settings, nodes: Sequence[Node], cache: Path) -> Wanted:
+def plan_plugin(api: Api, helm: Helm, settings: PluginSettings, nodes: Sequence[Node], cache: Path) -> Wanted:
     if settings.method == "helm":
         return _plan_release(api, helm, settings, nodes, cache)
     if settings.values:
@@ -77,7 +77,7 @@ def plan_plugin(api: Api, helm: Helm, settings: Settings, nodes: Sequence[Node],
     return plan_manifest(settings, DaemonSet(found) if found else None, nodes)
 
 
-def plan_manifest(settings: Settings, current: DaemonSet | None, nodes: Sequence[Node]) -> Wanted:
+def plan_manifest(settings: PluginSettings, current: DaemonSet | None, nodes: Sequence[Node]) -> Wanted:
     """Of a DaemonSet that exists, only the image and the tolerations change."""
     raw = current.raw if current else _new_daemonset()
     before = DaemonSet(raw).pod_spec
@@ -106,7 +106,7 @@ def _repository_and_tag(image: str) -> tuple[str, str]:
     return (repository, tag) if colon and "/" not in tag else (name, "")
 
 
-def deploy(api: Api, helm: Helm, settings: Settings, wanted: Wanted) -> None:
+def deploy(api: Api, helm: Helm, settings: PluginSettings, wanted: Wanted) -> None:
     raw = wanted.daemonset.raw
     if wanted.chart:
         if api.find(f"{paths.NAMESPACES}/{settings.namespace}") is None:
@@ -137,7 +137,7 @@ def wait_for_rollout(api: Api, namespace: str, name: str, node: str, timeout: in
     )
 
 
-def _plan_release(api: Api, helm: Helm, settings: Settings, nodes: Sequence[Node], cache: Path) -> Wanted:
+def _plan_release(api: Api, helm: Helm, settings: PluginSettings, nodes: Sequence[Node], cache: Path) -> Wanted:
     installed = read_release(api, settings.namespace, settings.release_name)
     pinned = settings.version or (installed.chart_version if installed else "")
     chart = fetch_chart(helm, settings.chart, _CHART, pinned.removeprefix("v") or DEFAULT_VERSION, cache)

@@ -16,6 +16,7 @@ from ...cluster.enrolment import Known, plan_enrolments
 from ...cluster.node_update import update_node
 from ...cluster.survey import Cluster, read_whole_cluster
 from ...cluster.waiting import states, wait_for_node, wait_for_plugin_rollout, wait_until_none
+from ...engine.tools import Tools
 from ...kube import paths
 from ...kube.api import Api, Object
 from ...kube.chart import fetch_chart
@@ -75,16 +76,10 @@ def _switched_off(values: Object) -> set[str]:
     return {component for component, key in keys.items() if not lookup(values, f"{key}.enabled", True)}
 
 
-@dataclass
 class ClusterSteps:
-    api: Api
-    helm: Helm
-    settings: OperatorSettings
-    plugin_chart: str
-    cache: Path
-    timeout: int
-
-    def __post_init__(self) -> None:
+    def __init__(self, tools: Tools, plugin_chart: str) -> None:
+        self.api, self.helm, self.cache, self.timeout = tools.api, tools.helm, tools.cache, tools.timeouts.timeout
+        self.settings, self.plugin_chart = tools.settings.operator, plugin_chart
         self.cluster = read_whole_cluster(self.api)
 
     def begin(self, known: Mapping[str, Known], inherited: InheritedValues, try_first: Callable[[str], None]) -> bool:

@@ -19,9 +19,9 @@ def decide_migration(host: Host, node: Node, cluster: Cluster) -> NodePlan:
     dirty = bool(host.rehearsal.get("packages") or host.rehearsal.get("runfile"))
     resources = host.expected_resources or (node.record.resources if node.record else None)
 
-    def work(action: str, reason: str, resources: dict[str, int] | None, needs_cleaning: bool = True) -> NodePlan:
-        evictions = tuple(pods_to_evict(cluster.pods_on(node.name))) if needs_cleaning else ()
-        return NodePlan(host, action, reason, resources, evictions, needs_cleaning)
+    def work(action: str, reason: str, resources: dict[str, int] | None, drains: bool = True) -> NodePlan:
+        evictions = tuple(pods_to_evict(cluster.pods_on(node.name))) if drains else ()
+        return NodePlan(host, action, reason, resources, evictions, drains)
 
     if node.phase in label.OUT_OF_SERVICE or (node.phase and node.name in cluster.turns):
         only_proof_left = node.phase in (label.HANDED_OVER, label.DONE) and not dirty
@@ -41,6 +41,8 @@ def decide_migration(host: Host, node: Node, cluster: Cluster) -> NodePlan:
 
 def decide_rollback(host: Host, node: Node, cluster: Cluster) -> NodePlan:
     resources = host.expected_resources or (node.record.resources if node.record else None)
+    if node.phase == label.ROLLING_BACK and host.has_lost_snapshot and _is_whole(host):
+        return NodePlan(host, ROLL_BACK, "its snapshot is lost, and its driver is back", resources, drains=False)
     if node.phase not in (None, label.PENDING):
         evictions = tuple(pods_to_evict(cluster.pods_on(node.name)))
         return NodePlan(host, ROLL_BACK, f"it is in the phase {node.phase}", resources, evictions)
@@ -50,10 +52,14 @@ def decide_rollback(host: Host, node: Node, cluster: Cluster) -> NodePlan:
             host, ROLL_BACK, "its Node has lost its record, and its host has a snapshot", resources, evictions
         )
     if node.phase and node.name in cluster.turns:
-        return NodePlan(host, ROLL_BACK, "only its cordon is left to undo", resources, needs_cleaning=False)
+        return NodePlan(host, ROLL_BACK, "only its cordon is left to undo", resources, drains=False)
     if node.phase and _has_migrations_snapshot(host):
-        return NodePlan(host, DISCARD, "only its snapshot is left to remove", resources, needs_cleaning=False)
+        return NodePlan(host, DISCARD, "only its snapshot is left to remove", resources, drains=False)
     return NodePlan(host, SKIP, "it hasn't been migrated", resources)
+
+
+def _is_whole(host: Host) -> bool:
+    return host.has_host_driver and host.facts["smi"]["status"] == "ok"
 
 
 def _has_migrations_snapshot(host: Host) -> bool:

@@ -17,9 +17,7 @@ from ...checks.refusals import drain
 from ...checks.refusals.values import check_injection, check_mofed
 from ...checks.release import check_patches
 from ...cluster import holds
-from ...cluster.plan import Choices, NodePlan
 from ...cluster.survey import Cluster
-from ...engine.order import nodes_out
 from ...kube.values import lookup
 from ...model.finding import ERROR, Finding
 from ...model.hosts import Host
@@ -27,7 +25,7 @@ from ...model.lookup import some
 from ...model.node import Node, gpu_resources
 from ...operator.change import Change
 from ...operator.chosen_values import running_injection
-from ...operator.drivers import POLICY, sources_of, title
+from ...operator.drivers import sources_of, title
 from ...operator.release import ReleasePlan
 from ...state import labels as label
 from . import steps
@@ -37,9 +35,7 @@ MAJOR_RELEASES = ((23, 6), (23, 9), (24, 3), (24, 6), (24, 9), (25, 3), (25, 10)
 _SKIPPED = {steps.ON_THE_HOST: kinds.ON_THE_HOST, steps.NO_GROUP: kinds.NO_GROUP, steps.SKIP_LABEL: kinds.SKIP_LABEL}
 
 
-def check_rollout(
-    change: Change, cluster: Cluster, todo: Sequence[Step], scope: Scope, choices: Choices, controller_boot_id: str
-) -> list[Finding]:
+def check_rollout(change: Change, cluster: Cluster, todo: Sequence[Step], scope: Scope) -> list[Finding]:
     findings = [*_check_restarts(change, cluster, todo), *_check_nodes(cluster, todo)]
     # After a rollback that had to keep the operator, the record stays open and the other nodes' version may change.
     begun = change.only is None or any(node.phase not in (None, label.PENDING) for node in cluster.nodes.values())
@@ -54,8 +50,6 @@ def check_rollout(
     switches = change.release.effective if change.release else lookup(cluster.policy, "spec", {})
     if not lookup(switches, "devicePlugin.enabled", True):
         findings.append(kinds.PLUGIN_OFF(None))
-    if POLICY in change.patches:
-        findings.append(kinds.NOT_HELMS(None))
     movable = {step.node for step in todo if step.action != steps.SKIP}
     findings += check_groups(change, cluster, [step.node for step in todo], movable)
 
@@ -65,9 +59,7 @@ def check_rollout(
         if step.node in hosts and step.wanted and (step.running != step.wanted or step.drains):
             module = sources[str(step.source)].get("kernelModuleType")
             findings += check_driver_target(step.wanted, module, [hosts[step.node]])
-    drained = [NodePlan(hosts[step.node], steps.UPGRADE) for step in todo if step.drains]
-    findings += [found for plan in drained for found in drain.check_unload(plan.host, cluster)]
-    return [*findings, *drain.check(drained, replace(choices, allow_control_plane=True), cluster, controller_boot_id)]
+    return [*findings, *(found for s in todo if s.drains for found in drain.check_unload(hosts[s.node], cluster))]
 
 
 def check_skipped(todo: Sequence[Step]) -> list[Finding]:
@@ -94,7 +86,7 @@ def as_host(node: Node, scope: Scope) -> Host:
     gpu = {"address": "GPU", "name": node.labels.get("nvidia.com/gpu.product"), "device_id": f"{first_id or 0:#06x}"}
     modes = {"enabled" if name.startswith("nvidia.com/mig-") else "disabled" for name in gpu_resources(node.capacity)}
     gpus = [{**gpu, "mig_mode": mode} for mode in sorted(modes) or ["disabled"]]
-    return Host(node.name, node.name, facts={"boot_id": node.boot_id, "gpus": gpus})
+    return replace(given or Host(node.name, node.name), facts={"boot_id": node.boot_id, "gpus": gpus})
 
 
 def _major(version: str) -> tuple[int, int] | None:
@@ -151,19 +143,9 @@ def _check_restarts(change: Change, cluster: Cluster, todo: Sequence[Step]) -> I
 
 
 def _check_nodes(cluster: Cluster, todo: Sequence[Step]) -> Iterator[Finding]:
-    starting = any(step.action in steps.TURNS and step.action != steps.RESUME for step in todo)
-    out = nodes_out(cluster)
     for step in todo:
         node = cluster.nodes[step.node]
-        left_out = step.action != steps.RESUME and (step.node in out or steps.in_flight(node, cluster))
-        turn = cluster.turns.get(step.node)
-        if turn and turn.operation != steps.OPERATION and step.action != steps.SKIP:
-            yield run_kinds.FOREIGN_TURN(step.node, f"An unfinished `{turn.operation}` has the node out of service.")
-        elif left_out and starting and step.reason != steps.SET_ASIDE:
-            yield run_kinds.NODE_IN_FLIGHT(
-                step.node, evidence=[f"taken by: {turn.operation if turn else 'the operator'}"]
-            )
-        elif step.action != steps.SKIP and not node.ready:
+        if step.action != steps.SKIP and not node.ready:
             yield drain.NOT_READY(step.node, "The Node is not Ready.")
         elif step.action in steps.TURNS and step.node not in cluster.turns and holds.cordoned_by_others(node):
             yield kinds.CORDONED(step.node)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 from ...cluster import holds
 from ...cluster.survey import Cluster
-from ...engine.order import in_operators_upgrade
 from ...model.hosts import Host
 from ...model.node import Node, gpu_resources
 from ...operator.change import Change
@@ -90,11 +89,7 @@ def in_flight(node: Node, cluster: Cluster) -> bool:
     turn = cluster.turns.get(node.name)
     if turn:
         return turn.operation == OPERATION
-    return in_operators_upgrade(node, cluster)
-
-
-def has_host_driver(node: Node) -> bool:
-    return node.labels.get(label.DEPLOY_DRIVER) in ("pre-installed", "false")
+    return holds.in_operators_upgrade(node, cluster)
 
 
 def earlier_versions(cluster: Cluster, steps: Iterable[Step]) -> dict[str, str]:
@@ -123,7 +118,7 @@ class _Planner:
         # In the middle of a turn the label may be ours, from a move; the turn knows whose the driver was.
         turn = self.cluster.turns.get(node.name)
         as_labelled = not in_flight(node, self.cluster) or bool(turn and turn.work.get(HOST_DRIVER))
-        on_host = has_host_driver(node) and as_labelled
+        on_host = node.has_host_driver and as_labelled
         source = None if on_host or node.fenced else source_of(self.sources, self.change.labelled(node))
         running = running_version(pods) or node.labels.get(label.DRIVER_VERSION)
         wanted = None if source is None else str(self.sources[source].get("version") or "") or None
@@ -155,7 +150,7 @@ class _Planner:
         unready = stack.lowest_unready(pods)
         if lack := resource_complaint(node, self._resources(node)) or (unready and f"its {unready} pod isn't ready"):
             return JOIN, lack
-        return KEEP, ON_THE_HOST if self.sources and has_host_driver(node) else ""
+        return KEEP, ON_THE_HOST if self.sources and node.has_host_driver else ""
 
     def _skip_reason(self, node: Node, source: str | None, action: str) -> str:
         if node.name in self.scope.set_aside:
@@ -169,8 +164,8 @@ class _Planner:
         if holds.held_by_others(node) and action in (MOVE, UPGRADE):
             return SKIP_LABEL
         if self.change.only is not None and source not in self.change.only:
-            return ON_THE_HOST if has_host_driver(node) else "it isn't in a chosen group"
-        return NO_GROUP if source is None and self.sources and not has_host_driver(node) else ""
+            return ON_THE_HOST if node.has_host_driver else "it isn't in a chosen group"
+        return NO_GROUP if source is None and self.sources and not node.has_host_driver else ""
 
     def _resources(self, node: Node) -> dict[str, int] | None:
         host, hold = (self.scope.hosts or {}).get(node.name), holds.hold_of(node)

@@ -12,12 +12,12 @@ from ...checks import access, driver_target, next_boot
 from ...checks import run_kinds as kinds
 from ...checks.driver_target import check_driver_target
 from ...checks.problems import DPKG_BROKEN, from_problem
-from ...checks.refusals.losses import BASELINE, check_processes
+from ...checks.refusals.losses import BASELINE
 from ...cluster.eviction import pods_to_evict
-from ...cluster.plan import SKIP, Choices, NodePlan
+from ...cluster.plan import SKIP, NodePlan
 from ...cluster.survey import Cluster
 from ...diagnosis import driver, mismatch, plugin
-from ...engine.service import Goal
+from ...engine.proof import Goal
 from ...model.finding import DRIVER, ERROR, RUNTIME, Finding
 from ...model.hosts import Host
 from ...model.lookup import dig, gpus_short, name_of, own_gpus
@@ -31,6 +31,7 @@ REBOOT = "reboot"
 REBUILD = "rebuild"  # the module if need be, and the initramfs; then a reboot
 CHANGE_VERSION = "change-version"
 GO_BACK = "go-back"
+PROVE = "prove"  # someone else has mended it, and only a reboot and the proof are left
 RESTART_PLUGIN = "restart-plugin"
 RELEASE = "release"  # an earlier run stopped in the drain, and there is nothing to cure
 
@@ -60,23 +61,22 @@ def decide(host: Host, node: Node, cluster: Cluster, diagnosis: Sequence[Finding
         cure = _resume(host, turn, cure, going_back)
         goal, layout = Goal(**turn.work["goal"]), turn.work.get("mig_layout", [])
     elif turn and cure.action in (SKIP, RESTART_PLUGIN):
-        cure = Cure(host, RELEASE, "an earlier run stopped in its drain", needs_cleaning=False)
+        cure = Cure(host, RELEASE, "an earlier run stopped in its drain", drains=False)
     if cure.action == SKIP:
         return cure
     if goal and host.expected_resources:
         goal = Goal(host.expected_resources)
-    evictions = tuple(pods_to_evict(cluster.pods_on(node.name))) if cure.needs_cleaning else ()
+    evictions = tuple(pods_to_evict(cluster.pods_on(node.name))) if cure.drains else ()
     return replace(cure, goal=goal, resources=goal.resources, evictions=evictions, mig_layout=layout)
 
 
-def check(cure: Cure, cluster: Cluster, choices: Choices) -> Iterator[Finding]:
+def check(cure: Cure, cluster: Cluster) -> Iterator[Finding]:
     host, name = cure.host, name_of(cure.host)
     for found in cure.uncured:
         left = kinds.NO_CURE(name, f"Left alone: {found.id}. {found.summary}", found.evidence, fix=found.fix)
         yield found if found.id == access.NOT_ITS_NODE.id else left
-    if cure.action == SKIP or not cure.needs_cleaning:
+    if cure.action == SKIP or not cure.drains:
         return
-    yield from check_processes(host, choices)
     if cure.resumed:
         return  # what the rehearsal finds wrong is our own unfinished work
     yield from _check_proof(cure, cluster)
@@ -119,7 +119,7 @@ def _least(host: Host, errors: Sequence[Finding]) -> Cure:
         by_reboot = faults == {mismatch.MISMATCH.id} and mismatch.cure_of(host) == mismatch.REBOOT
         return Cure(host, REBOOT if by_reboot else REBUILD, ", ".join(sorted(faults)))
     if errors and {finding.id for finding in errors} <= _BY_RESTART:
-        return Cure(host, RESTART_PLUGIN, errors[0].id, needs_cleaning=False)
+        return Cure(host, RESTART_PLUGIN, errors[0].id, drains=False)
     if errors:
         uncured = [found for found in errors if found.id not in _BY_REBUILD | _BY_RESTART] or errors
         return Cure(host, SKIP, f"no cure for {', '.join(found.id for found in uncured)}", uncured=tuple(uncured))
@@ -141,10 +141,14 @@ def _resume(host: Host, turn: Turn, afresh: Cure, going_back: bool) -> Cure:
     begun = turn.work["action"]
     reason = f"an earlier run stopped in its {begun}"
     if begun == GO_BACK or (begun == CHANGE_VERSION and going_back):
+        if host.has_lost_snapshot and host.has_host_driver:
+            return Cure(host, PROVE, f"{reason}, its snapshot is lost, and it has a driver", resumed=True)
         saved = dig(host.facts, "snapshot.driver_version") or ""
         return Cure(host, GO_BACK, reason, version=saved, resumed=begun == GO_BACK)
     if begun == CHANGE_VERSION:
         return Cure(host, CHANGE_VERSION, reason, version=turn.work["version"], resumed=True)
+    if begun == PROVE:
+        return Cure(host, PROVE, reason, resumed=True)
     if afresh.action in (REBOOT, CHANGE_VERSION, GO_BACK):
         return afresh
     # On a host that is whole by now, a rebuild changes nothing and only proves it.

@@ -1,0 +1,17 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Runs a host module. meta/runtime.yml sends those here that are steps of a turn."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.plugins.action import normal
+
+from ..plugin_utils.ansible.in_turn import failing_if_unreachable
+
+
+class ActionModule(normal.ActionModule):
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        with failing_if_unreachable(self):
+            return super().run(tmp, task_vars)

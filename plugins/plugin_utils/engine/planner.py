@@ -1,0 +1,66 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The plan of a run: the operation's own part, the guards of every operation, and the report."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from ..checks.catalogue import apply_waivers
+from ..checks.ownership import check_owners
+from ..cluster.owners import find_objects
+from ..model.finding import ERROR, Finding
+from ..model.hosts import Host
+from ..model.lookup import name_of
+from ..reports import Report
+from .fleet import Fleet, read_fleet
+from .guards import check_run
+from .operation import Operation, Plan
+from .order import gpu_counts
+from .tools import Tools
+from .verification import check_user_checks
+
+
+@dataclass(frozen=True)
+class CheckedPlan:
+    operation: Operation
+    plan: Plan
+    fleet: Fleet
+    findings: list[Finding]
+
+    @property
+    def refused(self) -> bool:
+        return any(finding.severity == ERROR for finding in self.findings)
+
+    @property
+    def may_go_unasked(self) -> bool:
+        return not (self.refused or self.plan.needs_consent)
+
+    def report(self, going: bool) -> Report:
+        plan, fleet = self.plan, self.fleet
+        total, lowest = gpu_counts(plan.nodes, fleet)
+        summary = {
+            **plan.summary,
+            "order": [name_of(node.host) for node in plan.nodes if fleet.takes_turn(node)],
+            "max_unavailable": fleet.limit,
+            "total_gpu_count": total,
+            "lowest_gpu_count": lowest,
+        }
+        name = self.operation.PLAN_NAME or self.operation.NAME
+        return Report(name, self.findings, plan.rows, summary, () if going else plan.untried)
+
+
+def make_plan(operation: Operation, tools: Tools, hosts: Sequence[Host], inventory: Collection[str]) -> CheckedPlan:
+    """Reads, and changes nothing."""
+    choices = tools.settings.choices
+    fleet = read_fleet(tools.api, hosts, choices, inventory, rights=operation.CHANGES_OPERATOR)
+    plan = operation.plan(tools, fleet)
+    findings = [
+        *check_run(type(operation), plan.nodes, fleet),
+        *check_user_checks(tools.api, tools.settings.checks),
+        *check_owners(plan.changes, partial(find_objects, tools.api)),
+        *plan.findings,
+    ]
+    return CheckedPlan(operation, plan, fleet, apply_waivers(findings, choices.waive))

@@ -1,0 +1,94 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Which node may start: a window that slides over the plan's order. Pure logic."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+
+class State(Enum):
+    WAITING = auto()
+    AT_WORK = auto()
+    OVER = auto()
+
+
+@dataclass
+class Entry:
+    node: str
+    host: str  # the inventory host whose tasks do its work
+    takes_turn: bool = True
+    out: bool = False  # of service, when the round began
+    has_turn: bool = False  # from an earlier run, so it counts against the limit already
+    state: State = State.WAITING
+
+
+@dataclass
+class Queue:
+    entries: list[Entry] = field(default_factory=list)
+    limit: int = 1
+    deadline: float | None = None
+    stopped_at: str = ""  # the first node that failed
+    last_start: float = 0.0
+
+    @classmethod
+    def of(cls, entries: Iterable[Entry], limit: int, deadline: float | None) -> Queue:
+        """Puts nodes that are out first, and those that need no turn last."""
+        ordered = sorted(entries, key=lambda entry: (not entry.has_turn, not entry.out, not entry.takes_turn))
+        return cls(ordered, limit, deadline)
+
+    def entry_for(self, node: str) -> Entry:
+        return next(entry for entry in self.entries if entry.node == node)
+
+    def waiting_on(self, host: str) -> Entry | None:
+        return next((entry for entry in self.entries if entry.host == host and entry.state is State.WAITING), None)
+
+    def stop_at(self, node: str) -> None:
+        self.stopped_at = self.stopped_at or node
+
+    def drop_lost(self, hosts_left: Collection[str]) -> None:
+        """Ends the entries of hosts that Ansible has dropped, which it does without running their `rescue`."""
+        for entry in self.entries:
+            if entry.state is not State.OVER and entry.host not in hosts_left:
+                if entry.state is State.AT_WORK:
+                    self.stop_at(entry.node)
+                entry.state = State.OVER
+
+    def refusal(self, entry: Entry, now: float) -> str:
+        """Why the node must stay as it is. One that is out goes on: stopping would only leave it so."""
+        if entry.out:
+            return ""
+        if self.stopped_at:
+            return f"the run stopped at {self.stopped_at}"
+        late = entry.takes_turn and self.deadline is not None and now >= self.deadline
+        return "gpu_stop_after has passed" if late else ""
+
+    def is_next(self, entry: Entry) -> bool:
+        return entry is next(
+            (other for other in self.entries if other.takes_turn and other.state is State.WAITING), None
+        )
+
+    def has_room_for(self, entry: Entry) -> bool:
+        """Nodes that were out are finished before another is taken: the cause of their trouble may hit it too."""
+        if entry.has_turn or not entry.takes_turn:
+            return True
+        at_work = [other for other in self.entries if other.takes_turn and other.state is State.AT_WORK]
+        return len(at_work) < self.limit and (entry.out or not any(other.out for other in at_work))
+
+    def may_start(self, entry: Entry) -> bool:
+        return self.has_room_for(entry) and (entry.has_turn or not entry.takes_turn or self.is_next(entry))
+
+    def batches(self) -> dict[str, list[int]]:
+        """For each host, the batches in which it works, for a play that can't slide. Batch 0 has its turns already."""
+        found: dict[str, list[int]] = {}
+        batch, size, out = 0, self.limit, True
+        for entry in self.entries:
+            own = found.setdefault(entry.host, [])
+            full = entry.takes_turn and size >= self.limit
+            if (batch in own) or (not entry.has_turn and (full or out != entry.out)):
+                batch, size = batch + 1, 0
+            own.append(batch)
+            size, out = size + entry.takes_turn, entry.out
+        return found

@@ -1,0 +1,166 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The steps of a run that concern the whole cluster: its two rounds of nodes, and its end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from ..checks import run_kinds
+from ..checks.catalogue import Kind
+from ..checks.rollout_kinds import ROLLOUT_FAILED
+from ..cluster.survey import read_cluster
+from ..kube import paths
+from ..kube.errors import ClusterError
+from ..model.finding import WARNING, Finding
+from ..model.node import Node
+from ..reports import NodeRow, Report
+from .operation import CONTINUE, Ending, Round, Work
+from .outcome import Outcome, Status
+from .planner import CheckedPlan
+from .queue import Entry, Queue
+from .rows import outcome_row
+from .run import Run
+from .settings import Settings
+from .tools import Tools
+from .turn import Terms
+from .turn_taking import Pace
+from .verification import check_findings
+
+# The inventory host that works for every node, when the play has no GPU hosts.
+_STAND_IN = "localhost"
+
+
+@dataclass
+class Progress:
+    """What the cluster's steps hand to each other."""
+
+    checked: CheckedPlan
+    errors: list[str] = field(default_factory=list)  # of the cluster as a whole
+    nodes: dict[str, str] = field(default_factory=dict)  # each that was queued, and its host
+
+
+def open_run(run: Run, checked: CheckedPlan, settings: Settings) -> None:
+    """Stores a plan that goes ahead, for the steps that follow."""
+    fleet = checked.fleet
+    pace = Pace(fleet.limit, tuple(sorted(fleet.set_aside)), fleet.choices.drain)
+    uids = {name: node.uid for name, node in fleet.cluster.nodes.items()}
+    run.save(Terms, Terms(settings, pace, checked.operation.TURNS[0], uids))
+    run.save(Progress, Progress(checked))
+
+
+class Rounds:
+    def __init__(self, run: Run, tools: Tools, explain: Callable[[ClusterError], str] = str) -> None:
+        self._explain = explain
+        self._run, self._tools, self._progress = run, tools, run.load(Progress)
+        self._operation, self._fleet = self._progress.checked.operation, self._progress.checked.fleet
+
+    def begin(self) -> tuple[Queue, bool]:
+        """The first round, and whether the cluster was changed for it."""
+        return self._start(self._operation.begin, self._tools.settings.deadline)
+
+    def go_on(self) -> tuple[Queue, bool]:
+        """The second round. After a failure it has only the way back, and that only on request."""
+        if not self._failed(outcomes := self._outcomes()):
+            return self._start(lambda tools: self._operation.go_on(tools, outcomes), self._tools.settings.deadline)
+        return self._start(self._operation.go_back if self._tools.settings.goes_back else lambda _: Round(), None)
+
+    def end(self) -> tuple[Report, bool]:
+        """Lets the operation finish, gives up the lease, and runs the user's checks."""
+        api, outcomes = self._tools.api, self._outcomes()
+        try:
+            ending = self._operation.finish(self._tools, outcomes, self._failed(outcomes))
+        except ClusterError as error:
+            ending = Ending()
+            self._progress.errors.append(self._explain(error))
+        nodes = {node.name: node for node in map(Node.parse, api.items(paths.NODES))}
+        self._run.release_lease(lambda: api)
+        for name, outcome in ending.outcomes.items():
+            own = outcomes.get(name, outcome)
+            if own.status is Status.WAITING:
+                own = replace(outcome, reason=own.reason or outcome.reason)
+            outcomes[name] = replace(own, driver=outcome.driver or own.driver)
+
+        planned = self._progress.checked.report(going=True)
+        findings = [
+            found for found in planned.findings if found.severity == WARNING and found.id not in ending.outdated
+        ]
+        findings += [*ending.findings, *self._failures(outcomes, nodes)]
+        if not self._failed(outcomes):
+            findings += check_findings(api, self._tools.settings.checks)
+        listed = {row.node for row in planned.nodes}
+        rows = [
+            outcome_row(row, outcomes.get(row.node), nodes.get(row.node), row.node in self._fleet.out)
+            for row in (*planned.nodes, *(NodeRow(name) for name in outcomes if name not in listed))
+        ]
+        summary = {key: value for key, value in planned.cluster.items() if key != "lowest_gpu_count"}
+        return Report(self._operation.NAME, findings, rows, summary), ending.changed
+
+    def _start(self, step: Callable[[Tools], Round], deadline: float | None) -> tuple[Queue, bool]:
+        try:
+            todo = step(self._tools)
+        except ClusterError as error:
+            todo = Round()
+            self._progress.errors.append(self._explain(error))
+        queue = Queue.of(self._entries(todo), self._tools.pace.limit, deadline)
+        for work in todo.work:
+            self._run.save(Work, work, work.name)  # type: ignore[type-abstract]
+        self._progress.nodes |= {entry.node: entry.host for entry in queue.entries}
+        self._run.save(Queue, queue)
+        self._run.save(Progress, self._progress)
+        return queue, todo.changed
+
+    def _entries(self, todo: Round) -> list[Entry]:
+        if not todo.work:
+            return []
+        # The operator may have taken a node since the plan, and a first round has changed who is out.
+        current = self._fleet if self._operation.ON_HOSTS and not self._progress.nodes else None
+        cluster = current.cluster if current else read_cluster(self._tools.api)
+        fleet = replace(self._fleet, cluster=cluster)
+        return [
+            Entry(
+                node=work.name,
+                host=work.plan.host.name if fleet.hosts else _STAND_IN,
+                takes_turn=fleet.takes_turn(work.plan),
+                out=work.name in fleet.out,
+                has_turn=work.name in cluster.turns,
+            )
+            for work in todo.work
+        ]
+
+    def _outcomes(self) -> dict[str, Outcome]:
+        return {name: self._run.find(Outcome, name) or Outcome(Status.WAITING) for name in self._progress.nodes}
+
+    def _failed(self, outcomes: dict[str, Outcome]) -> bool:
+        return bool(self._progress.errors) or any(map(_has_failed, outcomes.values()))
+
+    def _failures(self, outcomes: dict[str, Outcome], nodes: dict[str, Node]) -> list[Finding]:
+        found = [failure(ROLLOUT_FAILED, None, error, self._operation.advice("")) for error in self._progress.errors]
+        for name, outcome in outcomes.items():
+            if _has_failed(outcome):
+                node = nodes.get(name)
+                phase = f", in the phase {node.phase}" if node and node.phase else ""
+                state = f"It is {'cordoned' if node.cordoned else 'in service'}{phase}. " if node else ""
+                went_back = outcome.status is Status.ROLLED_BACK
+                advice = (
+                    f"It was taken back. {CONTINUE}"
+                    if went_back
+                    else self._operation.advice(self._progress.nodes[name])
+                )
+                found.append(
+                    failure(
+                        run_kinds.NODE_FAILED, name, outcome.error or "The host became unreachable.", state + advice
+                    )
+                )
+        return found
+
+
+def _has_failed(outcome: Outcome) -> bool:
+    return bool(outcome.error) or outcome.status is Status.INTERRUPTED
+
+
+def failure(kind: Kind, node: str | None, error: str, fix: str) -> Finding:
+    """A finding with all of the error. The kind's own would cut a pod's log short."""
+    first, *rest = error.splitlines()
+    return Finding(kind.id, kind.severity, node, first, tuple(rest), fix)

@@ -1,0 +1,123 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The steps of one node's turn, which are the same for every operation."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..cluster.node_update import read_node, update_node
+from ..kube import paths
+from ..kube.errors import ClusterError
+from ..kube.redaction import redact_text
+from ..state.turns import Turn, mark_touched, read_turns
+from .admission import declines
+from .operation import Work
+from .outcome import Outcome, Status
+from .queue import Entry, State
+from .run import Run
+from .settings import Settings
+from .tools import Tools
+from .turn_taking import Pace, keep_drained, put_back, take_out
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the plan has fixed for every turn of the run."""
+
+    settings: Settings
+    pace: Pace
+    claims_as: str  # the operation's name in the turns
+    uids: Mapping[str, str]  # of the Nodes
+
+
+class NodeTurn:
+    """The turn of the node that this inventory host was last admitted for."""
+
+    def __init__(self, run: Run, tools: Tools, host: str) -> None:
+        self._run, self._tools, self._api, self._terms = run, tools, tools.api, run.load(Terms)
+        self._entry = run.load(Entry, host)
+        self._name = self._entry.node
+        self.work: Work = run.load(Work, self._name)  # type: ignore[type-abstract]
+
+    @property
+    def serves(self) -> bool:
+        """Whether the node is about to leave service."""
+        return self._entry.takes_turn and not self._entry.out
+
+    def try_first(self) -> None:
+        if self.serves:
+            self.work.try_first(self._tools)
+
+    def may_go_on(self, hosts_left: Collection[str]) -> bool:
+        """Asked again before the cordon, since fetching and saving take time."""
+        with self._run.queue() as queue:
+            queue.drop_lost(hosts_left)
+            return self._name in read_turns(self._api) or not declines(self._run, queue, queue.entry_for(self._name))
+
+    def take_out(self) -> Mapping[str, Any]:
+        """Claims the turn, cordons and drains. From then on the node counts as half changed."""
+        if not self._entry.takes_turn:
+            return {"changed": False}
+        node = read_node(self._api, self._name)
+        self._require_same_node(node.uid)
+        how = self.work.take_out(self._tools, node, read_turns(self._api).get(self._name))
+        claim = Turn(self._terms.claims_as, how.was_cordoned, _now(), how.touched, how.work)
+        pace = replace(self._tools.pace, drain=how.drain or self._tools.pace.drain)
+        turn = take_out(self._api, node, claim, pace, self._tools.say, drains=how.drain is not None)
+        if how.drain or how.touched:
+            mark_touched(self._api, self._name, how.work)
+        self._run.note(self._name, Outcome(Status.INTERRUPTED, timeline={"cordoned": turn.since, "drained": _now()}))
+        self._tools.say(f"{self._name} is out of service. Should this run break off, run the same command again.")
+        found = self.work.on_drained(self._tools, turn)
+        node = read_node(self._api, self._name)
+        return {"changed": True, "boot_id": node.boot_id if node.ready else "", **found}
+
+    def keep_drained(self) -> None:
+        """Right before a change to the host: the Node must be the same, cordoned and empty."""
+        self._require_same_node(read_node(self._api, self._name).uid)
+        keep_drained(self._api, self._name, self._tools.pace, self._tools.say)
+
+    def put_back(self, facts: Mapping[str, Any]) -> bool:
+        """Proves the node, and only then gives it its earlier cordon state. Says whether anything changed."""
+        proof = self.work.prove(self._tools, facts)
+        outcome = proof.outcome
+        returned = self._entry.takes_turn and put_back(self._api, self._name, proof.labels, proof.record)
+        if returned:
+            self._tools.say(f"{self._name}: proven" + (f", with the driver {outcome.driver}" if outcome.driver else ""))
+            timeline = outcome.timeline or {**self._run.load(Outcome, self._name).timeline, "in-service": _now()}
+            outcome = replace(outcome, timeline=timeline)
+        self._run.note(self._name, outcome)
+        with self._run.queue() as queue:
+            queue.entry_for(self._name).state = State.OVER
+        return returned or proof.changed
+
+    def after_failure(self, may_go_back: bool) -> Work | None:
+        """Keeps the node cordoned, and finds what takes it back, if the user has asked for that."""
+        if self._name not in read_turns(self._api) or self._api.find(f"{paths.NODES}/{self._name}") is None:
+            return None
+        update_node(self._api, self._name, cordoned=True)  # someone may have opened it
+        back = self.work.undo(self._tools) if may_go_back and self._terms.settings.goes_back else None
+        if back:
+            self._run.save(Work, back, self._name)  # type: ignore[type-abstract]
+        return back
+
+    def _require_same_node(self, uid: str) -> None:
+        if uid != self._terms.uids.get(self._name, uid):
+            raise ClusterError(f"The Node {self._name} was registered anew since the plan.")
+
+
+def note_failure(run: Run, host: str, cause: str) -> None:
+    """Stops the run. It needs no cluster, since that may be the cause."""
+    node, error = run.load(Entry, host).node, redact_text(cause or "The step gave no message.")
+    run.note(node, Outcome(Status.FAILED, error=error))
+    with run.queue() as queue:
+        queue.stop_at(node)
+        queue.entry_for(node).state = State.OVER
+
+
+def _now() -> float:
+    return round(time.time(), 1)

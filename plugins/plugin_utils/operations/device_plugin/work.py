@@ -1,0 +1,73 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What `device_plugin` does with one node: first its runtime, and in the second round its plugin."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ...cluster.node_update import update_node
+from ...engine import proof
+from ...engine.operation import Proof, TakeOut, Tasks, Work
+from ...engine.outcome import Outcome, Status
+from ...engine.proof import Goal
+from ...engine.tools import Tools
+from ...model.lookup import own_gpus
+from ...model.node import Node
+from ...operator.probes import run_gpu_pod
+from ...state import labels as label
+from ...state.turns import Turn
+from .release import wait_for_rollout
+
+
+@dataclass(frozen=True)
+class SetRuntime(Work):
+    @property
+    def tasks(self) -> Tasks:
+        return Tasks(serving="device_plugin_fetch", drained="device_plugin_runtime")
+
+    def try_first(self, tools: Tools) -> None:
+        proof.pull_test_images(tools, self.name)
+
+    def take_out(self, tools: Tools, node: Node, turn: Turn | None) -> TakeOut:
+        return replace(super().take_out(tools, node, turn), work={"goal": asdict(Goal(self.plan.resources))})
+
+    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+        _prove_runtime(tools, self.name)
+        if self.plan.resources:
+            proof.prove_drained(tools, self.name, Goal(self.plan.resources))
+        return Proof(Outcome(Status.RUNTIME_SET))
+
+
+@dataclass(frozen=True)
+class ProveRuntime(Work):
+    """For a node whose runtime needs no change, and which offers no GPUs yet."""
+
+    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+        _prove_runtime(tools, self.name)
+        return Proof(Outcome(Status.WAITING))
+
+
+@dataclass(frozen=True)
+class ProvePlugin(Work):
+    daemonset: tuple[str, str]
+    needs_label: bool
+    is_stuck: bool
+
+    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+        host = self.plan.host
+        if self.needs_label:
+            update_node(tools.api, self.name, {label.GPU_PRESENT: "true"})
+        if self.is_stuck:
+            proof.restart_plugin(tools.api, self.name)
+        wait_for_rollout(tools.api, *self.daemonset, self.name, tools.timeouts.timeout)
+        outcome = proof.prove_serving(tools, self.name, Goal(host.expected_resources, len(own_gpus(host))))
+        return Proof(replace(outcome, driver=host.driver_version), changed=self.needs_label or self.is_stuck)
+
+
+def _prove_runtime(tools: Tools, name: str) -> None:
+    """Has a pod that asks no plugin list the GPUs."""
+    proof.wait_for_boot(tools, name)
+    run_gpu_pod(tools.api, name, None, tools.probe)

@@ -1,0 +1,156 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""`migrate`: from the hosts' driver and a standalone plugin to the GPU Operator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ...checks import run_kinds as kinds
+from ...checks.refusals import check_migration
+from ...checks.release import check_release
+from ...cluster.enrolment import Known, plan_enrolments
+from ...cluster.plan import MIGRATE, SKIP, MigrationPlan, NodePlan
+from ...cluster.survey import Cluster
+from ...engine import order
+from ...engine.fleet import Fleet
+from ...engine.operation import CONTINUE, Ending, Operation, Plan, Round
+from ...engine.outcome import Outcome, Status
+from ...engine.tools import Tools
+from ...kube import paths
+from ...kube.api import Api
+from ...kube.errors import ClusterError
+from ...model.finding import Finding
+from ...model.lookup import name_of, own_gpus
+from ...operator.release import ReleasePlan, rehearse_release
+from ...operator.standalone import plugins_to_save
+from ...operator.trial import FirstPull, try_images, untried
+from ...state import labels as label
+from . import decisions
+from .cluster_steps import ClusterSteps, InheritedValues, standalone_chart
+from .groups import plan_grouping
+from .inherited import inherit
+from .report import changed_objects, nodes_waiting, planned_rows
+from .systems import check_systems, first_pulls
+from .work import MigrateNode
+
+
+class Migrate(Operation):
+    NAME, PLAN_NAME, TURNS = "migrate", "plan", ("migrate", "rollback")
+    CHANGES_OPERATOR = True
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._plugin_chart = options["standalone_chart"]
+        self._work: list[MigrateNode] = []
+        self._known: dict[str, Known] = {}
+        self._inherited: InheritedValues | None = None  # None: the cluster needs nothing
+        self._pulls: list[FirstPull] = []
+
+    def plan(self, tools: Tools, fleet: Fleet) -> Plan:
+        cluster, settings = fleet.cluster, tools.settings.operator
+        plan = MigrationPlan(fleet.choices, order.plan_nodes(fleet, decisions.decide_migration))
+        findings = _owner_changes(cluster, settings.driver_owner)
+        self._work = [
+            MigrateNode(node, untouched=cluster.nodes[name_of(node.host)].phase in (None, label.PENDING))
+            for node in order.with_work(plan.nodes)
+        ]
+        unfinished = cluster.record is not None and not cluster.record.finished
+        if not (plan.work or unfinished) or cluster.forbidden:
+            return Plan(plan.nodes, planned_rows(plan, cluster), findings + check_migration(plan, cluster), False)
+
+        starting = [p.host for p in order.with_work(plan.nodes) if _untouched(p, cluster)]
+        inheritance = inherit(cluster, starting, settings, partial(_config_map, tools.api))
+        self._inherited = inheritance.inherited
+        taking_part = (p for p in plan.nodes if p.host.node and _takes_part(p))
+        self._known = {name_of(p.host): _known(p, inheritance.mig_profiles) for p in taking_part}
+        release, foreseen = None, cluster
+        try:
+            release = self._rehearsed_release(tools, cluster, inheritance.inherited)
+        except ClusterError as error:
+            findings.append(kinds.CHART_UNUSABLE(None, evidence=str(error).splitlines()))
+        if release:
+            working = [p.host.node for p in plan.work if p.host.node]
+            grouping = plan_grouping(settings.groups, release, cluster, fleet.hosts, working)
+            self._known = {n: replace(k, group_labels=grouping.labels.get(n, {})) for n, k in self._known.items()}
+            plan = replace(
+                plan, chart_version=release.chart.version, values=release.values, effective_values=release.effective
+            )
+            plan, foreseen = replace(plan, groups=grouping.versions), grouping.cluster
+            findings += [*check_release(release, cluster, settings), *grouping.findings]
+            self._pulls = first_pulls(plan, release, foreseen)
+        plan = replace(plan, enrolments=tuple(plan_enrolments(cluster, self._known, settings.driver_owner)))
+        findings += [kinds.VALUE_CHOSEN(None, str(choice)) for choice in inheritance.chosen]
+        findings += [*inheritance.findings, *check_migration(plan, foreseen), *check_systems(plan, cluster)]
+        finishing = unfinished and all(node.phase in (None, label.DONE) for node in cluster.nodes.values())
+        new_release = release is None or release.changed or release.groups.changed
+        return Plan(
+            nodes=plan.nodes,
+            rows=planned_rows(plan, cluster),
+            findings=findings,
+            has_work=bool(plan.work or plan.enrolments or finishing or new_release),
+            changes=changed_objects(cluster) if plan.work else {},
+            summary={"chart_version": plan.chart_version, "values": plan.values},
+            diff=release.diffs if release else (),
+            untried=untried(self._pulls),
+        )
+
+    def begin(self, tools: Tools) -> Round:
+        def try_first(namespace: str) -> None:
+            try_images(tools.api, self._pulls, replace(tools.probe, namespace=namespace))
+
+        if self._inherited is None:
+            return Round()
+        return Round(self._work, ClusterSteps(tools, self._plugin_chart).begin(self._known, self._inherited, try_first))
+
+    def finish(self, tools: Tools, outcomes: Mapping[str, Outcome], failed: bool) -> Ending:
+        went_back = any(outcome.status is Status.ROLLED_BACK for outcome in outcomes.values())
+        steps = ClusterSteps(tools, self._plugin_chart)
+        changed = steps.revert() if went_back else not failed and steps.finish()
+        return Ending(changed, nodes_waiting(steps.cluster, label.DONE) if not (went_back and changed) else ())
+
+    def advice(self, host: str) -> str:
+        limit = f", and with --limit {host}" if host else ""
+        return f"{CONTINUE}\nTo roll back, run `rollback` with the same options{limit}."
+
+    def _rehearsed_release(self, tools: Tools, cluster: Cluster, inherited: InheritedValues) -> ReleasePlan:
+        release = inherited.plan(tools.api, tools.helm, cluster, tools.settings.operator, tools.cache)
+        rehearse_release(tools.api, tools.helm, release)
+        for plugin in plugins_to_save(cluster, ()):
+            standalone_chart(tools.helm, self._plugin_chart, plugin, tools.cache)
+        return release
+
+
+def _config_map(api: Api, namespace: str, name: str) -> dict[str, str] | None:
+    found = api.find(paths.of("configmaps", namespace, name))
+    return found.get("data", {}) if found else None
+
+
+def _owner_changes(cluster: Cluster, wanted: str) -> list[Finding]:
+    """The one change that can work: from the host to the operator, once the first migration is over for good."""
+    if cluster.record is None or cluster.record.driver_owner == wanted:
+        return []
+    records = (node.record for node in cluster.nodes.values() if node.record)
+    over = wanted == "operator" and cluster.record.finished and not any(record.way_back for record in records)
+    evidence = [f"recorded: {cluster.record.driver_owner}", f"gpu_driver_owner: {wanted}"]
+    return [] if over else [kinds.OWNER_CHANGED(None, evidence=evidence)]
+
+
+def _untouched(plan: NodePlan, cluster: Cluster) -> bool:
+    return plan.host.node is not None and (
+        plan.action == MIGRATE or cluster.nodes[plan.host.node].phase == label.PENDING
+    )
+
+
+def _takes_part(plan: NodePlan) -> bool:
+    corrects_record = plan.reason == decisions.MIGRATED and plan.host.expected_resources is not None
+    return plan.action != SKIP or plan.reason == decisions.NO_HOST_DRIVER or corrects_record
+
+
+def _known(plan: NodePlan, mig_profiles: dict[str, str]) -> Known:
+    driverless = plan.reason == decisions.NO_HOST_DRIVER
+    profile = mig_profiles.get(str(plan.host.node))
+    layout = [list(gpu.get("mig_devices") or ()) for gpu in own_gpus(plan.host)] if profile else []
+    return Known(driverless, plan.resources, plan.host.driver_version, profile, layout)

@@ -1,0 +1,48 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What the plans and reports of a migration and of its rollback share."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...checks import run_kinds as kinds
+from ...checks.ownership import POLICY
+from ...cluster.plan import RESUME, ROLL_BACK, SKIP, MigrationPlan, NodePlan
+from ...cluster.survey import Cluster
+from ...engine.rows import planned_row
+from ...kube.api import Object
+from ...kube.values import lookup
+from ...model.finding import Finding
+from ...reports import NodeRow
+
+
+def planned_rows(plan: MigrationPlan, cluster: Cluster) -> list[NodeRow]:
+    return [_row(node_plan, plan, cluster) for node_plan in plan.nodes]
+
+
+def changed_objects(cluster: Cluster) -> dict[str, Object]:
+    plugins = {f"DaemonSet {daemonset.title}": daemonset.raw for daemonset in cluster.standalone}
+    return {**plugins, POLICY: cluster.policy} if cluster.policy else plugins
+
+
+def nodes_waiting(cluster: Cluster, goal: str) -> list[Finding]:
+    others = [f"{name}: {node.phase}" for name, node in cluster.nodes.items() if node.phase not in (None, goal)]
+    return [kinds.NODES_WAITING(None, evidence=others)] if others else []
+
+
+def _row(node_plan: NodePlan, plan: MigrationPlan, cluster: Cluster) -> NodeRow:
+    host, node, row = node_plan.host, cluster.nodes.get(node_plan.host.node or ""), planned_row(node_plan, cluster)
+    recorded = node.record.driver_before if node and node.record else None
+    after = lookup(plan.values, "driver.version") if plan.choices.driver_owner == "operator" else host.driver_version
+    group, after = plan.groups.get(host.node or "", (None, after))
+    before = (node_plan.action == RESUME and recorded) or host.driver_version or recorded
+    if node_plan.action == SKIP:
+        return replace(row, driver_before=before, group=group)
+    details = {
+        "packages": host.rehearsal.get("packages", []),
+        "config_changes": host.rehearsal.get("config_changes", []),
+        "evictions": [pod.title for pod in node_plan.evictions],
+    }
+    after = recorded if node_plan.action == ROLL_BACK else after
+    return replace(row, driver_before=before, driver_after=after, group=group, details=details)

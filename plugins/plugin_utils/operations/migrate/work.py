@@ -1,0 +1,91 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What a migration and a rollback do with one node."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...cluster.node_update import read_node
+from ...cluster.plan import ROLL_BACK
+from ...engine.operation import Proof, TakeOut, Tasks, Work
+from ...engine.outcome import Outcome, Status
+from ...engine.tools import Tools
+from ...model.node import Node
+from ...state import labels as label
+from ...state.turns import Turn
+from .phases import Phases
+
+
+@dataclass(frozen=True)
+class MigrateNode(Work):
+    untouched: bool = True  # so a snapshot taken now is of a whole host
+
+    @property
+    def tasks(self) -> Tasks:
+        variables = {"cleans": self.plan.drains, "untouched": self.untouched}
+        return Tasks(serving="migrate_save", drained="migrate_node", variables=variables)
+
+    def try_first(self, tools: Tools) -> None:
+        host = self.plan.host
+        kernel = host.facts.get("kernel", {}).get("next") or ""
+        _phases(self, tools).try_first(kernel, known_broken=bool(host.expected_resources))
+
+    def take_out(self, tools: Tools, node: Node, turn: Turn | None) -> TakeOut:
+        phases = _phases(self, tools)
+        if self.plan.drains:
+            phases.require_baseline()
+            phases.require_ready()
+        return super().take_out(tools, node, turn)
+
+    def on_drained(self, tools: Tools, turn: Turn) -> Mapping[str, Any]:
+        if self.plan.drains:
+            Phases(tools, self.name).remove_plugins(turn, label.DRAINED)
+        return {}
+
+    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+        record = Phases(tools, self.name).prove_migrated()
+        driver = record.driver_after or record.driver_before
+        outcome = Outcome(Status.MIGRATED, timeline=record.timeline, driver=driver, snapshot=True)
+        return Proof(outcome, {label.PHASE: label.DONE}, record)
+
+    def undo(self, tools: Tools) -> Work | None:
+        begun = read_node(tools.api, self.name).phase in label.OUT_OF_SERVICE
+        return RollBackNode(replace(self.plan, action=ROLL_BACK, drains=True)) if begun else None
+
+
+@dataclass(frozen=True)
+class RollBackNode(Work):
+    @property
+    def tasks(self) -> Tasks:
+        return Tasks(drained="rollback_node" if self.plan.drains else "", returned="discard_snapshot")
+
+    def take_out(self, tools: Tools, node: Node, turn: Turn | None) -> TakeOut:
+        phases = _phases(self, tools)
+        if self.plan.drains:
+            phases.require_way_back()
+            phases.require_ready()
+        return super().take_out(tools, node, turn)
+
+    def on_drained(self, tools: Tools, turn: Turn) -> Mapping[str, Any]:
+        if not self.plan.drains:
+            return {}
+        phases = Phases(tools, self.name)
+        phases.remove_plugins(turn, label.ROLLING_BACK)
+        record = phases.record
+        return {"mig_layout": record.mig_layout, "operator_ran": record.operator_ran, "hook": phases.borrowed_hook()}
+
+    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+        record = Phases(tools, self.name).prove_rolled_back()
+        outcome = Outcome(Status.ROLLED_BACK, timeline=record.timeline, driver=record.driver_before, snapshot=False)
+        return Proof(outcome, {label.PHASE: label.PENDING}, record)
+
+
+def _phases(work: Work, tools: Tools) -> Phases:
+    """The node's phases, once its record has the resources that the user expects."""
+    phases = Phases(tools, work.name)
+    if expected := work.plan.host.expected_resources:
+        phases.correct_record(expected)
+    return phases

@@ -1,0 +1,8 @@
+---
+- name: Download the target version, and leave the driver as it is
+  gpuops.nvidia.nvidia_driver_repair:
+    operation: download
+    version: "{{ host_driver_purge_target_version }}"
+    allow_removal: "{{ host_driver_purge_allow_removal }}"
+    release_holds: "{{ host_driver_purge_release_holds }}"
+    lock_timeout: "{{ host_driver_purge_lock_timeout }}"
