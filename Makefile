@@ -77,6 +77,9 @@ test-without-lab: .venv/ready
 test-faults: .venv/ready ## Run the whole fault matrix
 	pytest -m faults
 
+soak: .venv/ready ## Disturb every operation at random: SOAK_SEED=1 SOAK_FAULTS=200
+	pytest -m soak
+
 test-scenarios: .venv/ready ## Migrate and roll back every lab scenario
 	pytest -m scenarios
 

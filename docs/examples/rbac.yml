@@ -62,6 +62,18 @@ items:
       - apiGroups: [nfd.k8s-sigs.io]
         resources: [nodefeatures, nodefeaturerules]
         verbs: [get, list, watch, create, update, patch, delete]
+      - apiGroups: [argoproj.io]
+        resources: [applications]
+        verbs: [list]
+      - apiGroups: [helm.toolkit.fluxcd.io]
+        resources: [helmreleases]
+        verbs: [list]
+      - apiGroups: [kustomize.toolkit.fluxcd.io]
+        resources: [kustomizations]
+        verbs: [list]
+      - apiGroups: [helm.cattle.io]
+        resources: [helmcharts]
+        verbs: [list]
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: ClusterRoleBinding
     metadata: {name: gpuops}

@@ -303,5 +303,5 @@ def node_plan(of=None, action=MIGRATE, **changes):
 def migration_plan(*steps, choices=None, **changes):
     """Each step is a NodePlan, or a Host to be migrated."""
     steps = tuple(step if isinstance(step, NodePlan) else node_plan(step) for step in steps or (host(),))
-    fields = {"limit": 1, "chart_version": "v26.3.3", "effective_values": values(), **changes}
+    fields = {"chart_version": "v26.3.3", "effective_values": values(), **changes}
     return MigrationPlan(choices or Choices(), steps, **fields)

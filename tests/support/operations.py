@@ -1,9 +1,11 @@
 """Every operation that takes nodes out, with a simulated cluster on which it has work on each node."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from support.simulated_cluster import SimulatedCluster
 from support.simulated_host import DRIVER
 
 OLD, NEW, HOST_NEW = "580.126.20", "580.105.08", "570.195.03"
@@ -21,6 +23,15 @@ class Operation:
     host_step: str = ""  # the module that does its work on a drained host
     plan: str = ""  # the name of its plan's report, if that is another
     reboots: bool = field(default=False, kw_only=True)
+    goes_back: bool = field(default=False, kw_only=True)  # with gpu_on_failure=rollback
+    edits_objects: bool = field(default=True, kw_only=True)  # that a GitOps controller could own
+
+    @contextlib.contextmanager
+    def cluster(self, folder, nodes):
+        with SimulatedCluster(folder, nodes, hosts=self.hosts) as cluster:
+            if self.before:
+                cluster.play(self.before[0], **self.before[1])
+            yield cluster
 
 
 def _runs(version):
@@ -46,19 +57,36 @@ _PURGE, _RESTORE, _REPAIR = (f"nvidia_driver_{name}" for name in ("purge", "snap
 _TOOLKIT = "nvidia_container_toolkit"
 
 OPERATIONS = {
-    "migrate": Operation("migrate", "migrate", _OLD, _runs(OLD), "standalone", None, _PURGE, "plan", reboots=True),
+    "migrate": Operation(
+        "migrate", "migrate", _OLD, _runs(OLD), "standalone", None, _PURGE, "plan", reboots=True, goes_back=True
+    ),
     "rollback": Operation(
         "rollback", "rollback", {}, _host_runs(DRIVER), "standalone", _MIGRATED, _RESTORE, reboots=True
     ),
-    "repair": Operation("repair", "repair", _MOVE, _host_runs(HOST_NEW), "standalone", None, _REPAIR, reboots=True),
-    "device_plugin": Operation("device_plugin", "device_plugin", {}, _has_toolkit, "bare", None, _TOOLKIT),
+    "repair": Operation(
+        "repair",
+        "repair",
+        _MOVE,
+        _host_runs(HOST_NEW),
+        "standalone",
+        None,
+        _REPAIR,
+        reboots=True,
+        goes_back=True,
+        edits_objects=False,
+    ),
+    "device_plugin": Operation(
+        "device_plugin", "device_plugin", {}, _has_toolkit, "bare", None, _TOOLKIT, edits_objects=False
+    ),
     "install": Operation("install", "install", _NEW, _runs(NEW), before=_INSTALLED),
     "driver_groups": Operation(
         "driver_groups", "driver_groups", _group(NEW), _runs(NEW), before=("install", _group(OLD))
     ),
-    "upgrade_driver": Operation("upgrade_driver", "upgrade_driver", _NEW, _runs(NEW), before=_INSTALLED),
+    "upgrade_driver": Operation(
+        "upgrade_driver", "upgrade_driver", _NEW, _runs(NEW), before=_INSTALLED, goes_back=True
+    ),
     "role gpu_operator": Operation(ROLES, "install", {"role": "gpu_operator", **_NEW}, _runs(NEW), before=_INSTALLED),
     "role device_plugin": Operation(
-        ROLES, "device_plugin", {"role": "device_plugin"}, _has_toolkit, "bare", None, _TOOLKIT
+        ROLES, "device_plugin", {"role": "device_plugin"}, _has_toolkit, "bare", None, _TOOLKIT, edits_objects=False
     ),
 }

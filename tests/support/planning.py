@@ -6,16 +6,16 @@ from unittest import mock
 
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible import options as shared
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.cluster_action import documented_options
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine import start
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine import fleet, planner
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.settings import Settings
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.tools import Tools
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import chart as chart_module
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate import planner
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate import operation
 from support import builders as b
 
 VERSION = "580.126.20"
-# A variable, and the option of gpu_operator_plan that the role gives it as.
+# A variable, and the option of gpu_run that the role gives it as.
 OPTIONS = {
     "gpu_checks": "checks",
     "gpu_driver_owner": "operator__driver_owner",
@@ -34,7 +34,7 @@ OPTIONS = {
     "gpu_waive": "consent__waive",
 }
 read_chart = functools.cache(chart_module.read_chart)
-_validator = functools.cache(lambda: ArgumentSpecValidator(documented_options("gpu_operator_plan")))
+_validator = functools.cache(lambda: ArgumentSpecValidator(documented_options("gpu_run")))
 
 
 class StoredObjects:
@@ -63,35 +63,37 @@ def _crds(chart):
 
 
 def plan_migration(
-    charts, version, hosts=None, cluster=None, values=None, config_maps=None, missing_rights=(), controller="", **given
+    charts,
+    version,
+    hosts=None,
+    cluster=None,
+    values=None,
+    config_maps=None,
+    missing_rights=(),
+    controller="",
+    owners=(),
+    **given,
 ):
     """`values` is gpu_operator_values with __ between the keys, and `...` for one that is taken out again."""
     chart = charts[given.get("gpu_operator_chart_version") or version]
     variables = {"gpu_driver_version": VERSION, **given, "gpu_operator_chart": given.get("gpu_operator_chart") or chart}
     tree = b.changed({}, **{name: value for name, value in (values or {}).items() if value is not ...})
     arguments = {OPTIONS[name]: str(value) if value is chart else value for name, value in variables.items()}
-    checked = _validator().validate(b.changed({"hosts": []}, operator__values=tree, **arguments))
+    checked = _validator().validate(b.changed({"state": "planned"}, operator__values=tree, **arguments))
     assert not checked.error_messages
     options = checked.validated_parameters
-    settings = OperatorSettings.from_options(options["operator"])
     cluster, hosts = cluster or b.cluster(), hosts or [b.host()]
     releases = {key: replace(found, chart_version=version) for key, found in cluster.releases.items()}
     with (
         mock.patch.object(chart_module, "read_chart", read_chart),
-        mock.patch.object(start, "read_cluster", lambda _: replace(cluster, releases=releases)),
+        mock.patch.object(operation, "rehearse_release"),
+        mock.patch.object(planner, "find_objects", lambda *_: owners),
         mock.patch.multiple(
-            planner,
+            fleet,
+            read_cluster=lambda _: replace(cluster, releases=releases),
             missing_rights=lambda _: missing_rights,
-            controller_boot_id=lambda: controller,
-            rehearse_release=mock.DEFAULT,
+            _controller_boot_id=lambda: controller,
         ),
     ):
-        return planner.Planner(
-            api=StoredObjects(config_maps or {}, chart),
-            helm=None,
-            settings=settings,
-            choices=shared.choices(options["pace"], options["consent"], settings.driver_owner),
-            plugin_chart="",
-            cache=None,
-            inventory={host.name for host in hosts},
-        ).migration(hosts, options["checks"])
+        tools = Tools(StoredObjects(config_maps or {}, chart), Settings.from_options(options), None, print)
+        return planner.make_plan(operation.Migrate(options), tools, hosts, {host.name for host in hosts})

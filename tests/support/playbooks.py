@@ -1,5 +1,6 @@
 """Runs the collection's playbooks against the lab as a user would, each time on a controller that remembers nothing."""
 
+import contextlib
 import json
 import os
 import re
@@ -35,6 +36,14 @@ class Result:
 
     def errors(self, report):
         return {finding["id"] for finding in self.reports[report]["findings"] if finding["severity"] == "error"}
+
+
+def _file_locks():
+    """Each process that has a lock file open, and that file."""
+    for descriptor in Path("/proc").glob("[0-9]*/fd/*"):
+        with contextlib.suppress(OSError):
+            if (target := os.readlink(descriptor)).endswith(".lock"):
+                yield int(descriptor.parts[2]), target
 
 
 class Playbook:
@@ -73,6 +82,14 @@ class Playbook:
     def output(self):
         return self._log.read_text()
 
+    @property
+    def running(self):
+        return self._process.poll() is None
+
+    def interrupt(self):
+        """Ctrl-C."""
+        self._process.send_signal(signal.SIGINT)
+
     def wait_until(self, condition, what, timeout=300):
         deadline = time.monotonic() + timeout
         while not condition():
@@ -94,14 +111,26 @@ class Playbook:
     def thaw(self):
         self._signal(signal.SIGCONT)
 
+    def let_host_steps_end(self):
+        """A module goes on while its controller is frozen. On a simulated host it runs in the frozen worker."""
+        while holders := {pid for pid, locked in _file_locks() if "/hosts/" in locked} & set(self._pids()):
+            for number in (signal.SIGCONT, signal.SIGSTOP):
+                for pid in holders:
+                    with contextlib.suppress(OSError):
+                        os.kill(pid, number)
+                time.sleep(0.02)
+
     def _signal(self, number):
+        for pid in self._pids():
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+
+    def _pids(self):
         home = f"ANSIBLE_HOME={self.folder}/home".encode()
         for environment in Path("/proc").glob("[0-9]*/environ"):
-            try:
+            with contextlib.suppress(OSError):
                 if home in environment.read_bytes():
-                    os.kill(int(environment.parent.name), number)
-            except OSError:
-                continue
+                    yield int(environment.parent.name)
 
     def result(self, succeeds=True):
         try:

@@ -1,6 +1,6 @@
 """For each refusal and warning of a plan: a migration that has it, and a near miss that has no finding at all."""
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.refusals import check_migration
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.ownership import POLICY, check_owners
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.enrolment import Known, plan_enrolments
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.eviction import DrainPolicy
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import Choices
@@ -8,6 +8,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.workloads impo
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.systems import check_systems
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 from support import builders as b
+from support.guards import migration_findings
 
 TAINT = {"key": "team", "value": "ml", "effect": "NoSchedule"}
 PLANE = {"node-role.kubernetes.io/control-plane": ""}
@@ -23,23 +24,21 @@ WEB = b.workload("web", gpus=0)
 NVIDIA_ENV = b.workload("monitor", gpus=0, visible_devices="all")
 
 
-def plan(*steps, cluster=None, choices=None, chart="v26.3.3", rights=(), controller="", **values):
+def plan(*steps, cluster=None, choices=None, chart="v26.3.3", rights=(), controller="", owners=(), **values):
     """The findings of a migration. Other keyword arguments change the operator's values."""
     migration = b.migration_plan(
         *steps,
         choices=Choices(**choices or {}),
         effective_values=b.values(**values),
         chart_version=chart,
-        missing_rights=rights,
-        controller_boot_id=controller,
     )
-    return check_migration(migration, cluster or b.cluster())
+    return migration_findings(migration, cluster or b.cluster(), rights, controller, owners)
 
 
 def beginning(cluster, **values):
     """The findings of a run that would enrol gpu-1, and whichever other nodes it must."""
     enrolments = tuple(plan_enrolments(cluster, {b.NODE: Known()}, "operator"))
-    return check_migration(b.migration_plan(enrolments=enrolments, effective_values=b.values(**values)), cluster)
+    return migration_findings(b.migration_plan(enrolments=enrolments, effective_values=b.values(**values)), cluster)
 
 
 def systems(values=None, **changes):
@@ -283,6 +282,14 @@ CASES = {
     "gitops-managed": (
         plan(cluster=marked("helm.toolkit.fluxcd.io/name")),
         plan(cluster=marked("app.kubernetes.io/instance")),
+    ),
+    "gitops-not-paused": (
+        plan(cluster=marked("helm.toolkit.fluxcd.io/name"), owners=[{"metadata": {}, "spec": {}}]),
+        plan(cluster=marked("app.kubernetes.io/instance"), owners=[{"metadata": {}, "spec": {}}]),
+    ),
+    "policy-not-helms": (
+        list(check_owners({POLICY: {"metadata": {"name": "cluster-policy"}}}, lambda *_: [])),
+        list(check_owners({POLICY: b.policy()}, lambda *_: [])),
     ),
     "nri-mode": (plan(cdi__nriPluginEnabled=True), plan(cdi__nriPluginEnabled=False)),
     "runtime-class-conflict": (

@@ -241,6 +241,13 @@ REMEDIES = {
     "gitops-managed": [
         Remedy("then waive", within(cases.marked("helm.toolkit.fluxcd.io/name")), {"gpu_waive": ["gitops-managed"]})
     ],
+    "gitops-not-paused": [
+        Remedy(
+            "flux suspend",
+            within(cases.marked("helm.toolkit.fluxcd.io/name"), owners=[{"metadata": {}, "spec": {}}]),
+            {"owners": [{"metadata": {}, "spec": {"suspend": True}}]},
+        )
+    ],
     "plugin-in-shared-release": [Remedy("Waive this", within(UMBRELLA), {"gpu_waive": ["plugin-in-shared-release"]})],
     # Driver groups
     "node-in-no-group": [
@@ -638,5 +645,5 @@ ELSEWHERE = {
     "device_plugin": "driver-not-working toolkit-unavailable toolkit-not-installable operator-plugin-present "
     "other-plugin-present plugin-cannot-land migration-unfinished runtime-toolkit-missing runtime-operator-owned",
     "the operator's playbooks": "needs-migration chart-release-skipped chart-downgrade operator-plugin-off "
-    "rollout-failed",
+    "rollout-failed policy-not-helms",
 }

@@ -10,7 +10,12 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_
     check_rollout,
     check_skipped,
 )
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.steps import Scope, plan_steps
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.steps import (
+    NOT_IN_RUN,
+    Scope,
+    node_plan,
+    plan_steps,
+)
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.change import Change
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.driver_groups import (
     GROUP_MODE,
@@ -20,6 +25,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.driver_grou
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.drivers import Operands
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import ReleasePlan
 from support import builders as build
+from support.guards import with_guards
 
 OLD, NEW = build.DRIVER, "580.126.20"
 NAME = "gpu-operator"
@@ -72,5 +78,8 @@ def steps(cluster, wanted, scope=None, revisions=None):
 
 def found(cluster, wanted, scope=None, severity="error"):
     todo = steps(cluster, wanted, scope)
-    findings = [*check_rollout(wanted, cluster, todo, scope or Scope(), Choices(), ""), *check_skipped(todo)]
+    scope = scope or Scope()
+    plans = [node_plan(step, cluster, scope) for step in todo if step.reason != NOT_IN_RUN]
+    own = [*check_rollout(wanted, cluster, todo, scope), *check_skipped(todo)]
+    findings = with_guards("install", plans, cluster, own, Choices(skip_nodes=tuple(scope.set_aside)))
     return {finding.id for finding in findings if finding.severity == severity}

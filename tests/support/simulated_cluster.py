@@ -36,6 +36,11 @@ def stand_in_charts(folder):
     return {version: Path(folder, f"gpu-operator-{version}") for version in helm_charts.RELEASES}
 
 
+def _metadata(name):
+    annotations = {"node.alpha.kubernetes.io/ttl": "0"}  # the real operator counts on there being some
+    return {"name": name, "labels": {**LABELS, "kubernetes.io/hostname": name}, "annotations": annotations}
+
+
 class SimulatedCluster:
     """`hosts` is a starting point of the lab's, `standalone` or `bare`; without it, no host can be reached.
 
@@ -106,9 +111,7 @@ class SimulatedCluster:
                 "bootID": self.host(name).boot_id,
                 "kernelVersion": LABELS[f"{NFD}kernel-version.full"],
             }
-        metadata = {"name": name, "labels": {**LABELS, "kubernetes.io/hostname": name}}
-        metadata["annotations"] = {"node.alpha.kubernetes.io/ttl": "0"}  # the real operator counts on there being some
-        self.api.call("POST", NODES, {"metadata": metadata, "status": status})
+        self.api.call("POST", NODES, {"metadata": _metadata(name), "status": status})
         variables = {
             "gpu_kubeconfig": self._server.kubeconfig,
             "gpu_helm_binary": str(lab.binary("helm")),
@@ -137,8 +140,9 @@ class SimulatedCluster:
             process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
         self._processes.append(process)
 
-    def start_playbook(self, name, *arguments, **variables):
-        environment = {"ANSIBLE_CONNECTION_PLUGINS": str(Path(__file__).with_name("connection_plugins"))}
+    def start_playbook(self, name, *arguments, environment=None, **variables):
+        plugins = str(Path(__file__).with_name("connection_plugins"))
+        environment = {"ANSIBLE_CONNECTION_PLUGINS": plugins, **(environment or {})}
         return Playbook(
             name, *arguments, inventory=self.folder / "inventory.json", environment=environment, **variables
         )
@@ -167,6 +171,12 @@ class SimulatedCluster:
 
     def cordon(self, name, cordoned=True):
         self.api.patch(f"{NODES}/{name}", {"spec": {"unschedulable": cordoned}})
+
+    def register_anew(self, name):
+        """As after `kubectl delete node`, once the kubelet is back: with NFD's labels alone, and open."""
+        found = self.node(name)
+        self.api.call("DELETE", f"{NODES}/{name}")
+        self.api.call("POST", NODES, {"metadata": _metadata(name), "status": found["status"]})
 
     def state(self, name):
         return self.node(name)["metadata"]["labels"].get("nvidia.com/gpu-driver-upgrade-state")

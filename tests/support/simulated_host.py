@@ -11,7 +11,7 @@ from lab.guest.kube import NODES, Api
 DRIVER = "570.172.08"
 TOOLKIT = "/usr/bin/nvidia-container-runtime"
 CONFIG = "/etc/containerd/config.toml"
-_BOOT_ID = "/proc/sys/kernel/random/boot_id"
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _CRI = 'plugins."io.containerd.grpc.v1.cri".containerd'
 _RUNC = f'[{_CRI}.runtimes.runc]\n  runtime_type = "io.containerd.runc.v2"\n'
 _PLAIN = f'version = 2\n\n[{_CRI}]\n  default_runtime_name = "runc"\n\n{_RUNC}'
@@ -30,6 +30,7 @@ class State:
     kernel_paused: bool = False
     reboot_owed: bool = False
     mirror_down: bool = False
+    unreachable: bool = False
     facts: dict = field(default_factory=dict)  # laid over those that follow from the rest, with __ between the keys
 
 
@@ -41,7 +42,7 @@ class SimulatedHost:
 
     def create(self, toolkit=True):
         self.write(CONFIG, _WITH_TOOLKIT if toolkit else _PLAIN)
-        self.write(_BOOT_ID, str(uuid.uuid4()))
+        self.write(BOOT_ID, str(uuid.uuid4()))
         self.write("/steps", "")
         self.path("/run").mkdir()
         self.write("/state.json", json.dumps(asdict(State())))
@@ -65,7 +66,7 @@ class SimulatedHost:
 
     @property
     def boot_id(self):
-        return self.path(_BOOT_ID).read_text()
+        return self.path(BOOT_ID).read_text()
 
     @property
     def has_toolkit(self):
@@ -89,7 +90,7 @@ class SimulatedHost:
     def reboot(self):
         self.note("reboot")
         self.change(loaded=self.state.installed, reboot_owed=False)
-        self.write(_BOOT_ID, str(uuid.uuid4()))
+        self.write(BOOT_ID, str(uuid.uuid4()))
 
     def note(self, step):
         """Records a step that disrupts the node, and whether its Node was cordoned at that moment."""

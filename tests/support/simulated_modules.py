@@ -72,7 +72,8 @@ class Facts(Simulation):
             smi__status="ok" if host.driver_works else "mismatch" if state.installed else "missing",
             turn=read_token(system),
             runtime=facts.plain(read_runtime(system)),
-            snapshot=summary and {**summary, "created": "2026-01-01T00:00:00Z", "kernel_upgrades_paused": state.kernel_paused},
+            snapshot=summary
+            and {**summary, "created": "2026-01-01T00:00:00Z", "kernel_upgrades_paused": state.kernel_paused},
         )
         return b.changed(found, **state.facts)
 

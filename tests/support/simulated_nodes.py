@@ -1,7 +1,8 @@
 """Simulated nodes, as a program: it plays their kubelets, and runs the operator's controller.
 
 A pod is ready when the layer below it is. Node annotations name a driver version that `crashes` or `stalls` there,
-or one that finds `no-headers`. A node that has a simulated host follows its boots, its driver and its runtime.
+or one that finds `no-headers`. With `fails-proof`, no pod gets a GPU while the node is cordoned.
+A node that has a simulated host follows its boots, its driver and its runtime.
 """
 
 import contextlib
@@ -39,6 +40,10 @@ def below(layer):
 def serves(ready):
     """A standalone plugin that runs goes on offering its GPUs, also over a driver that no longer works."""
     return STANDALONE in ready or {LAYERS[0], LAYERS[2]} <= ready
+
+
+def asks_for_gpus(pod):
+    return not gets_its_gpus(pod["spec"]["containers"][0], set())
 
 
 def gets_its_gpus(container, ready):
@@ -114,6 +119,8 @@ class Kubelet:
             return "Pending", "ErrImagePull", 0
         if pod["spec"]["restartPolicy"] != "Always":
             if pod["spec"]["containers"][0]["name"] == "headers" and faults.get("no-headers") == version:
+                return "Failed", "", 0
+            if faults.get("fails-proof") and node["spec"].get("unschedulable") and asks_for_gpus(pod):
                 return "Failed", "", 0
             return "Succeeded" if gets_its_gpus(pod["spec"]["containers"][0], ready) else "Failed", "", 0
         if version and faults.get("crashes") == version:

@@ -55,7 +55,9 @@ def check_owners(changes: Mapping[str, Object], find: Find) -> Iterator[Finding]
         owner = _argo(raw, find) or _flux(raw, find) or _fleet(raw) or _helm_chart(raw, find)
         if owner is None:
             if title == POLICY and release_of(raw) is None:
-                yield NOT_HELMS(None)
+                yield NOT_HELMS(
+                    None, evidence=[f"{raw['metadata']['name']} has no annotation meta.helm.sh/release-name"]
+                )
         elif owner.paused:
             summary = f"{owner.controller} manages {title}, and is paused."
             yield GITOPS(None, summary, [owner.evidence], fix=f"{_COPY.capitalize()}.", severity=WARNING)

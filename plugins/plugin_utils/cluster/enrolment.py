@@ -25,6 +25,7 @@ class Known:
     mig_profile: str | None = None
     mig_layout: list[list[str]] = field(default_factory=list)
     group_labels: dict[str, str] = field(default_factory=dict)
+    lost_record: bool = False  # its Node was registered anew after its turn began
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def plan_enrolments(cluster: Cluster, known: Mapping[str, Known], driver_owner: 
 
 
 def stand_in_record(migration: ClusterRecord) -> NodeRecord:
-    """The record for rolling back a Node that has lost its own. Any GPU will do as its proof."""
+    """The record for a Node that has lost its own. It has no baseline, so any GPU will do in a rollback."""
     record = NodeRecord(driver_owner=migration.driver_owner, operator_ran=True)
     if migration.adopted_values is None:
         return record
@@ -55,6 +56,9 @@ def _enrolment(cluster: Cluster, node: Node, known: Known | None, driver_owner: 
     waiting = node.phase == label.PENDING and node.name not in cluster.turns
     if known and known.driverless:
         return Enrolment(node.name, fence.as_found(node, record), None) if record and waiting else None
+    if known and known.lost_record and cluster.record:
+        record = replace(stand_in_record(cluster.record), resources=known.resources, driver_before=known.driver)
+        return Enrolment(node.name, {}, _with_group(record, node, known))
     if record is None or (node.phase == label.DONE and record.driver_owner != driver_owner):
         return _first_enrolment(cluster, node, known, driver_owner)
     if waiting and record.resources is None:

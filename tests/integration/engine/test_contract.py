@@ -1,7 +1,8 @@
-"""The promises, each written once and checked for every operation. Those that change the cluster come last."""
+"""The promises, each written once and checked for every operation. Each test goes on from the one before."""
 
 import contextlib
 import json
+from pathlib import Path
 
 import pytest
 
@@ -9,28 +10,52 @@ import lab
 from lab.guest.kube import NODES
 from support.observer import Observer
 from support.operations import OPERATIONS
-from support.simulated_cluster import SimulatedCluster
+from support.simulated_host import BOOT_ID
 
 TURNS = "/api/v1/namespaces/kube-system/configmaps"
 PODS = "/api/v1/namespaces/default/pods"
-IN_EVERY_RUN = ("migrate", "upgrade_driver")
+OWNABLE = ("/apis/apps/v1/namespaces/nvidia-device-plugin/daemonsets", "/apis/nvidia.com/v1/clusterpolicies")
+# For what `set_obstacles` puts in the way.
+CONSENT = {
+    "gpu_delete_bare_pods": True,
+    "gpu_delete_emptydir_data": True,
+    "gpu_allow_host_processes": True,
+    "gpu_allow_control_plane": True,
+    "gpu_allow_controller_node": True,
+    "gpu_waive": ["gitops-managed"],
+}
 
 
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(name, marks=() if name in IN_EVERY_RUN else pytest.mark.slow) for name in OPERATIONS],
-)
+@pytest.fixture(scope="module", params=OPERATIONS)
 def cluster(request, tmp_path_factory):
-    operation = OPERATIONS[request.param]
-    with SimulatedCluster(tmp_path_factory.mktemp("cluster"), nodes=3, hosts=operation.hosts) as cluster:
-        if operation.before:
-            cluster.play(operation.before[0], **operation.before[1])
-        cluster.operation = operation
+    with OPERATIONS[request.param].cluster(tmp_path_factory.mktemp("cluster"), nodes=3) as cluster:
+        cluster.operation = OPERATIONS[request.param]
+        set_obstacles(cluster)
         yield cluster
 
 
-def start(cluster, *arguments, **variables):
-    settings = {"gpu_confirm": True, **cluster.operation.variables, **variables}
+def set_obstacles(cluster):
+    """gpu-1 has a pod with data, a GPU process and the control plane, and gpu-2 runs Ansible. Flux owns the objects."""
+    spec = {"containers": [{"name": "a", "image": "a"}], "volumes": [{"name": "a", "emptyDir": {}}]}
+    cluster.api.call("POST", PODS, {"metadata": {"name": "notebook"}, "spec": {**spec, "nodeName": "gpu-1"}})
+    cluster.api.label("gpu-1", {"node-role.kubernetes.io/control-plane": ""})
+    for path in OWNABLE:
+        with contextlib.suppress(OSError):  # there is no operator yet
+            for item in cluster.api.items(path):
+                marks = {"metadata": {"labels": {"helm.toolkit.fluxcd.io/name": "gpu"}}}
+                cluster.api.patch(f"{path}/{item['metadata']['name']}", marks)
+    serving, boot_id = cluster.serving(), Path(BOOT_ID).read_text().strip()
+    if cluster.operation.hosts:
+        cluster.host("gpu-1").change(facts={"gpu_processes": [{"pid": 7, "name": "train"}]})
+        cluster.host("gpu-2").write(BOOT_ID, boot_id)
+    else:
+        cluster.api.patch(f"{NODES}/gpu-2/status", {"status": {"nodeInfo": {"bootID": boot_id}}})
+    lab.wait_for(lambda: cluster.node("gpu-2")["status"]["nodeInfo"].get("bootID") == boot_id, "the boot ID")
+    lab.wait_for(lambda: cluster.serving() == serving, "gpu-2 to serve again")
+
+
+def start(cluster, *arguments, consent=CONSENT, **variables):
+    settings = {"gpu_confirm": True, **consent, **cluster.operation.variables, **variables}
     return cluster.start_playbook(cluster.operation.playbook, *arguments, **settings)
 
 
@@ -64,57 +89,74 @@ def test_check_mode_says_that_there_is_work_and_changes_nothing(cluster):
         assert start(cluster, "--check", "--diff").result().changed
 
 
-def test_a_second_name_for_a_setting_is_refused(cluster):
+def test_without_confirmation_it_only_plans(cluster):
+    with unchanged(cluster):
+        assert "Nothing was changed" in start(cluster, gpu_confirm=False).result().output
+
+
+def test_a_second_name_for_the_cluster_is_refused(cluster):
     with unchanged(cluster):
         assert "Use gpu_context" in start(cluster, gpu_operator_context="staging").result(succeeds=False).output
-        versions = {"gpu_driver_version": "580.126.20", "gpu_operator_driver_version": "580.82.07"}
-        assert "580.82.07. Set one." in start(cluster, **versions).result(succeeds=False).output
 
 
 def test_all_that_would_do_harm_is_refused_at_once(cluster, tmp_path):
     operation = cluster.operation
-    spec = {
-        "nodeName": "gpu-1",
-        "containers": [{"name": "a", "image": "a"}],
-        "volumes": [{"name": "a", "emptyDir": {}}],
-    }
-    cluster.api.call("POST", PODS, {"metadata": {"name": "notebook"}, "spec": spec})
     give_turn(cluster, "gpu-3", "another")
-    (tmp_path / "more.ini").write_text("gpu-2 gpu_context=it\n")
+    (tmp_path / "more.ini").write_text("gpu-2 gpu_context=it gpu_delete_bare_pods=true\n")
     expected = {
-        "bare-pods",
-        "emptydir-data",
-        "settings-differ",
-        "node-in-other-turn",
-        "check-invalid",
-        "skip-node-unknown",
+        "bare-pods": True,
+        "emptydir-data": True,
+        "controller-on-node": True,
+        "only-control-plane": operation.hosts,
+        "host-gpu-processes": operation.reboots,
+        "gitops-managed": operation.edits_objects,
+        "settings-differ": True,
+        "node-in-other-turn": True,
+        "check-invalid": True,
+        "skip-node-unknown": True,
     }
-    if operation.reboots:
-        cluster.host("gpu-2").change(facts={"gpu_processes": [{"pid": 7, "name": "train"}]})
-        expected.add("host-gpu-processes")
+    wrong = {"gpu_checks": [{"a": 1}], "gpu_skip_nodes": ["typo"]}
 
     try:
         with unchanged(cluster):
-            run = start(cluster, "--inventory", tmp_path / "more.ini", gpu_checks=[{"a": 1}], gpu_skip_nodes=["typo"])
-            assert run.result(succeeds=False).errors(operation.plan or operation.report) == expected
+            result = start(cluster, "--inventory", tmp_path / "more.ini", consent={}, **wrong).result(succeeds=False)
     finally:
-        cluster.api.call("DELETE", f"{PODS}/notebook", {"gracePeriodSeconds": 0})
         cluster.api.call("DELETE", f"{TURNS}/gpuops-nvidia-turns")
-        if operation.reboots:
-            cluster.host("gpu-2").change(facts={})
+
+    assert result.errors(operation.plan or operation.report) == {name for name, due in expected.items() if due}
+    assert "gpu_context: 'it'" in result.output and "gpu_delete_bare_pods: '" in result.output
+
+
+def test_a_failed_proof_stops_the_run_and_the_node_goes_back_if_it_can(cluster):
+    """The turn of a deleted Node stands in the way, too."""
+    operation = cluster.operation
+    give_turn(cluster, "deleted", "migrate")
+    cluster.set_fault("gpu-1", **{"fails-proof": "yes"})
+
+    with Observer(cluster) as seen:
+        run = start(cluster, gpu_on_failure="rollback")
+        run.wait_until(lambda: "Note the failure" in run.output, "the failure")
+        cluster.set_fault("gpu-1", **{"fails-proof": None})
+        result = run.result(succeeds=False)
+
+    assert result.errors(operation.report) == {"node-failed"}
+    assert result.statuses(operation.report)["gpu-1"] == ("rolled-back" if operation.goes_back else "failed")
+    assert (cluster.cordoned(), seen.ever_cordoned) == ([] if operation.goes_back else ["gpu-1"], {"gpu-1"})
+    assert not (operation.goes_back and done(cluster))
+    seen.assert_safe(limit=1)
 
 
 def test_a_frozen_run_is_continued_within_the_budget_and_changes_nothing_when_it_wakes(cluster):
-    """A turn of a deleted Node and a skip list stand in both runs' way."""
     step, first = cluster.operation.host_step, cluster.host("gpu-1")
-    give_turn(cluster, "deleted", "migrate")
     if step:
         first.pause_before(step)
 
     with Observer(cluster) as seen:
         frozen = start(cluster, gpu_skip_nodes=["gpu-3"])
         try:
-            frozen.wait_until(lambda: first.paused if step else cluster.cordoned(), "the first turn")
+            frozen.wait_until(
+                lambda: first.paused if step else "Should this run break off" in frozen.output, "the first turn"
+            )
             frozen.freeze()
             cluster.expire_lease()
             start(cluster, gpu_skip_nodes=["gpu-3"]).result()

@@ -2,9 +2,9 @@
 
 import pytest
 
-from lab.guest.kube import NODES
+import lab
 from support.observer import Observer
-from support.simulated_cluster import LABELS, SimulatedCluster
+from support.simulated_cluster import SimulatedCluster
 from support.simulated_host import CONFIG
 
 VERSION = "580.126.20"
@@ -39,12 +39,6 @@ def cluster(tmp_path):
         yield cluster
 
 
-def register_anew(cluster):
-    status = cluster.node("gpu-1")["status"]
-    cluster.client("kubectl", "delete", "node", "gpu-1")
-    cluster.api.call("POST", NODES, {"metadata": {"name": "gpu-1", "labels": LABELS}, "status": status})
-
-
 def migrate_until(cluster, module):
     cluster.host("gpu-1").pause_before(module)
     run = cluster.start_playbook("migrate", gpu_confirm=True, gpu_driver_version=VERSION)
@@ -72,7 +66,7 @@ def test_a_node_that_is_opened_during_its_turn_is_not_purged(cluster, interferen
         cluster.cordon("gpu-1", False)
         cluster.client("kubectl", "run", "notebook", "--image=a", '--overrides={"spec": {"nodeName": "gpu-1"}}')
     else:
-        register_anew(cluster)
+        cluster.register_anew("gpu-1")
 
     host.resume()
 
@@ -93,7 +87,7 @@ def assert_rolls_back(cluster):
 @pytest.mark.slow
 def test_a_migrated_host_whose_node_has_lost_its_record_is_rolled_back(cluster):
     cluster.play("migrate", gpu_confirm=True, gpu_driver_version=VERSION)
-    register_anew(cluster)
+    cluster.register_anew("gpu-1")
     assert_rolls_back(cluster)
 
 
@@ -113,3 +107,44 @@ def test_the_driver_is_not_upgraded_in_an_open_migration(cluster):
     result = cluster.play("upgrade_driver", gpu_confirm=True, gpu_driver_version="580.105.08", succeeds=False)
     assert result.errors("upgrade_driver") == {"needs-migration"}
     assert cluster.values()["driver"]["version"] == VERSION
+
+
+def test_ctrl_c_in_the_wait_for_jobs_releases_the_node(cluster):
+    job = '--overrides={"spec": {"nodeName": "gpu-1"}}'
+    cluster.client("kubectl", "run", "training", "--image=a", "--labels=job=long", job)
+    patient = {"gpu_wait_for_jobs": "job=long", "gpu_delete_bare_pods": True}
+    run = cluster.start_playbook("migrate", gpu_confirm=True, gpu_driver_version=VERSION, **patient)
+    run.wait_until(lambda: "waiting for default/training" in run.output, "the wait")
+    assert cluster.cordoned() == ["gpu-1"]
+
+    run.interrupt()
+
+    run.result(succeeds=False)
+    lab.wait_for(lambda: not cluster.cordoned(), "the release", 30)
+    assert cluster.host("gpu-1").state.snapshot and not cluster.host("gpu-1").state.kernel_paused
+
+
+def test_a_repair_outlasts_a_mirror_a_lost_host_and_a_lost_snapshot(cluster):
+    host, move = cluster.host("gpu-1"), {"gpu_confirm": True, "gpu_host_driver_version": "570.195.03"}
+    host.change(mirror_down=True)
+    with Observer(cluster) as seen:
+        assert "apt cannot download" in cluster.play("repair", succeeds=False, **move).output
+    assert not seen.ever_cordoned
+
+    host.change(mirror_down=False)
+    host.pause_before("nvidia_driver_repair")
+    run = cluster.start_playbook("repair", **move)
+    run.wait_until(lambda: host.paused, "the change of version")
+    host.pause_before("nvidia_driver_repair")  # its proof, after the reboot
+    host.resume()
+    run.wait_until(lambda: host.state.loaded == move["gpu_host_driver_version"] and host.paused, "the proof")
+    host.change(unreachable=True)
+    host.resume()
+    (failure,) = run.result(succeeds=False).reports["repair"]["findings"]
+    assert (failure["id"], cluster.cordoned()) == ("node-failed", ["gpu-1"])
+
+    host.change(unreachable=False, snapshot=None)
+    assert cluster.play("repair", gpu_confirm=True, gpu_repair_rollback=True).statuses("repair") == {
+        "gpu-1": "repaired"
+    }
+    assert (cluster.cordoned(), cluster.serving()) == ([], ["gpu-1"])

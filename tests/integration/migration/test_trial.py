@@ -8,9 +8,10 @@ import pytest
 
 import lab
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.node_update import read_node, update_node
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.settings import Settings
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.tools import Tools
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError, DeadlineError
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.helm import Helm
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.cluster_steps import (
     ClusterSteps,
     InheritedValues,
@@ -285,7 +286,9 @@ def test_a_migration_changes_nothing_before_its_driver_image_is_pulled(kubelet, 
         api.create(paths.NAMESPACES, {"metadata": {"name": namespace, "labels": guard}})
     chart = str(stand_in_charts(tmp_path / "charts")["v26.3.3"])
     settings = OperatorSettings(chart=chart, namespace=namespace, driver_version="580.999.99")
-    steps = ClusterSteps(api, Helm(api, str(lab.binary("helm"))), settings, "", tmp_path, 1)
+    steps = ClusterSteps(
+        Tools(api, Settings({"helm_binary": str(lab.binary("helm"))}, operator=settings), tmp_path, print), ""
+    )
     kubelet.answer = lambda _container: NOT_FOUND
     with pytest.raises(ClusterError, match=r"(?s)can't pull the image wrong.*Nothing was changed"):
         steps.begin(

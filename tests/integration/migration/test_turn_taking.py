@@ -73,7 +73,9 @@ def evicted(api):
 
 def drain(api, said=None, **policy):
     say = said.append if said is not None else print
-    return take_out(api, read_node(api, "gpu-1"), "migrate", Pace(drain=DrainPolicy(**policy)), say)
+    return take_out(
+        api, node := read_node(api, "gpu-1"), Turn("migrate", node.cordoned, 0), Pace(drain=DrainPolicy(**policy)), say
+    )
 
 
 def test_a_drain_outlasts_a_budget_and_waits_for_the_pod_to_be_gone(api):

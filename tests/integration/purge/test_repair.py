@@ -4,7 +4,7 @@ import pytest
 
 from lab import packages
 from lab.debs import Deb
-from support.apt_host import ids
+from support.apt_host import KERNEL_PAUSE, SNAPSHOT, ids
 
 VERSIONS = "dpkg-query -W -f '${Version}\\n' '*nvidia*-5*' | sed -n 's/-.*//p' | sort -u"
 
@@ -22,7 +22,9 @@ def test_driver_and_fabric_manager_move_together_and_roll_back(gpu_host, target)
     start = host.state()
     assert ids(repair(host, version=target, operation="rehearse")) == ["packages-held"]
     assert repair(host, version=target, release_holds=True, check_mode=True)["changed"]
+    repair(host, version=target, release_holds=True, operation="download")
     assert host.state() == start
+    host.lose_repositories()
 
     assert repair(host, version=target, release_holds=True)["reboot_required"]
 
@@ -47,6 +49,22 @@ def test_a_move_that_fails_halfway_is_finished_by_the_next_run(gpu_host):
     repair(host, version="580.105.08")
 
     assert host.sh(f"dpkg --audit; {VERSIONS}").split() == ["580.105.08"]
+
+
+def test_a_move_whose_snapshot_is_lost_can_be_given_up(gpu_host):
+    host = gpu_host
+    debs = [deb for deb in packages.driver("580.105.08") if deb.name != "libnvidia-nscq-580"]
+    host.offer([*debs, Deb("libnvidia-nscq-580", "580.105.08-1", scripts={"postinst": "[ ! -e /tmp/fault ]"})])
+    host.write({"/tmp/fault": ""})
+    host.snapshot("save", pause_kernel_upgrades=False)
+    assert not host.path(KERNEL_PAUSE).exists()
+    repair(host, version="580.105.08", fails=True)
+    assert ids(host.snapshot("discard", fails=True)) == ["snapshot-needed"]
+    host.sh(f"rm -r {SNAPSHOT} /tmp/fault; dpkg --configure -a")
+
+    host.snapshot("discard")
+
+    assert "work-unfinished" not in ids(repair(host, operation="rehearse"))
 
 
 def test_no_move_without_a_fabric_manager_of_that_version(gpu_host):

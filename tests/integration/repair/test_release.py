@@ -9,7 +9,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import C
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.helm import Helm
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import read_release
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.device_plugin.release import (
-    Settings,
+    PluginSettings,
     deploy,
     plan_plugin,
 )
@@ -22,7 +22,7 @@ def test_a_release_keeps_its_values_and_gains_tolerations(api_server, tmp_path, 
     api = api_server.api()
     helm = Helm(api, str(lab.binary(binary)))
     stand_in_charts(tmp_path / "charts")
-    plain = Settings(chart=str(tmp_path / "charts/nvidia-device-plugin"), namespace=binary)
+    plain = PluginSettings(chart=str(tmp_path / "charts/nvidia-device-plugin"), namespace=binary)
 
     def converge(settings, taint):
         nodes = [b.node(taints=({"key": taint, "effect": "NoSchedule"},))]

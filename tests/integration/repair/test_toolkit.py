@@ -45,3 +45,17 @@ def test_a_toolkit_that_would_bring_a_driver_package_is_refused(host):
     assert ids(host.call(MODULE, check_mode=True)) == ["toolkit-not-installable"]
     assert "libnvidia-compute-580" in host.call(MODULE, fails=True)["msg"]
     assert host.packages() == before
+
+
+@pytest.mark.parametrize("script", ["preinst", pytest.param("postinst", marks=pytest.mark.slow)])
+def test_an_installation_that_a_power_cut_has_ended_is_finished(host, script):
+    *parts, toolkit = lab.packages.toolkit()
+    host.offer([*parts, replace(toolkit, scripts={script: "if rm /tmp/fault; then kill -KILL 0; fi"})])
+    host.write({"/tmp/fault": ""})
+    host.call(MODULE, fails=True)
+    assert host.sh("dpkg --audit", check=False)
+
+    assert ids(host.call(MODULE, check_mode=True)) == []
+    host.call(MODULE)
+
+    assert (host.sh("dpkg --audit"), host.call(MODULE)["changed"]) == ("", False)

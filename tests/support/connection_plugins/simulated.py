@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.connection import ConnectionBase
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
@@ -37,6 +38,8 @@ class Connection(ConnectionBase):
 
     def exec_command(self, cmd, in_data=None, sudoable=True):
         host = SimulatedHost(self.get_option("folder"))
+        if host.state.unreachable:
+            raise AnsibleConnectionFailure("No route to host")
         if in_data:
             fields = {key: ast.literal_eval(text) for key, text in _FIELD.findall(in_data.decode())}
             arguments = json.loads(fields["params"])["ANSIBLE_MODULE_ARGS"]

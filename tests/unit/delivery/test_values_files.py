@@ -6,8 +6,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings im
 
 TEXT = "# für alle Knoten\nmig:\n  strategy: mixed  # as before\n"
 DEFAULTS = {
-    name: option.get("default")
-    for name, option in documented_options("gpu_operator_plan")["operator"]["options"].items()
+    name: option.get("default") for name, option in documented_options("gpu_run")["operator"]["options"].items()
 }
 
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.refusals import check_drains
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import CLEAN_AGAIN, ROLL_BACK, Choices
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import CLEAN_AGAIN, ROLL_BACK
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.steps import Scope
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.repair import cures
 from support import builders as b
+from support.guards import with_guards
 from support.refusal_cases import plan
 from support.rollout_cases import NEW, change, found, served
 
@@ -81,7 +81,7 @@ def test_a_standalone_exporter_stops_only_the_unload():
 )
 def test_only_work_that_the_host_would_refuse_is_refused(action, refused):
     step = b.node_plan(b.host(gpu_pods=seen(daemon())), action)
-    findings = check_drains([step], Choices(), b.cluster(pods=[daemon()]))
+    findings = with_guards("rollback", [step], b.cluster(pods=[daemon()]))
     assert [finding.id for finding in findings] == ["gpu-in-use"] * refused
 
 

@@ -3,12 +3,11 @@ import yaml
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import CATALOGUE, apply_waivers, declare
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.driver_target import check_driver_target
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.refusals import check_drains, check_migration
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.tables import generation_of
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import Choices
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as b
+from support.guards import migration_findings, with_guards
 from support.refusal_cases import CASES, DEBIAN, MIXED_MIG, WEB, budget, cards, plan, rehearsed, with_node
 
 CLEANED = {label.PHASE: "cleaned", label.FENCE: "false"}
@@ -37,7 +36,7 @@ def test_the_rules_read_the_real_charts_values(upstream, version):
 
     def ids(host):
         migration = b.migration_plan(host, effective_values=defaults, chart_version=version)
-        return {finding.id for finding in check_migration(migration, cluster)}
+        return {finding.id for finding in migration_findings(migration, cluster)}
 
     assert ids(b.host()) == set()
     assert ids(b.host(os=DEBIAN, platform="vgpu")) == {"no-driver-image", "vgpu-guest"}
@@ -54,7 +53,9 @@ def test_all_problems_come_at_once_and_errors_first():
 def test_without_a_chart_the_values_are_not_guessed():
     host = b.host(os=DEBIAN, modules_loaded=["nvidia_peermem"])
     cluster = b.cluster(b.node(labels={label.PCI: None}), pods=[b.pod("shell")])
-    assert verdicts(check_migration(b.migration_plan(host, effective_values={}), cluster)) == [("bare-pods", "error")]
+    assert verdicts(migration_findings(b.migration_plan(host, effective_values={}), cluster)) == [
+        ("bare-pods", "error")
+    ]
 
 
 def test_a_skipped_node_is_not_judged():
@@ -99,7 +100,7 @@ def test_a_budget_names_itself_and_its_pods():
 def test_a_budget_that_our_own_drain_used_up_does_not_block_the_rerun():
     turns = {"gpu-2": Turn("migrate", False, 0)}
     cluster = b.cluster(b.node(), b.node("gpu-2"), pods=[WEB], budgets=(budget(),), turns=turns)
-    assert verdicts(plan(cluster=cluster)) == [("disruption-budget", "warning")]
+    assert verdicts(plan(b.host(), b.host("gpu-2"), cluster=cluster)) == [("disruption-budget", "warning")]
 
 
 @pytest.mark.parametrize(
@@ -174,8 +175,8 @@ def test_an_id_has_one_meaning():
 def test_a_rollback_is_checked_for_its_drain_only():
     step = b.node_plan(b.operator_host(secure_boot=True), "roll-back", resources=None)
     cluster = b.operator_cluster(pods=[b.pod("shell")])
-    assert verdicts(check_drains([step], Choices(), cluster)) == [("bare-pods", "error")]
-    assert check_drains([b.node_plan(action="discard")], Choices(), cluster) == []
+    assert verdicts(with_guards("rollback", [step], cluster)) == [("bare-pods", "error")]
+    assert with_guards("rollback", [b.node_plan(action="discard", drains=False)], cluster) == []
 
 
 @pytest.mark.parametrize("version", ["570.124.06", "570.133.20", "570.148.08", "570.158.01", "575.57.08"])

@@ -12,7 +12,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue imp
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.crd_schema import schema_problems, spec_schema
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import unknown_values
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.finding import ERROR
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate import planner
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate import operation
 from support import builders as b
 from support import diagnosis_cases, refusal_cases
 from support.planning import plan_migration, read_chart
@@ -51,7 +51,10 @@ def follow(name, remedy, charts, version):
     assert remedy.says.lower() in refusals[0].fix.lower()
     checked_plan = plan_migration(charts, version, **remedy.after)
     assert errors(checked_plan) == []
-    assert checked_plan.plan.work or remedy.then.get("gpu_driver_owner") == "host", "no node would be migrated"
+    assert (
+        any(map(checked_plan.fleet.takes_turn, checked_plan.plan.nodes))
+        or remedy.then.get("gpu_driver_owner") == "host"
+    ), "no node would be migrated"
     return checked_plan
 
 
@@ -92,7 +95,7 @@ def test_every_refusal_has_its_remedy_followed():
 
 
 def test_the_planner_gives_none_of_those_that_are_left_to_other_playbooks():
-    source = "".join(path.read_text() for path in Path(planner.__file__).parent.glob("*.py"))
+    source = "".join(path.read_text() for path in Path(operation.__file__).parent.glob("*.py"))
     named = {
         getattr(run_kinds, name, None) or getattr(rollout_kinds, name) for name in re.findall(r"\bkinds\.(\w+)", source)
     }

@@ -4,12 +4,9 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from ansible import constants
 
-from ansible_collections.gpuops.nvidia.plugins.action import gpu_run
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.mig import plan_commands
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.smi import parse_list
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.release import check_release
@@ -20,6 +17,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import Ch
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import Release
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.cluster_steps import needing_operator
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.inherited import inherit
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.report import nodes_waiting
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import ReleasePlan
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.standalone import plugins_to_save
@@ -73,15 +71,6 @@ def test_a_node_that_never_served_with_a_host_driver_has_no_way_back():
     assert not enrolment.record.way_back
 
 
-def test_a_host_that_ansible_has_dropped_stops_the_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(constants, "DEFAULT_LOCAL_TMP", str(Path(tmp_path)))
-    run = Run()
-    run.admit("node-1", "host-1")
-    assert (run.failed_node(["host-1", "host-2"]), run.failed_node(["host-2"])) == ("", "host-1")
-    run.note("node-1", status="migrated")
-    assert run.failed_node(["host-2"]) == ""
-
-
 def test_mig_instances_are_made_largest_first_and_only_where_there_are_none():
     listed = "GPU 0: H100 (UUID: GPU-0)\nGPU 1: H100 (UUID: GPU-1)\n  MIG 7g.80gb Device 0: (UUID: MIG-1)\n"
     commands = plan_commands(parse_list(listed), [["1g.10gb", "3g.40gb"], ["1g.10gb"]])
@@ -110,17 +99,7 @@ os._exit(0)
     assert done.stdout == "orphaned\n"
 
 
-@pytest.mark.parametrize(
-    ("operation", "phase", "on_record", "said"),
-    [
-        ("migrate", "pending", True, ["nodes-waiting"]),
-        ("migrate", "done", True, []),
-        ("rollback", "done", True, ["nodes-waiting"]),
-        ("rollback", "pending", True, ["operator-kept"]),
-        ("rollback", None, False, []),
-    ],
-)
-def test_the_end_of_a_run_says_why_the_cluster_is_not_through(monkeypatch, operation, phase, on_record, said):
-    monkeypatch.setattr(gpu_run, "load_cluster_record", lambda api: on_record and ClusterRecord("op", "ns"))
-    nodes = {b.NODE: b.node(labels={"gpuops.nvidia/phase": phase})}
-    assert [finding.id for finding in gpu_run._waiting(None, nodes, operation)] == said
+@pytest.mark.parametrize(("phase", "said"), [("pending", ["nodes-waiting"]), ("done", []), (None, [])])
+def test_the_end_of_a_run_says_why_the_cluster_is_not_through(phase, said):
+    cluster = b.cluster(b.node(labels={"gpuops.nvidia/phase": phase}))
+    assert [finding.id for finding in nodes_waiting(cluster, "done")] == said

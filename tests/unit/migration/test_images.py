@@ -12,7 +12,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue imp
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.system_labels import check_system_labels
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.stalls import refused_image
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.systems import first_pulls
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.runner import Progress
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.rollout import Progress
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.drivers import Operands
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.images import driver_image, tag_fits, with_kernel
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label

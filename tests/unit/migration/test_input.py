@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.user_checks import UserCheck
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.window import end_of_window
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.deadline import end_of_window
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.access import Access
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import (

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.refusals import check_migration
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import Chart
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import env, env_of, lookup, merge
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.workloads import DaemonSet
@@ -17,6 +16,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.injection i
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings, operator_values
 from support import builders as b
 from support import diagnosis_cases, rollout_cases
+from support.guards import migration_findings
 
 CHART = Chart("", "gpu-operator", "v26.3.3", b.values(), "")
 OLD = "containerd://1.6.20~ds1"
@@ -46,7 +46,7 @@ def migration(cluster=None, hosts=None, **settings):
     cluster, hosts, settings = cluster or b.cluster(), hosts or [b.host()], OperatorSettings(**settings)
     inheritance = inherit(cluster, hosts, settings, lambda namespace, name: None)
     values = effective(cluster, settings, inheritance.inherited.values)
-    findings = [*inheritance.findings, *check_migration(b.migration_plan(*hosts, effective_values=values), cluster)]
+    findings = [*inheritance.findings, *migration_findings(b.migration_plan(*hosts, effective_values=values), cluster)]
     return values, {finding.id for finding in findings if finding.severity == "error"}
 
 

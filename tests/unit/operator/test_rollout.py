@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster import holds
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import Host
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.checks import check_chart_step
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.node_turn import CurrentStack
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.renewal import CurrentStack
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.steps import (
     HOST_DRIVER,
     OPERATION,
@@ -176,13 +176,6 @@ def test_a_node_that_is_out_must_be_finished_or_set_aside():
 def test_only_someone_elses_skip_label_is_a_warning(annotations, warned):
     cluster = served(build.operator_node(labels={holds.SKIP: "true"}, annotations=annotations))
     assert found(cluster, to_version(cluster), severity="warning") == warned
-
-
-def test_a_patch_of_the_policy_is_a_warning_and_a_change_through_helm_is_none():
-    cluster = served()
-    patch = Change(NAME, patches={"": NEW}, only=("",))
-    assert found(cluster, patch, severity="warning") == {"policy-not-helms"}
-    assert found(cluster, to_version(cluster), severity="warning") == set()
 
 
 @pytest.mark.parametrize(("work", "source"), [({HOST_DRIVER: True}, None), ({}, "")])

@@ -5,15 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import Choices
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine import order
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.schedule import Schedule
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.service import Goal
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.proof import Goal
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.repair import cures
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import NodeRecord, encode
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as b
 from support.diagnosis_cases import CRASH, EMPTY, NEWER, SXM, UNLOADED, UPGRADED, logged, look
+from support.guards import with_guards
 
 TARGET = "580.105.08"
 ASKED = {"version": TARGET, "install": [f"nvidia-driver-580={TARGET}-0ubuntu1"]}
@@ -34,8 +33,7 @@ def cure(host, cluster=None, going_back=False):
 def objections(host, cluster=None, going_back=False, **choices):
     cluster = cluster or b.cluster()
     plan = cure(host, cluster, going_back)
-    found = Schedule("repair", [plan], cluster, Choices(**choices)).check(None, [host.name], [])
-    return {finding.id for finding in (*found, *cures.check(plan, cluster, Choices(**choices)))}
+    return {f.id for f in with_guards("repair", [plan], cluster, cures.check(plan, cluster), Choices(**choices))}
 
 
 def enrolled(phase, offers=None, **record):
@@ -183,8 +181,14 @@ def test_a_node_that_is_out_elsewhere_keeps_others_from_starting():
     assert objections(b.host(**UPGRADED), cluster, skip_nodes=("gpu-2",)) == set()
 
 
+@pytest.mark.parametrize(("begun", "going_back"), [("go-back", False), ("change-version", True)])
+def test_a_way_back_whose_snapshot_is_lost_ends_with_a_proof(begun, going_back):
+    assert cure(b.host(), stopped_in(begun), going_back).action == "prove"
+    assert cure(b.host(**SAVED), stopped_in(begun), going_back).action == "go-back"
+
+
 def test_a_migration_refuses_a_node_in_repair():
-    found = order.check_foreign_turns([b.node_plan()], stopped_in("reboot"), Choices(), ("migrate", "rollback"))
+    found = with_guards("migrate", [b.node_plan()], stopped_in("reboot"))
     assert [finding.id for finding in found] == ["node-in-other-turn"]
 
 

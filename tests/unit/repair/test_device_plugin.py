@@ -7,7 +7,10 @@ from ansible_collections.gpuops.nvidia.plugins.module_utils._host.toolkit import
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.selectors import blocking_taints
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.device_plugin import plan, release
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.device_plugin.release import Settings, Wanted
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.device_plugin.release import (
+    PluginSettings,
+    Wanted,
+)
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import ClusterRecord
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
@@ -109,8 +112,8 @@ def test_every_taint_gets_tolerated_once(per_node):
 
 def test_a_daemonset_that_exists_keeps_its_version_and_its_nodes():
     current = b.daemonset(image="mirror.test:5000/nvidia/k8s-device-plugin:v0.19.3")
-    assert not release.plan_manifest(Settings(), current, [b.node()]).changed
-    wanted = release.plan_manifest(Settings(version="v0.20.0"), current, [b.node(taints=(TAINT,))])
+    assert not release.plan_manifest(PluginSettings(), current, [b.node()]).changed
+    wanted = release.plan_manifest(PluginSettings(version="v0.20.0"), current, [b.node(taints=(TAINT,))])
     assert wanted.daemonset.images == ["mirror.test:5000/nvidia/k8s-device-plugin:v0.20.0"]
     assert [toleration["key"] for toleration in wanted.daemonset.pod_spec["tolerations"]] == [b.GPU, "team"]
     assert "nodeSelector" not in wanted.daemonset.pod_spec
@@ -120,10 +123,10 @@ def test_a_daemonset_that_exists_keeps_its_version_and_its_nodes():
 @pytest.mark.parametrize("digest", ["", "@sha256:abc"])
 def test_an_image_without_a_tag(repository, digest):
     current = b.daemonset(image=repository + digest)
-    wanted = release.plan_manifest(Settings(version="0.17.1"), current, [b.node()])
+    wanted = release.plan_manifest(PluginSettings(version="0.17.1"), current, [b.node()])
     assert wanted.daemonset.images == [f"{repository}:v0.17.1"]
     with pytest.raises(ClusterError, match="has no tag"):
-        release.plan_manifest(Settings(image_repository="mirror.test/plugin"), current, [b.node()])
+        release.plan_manifest(PluginSettings(image_repository="mirror.test/plugin"), current, [b.node()])
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from ...state import labels as label
 
 MIGRATED = "it is migrated already"
 NO_HOST_DRIVER = "it has no host driver"
+LOST_RECORD = "its Node has lost its record, and its host has a snapshot"
 
 
 def decide_migration(host: Host, node: Node, cluster: Cluster) -> NodePlan:
@@ -26,6 +27,9 @@ def decide_migration(host: Host, node: Node, cluster: Cluster) -> NodePlan:
     if node.phase in label.OUT_OF_SERVICE or (node.phase and node.name in cluster.turns):
         only_proof_left = node.phase in (label.HANDED_OVER, label.DONE) and not dirty
         return work(RESUME, f"it stopped in the phase {node.phase}", resources, not only_proof_left)
+    if node.phase is None and cluster.record and host.facts.get("snapshot") and _was_taken(host, node, cluster):
+        turn = cluster.turns.get(node.name)
+        return work(RESUME, LOST_RECORD, resources or (turn.work.get("resources") if turn else None) or node.baseline)
     resources = resources or node.baseline
     if node.phase == label.DONE or cluster.runs_operator_driver(node.name):
         if not dirty:
@@ -46,11 +50,9 @@ def decide_rollback(host: Host, node: Node, cluster: Cluster) -> NodePlan:
     if node.phase not in (None, label.PENDING):
         evictions = tuple(pods_to_evict(cluster.pods_on(node.name)))
         return NodePlan(host, ROLL_BACK, f"it is in the phase {node.phase}", resources, evictions)
-    if _has_lost_its_record(host, node, cluster):
+    if node.phase is None and cluster.record and _has_migrations_snapshot(host) and _was_taken(host, node, cluster):
         evictions = tuple(pods_to_evict(cluster.pods_on(node.name)))
-        return NodePlan(
-            host, ROLL_BACK, "its Node has lost its record, and its host has a snapshot", resources, evictions
-        )
+        return NodePlan(host, ROLL_BACK, LOST_RECORD, resources, evictions)
     if node.phase and node.name in cluster.turns:
         return NodePlan(host, ROLL_BACK, "only its cordon is left to undo", resources, drains=False)
     if node.phase and _has_migrations_snapshot(host):
@@ -67,7 +69,6 @@ def _has_migrations_snapshot(host: Host) -> bool:
     return bool(host.rehearsal.get("exists")) and host.rehearsal.get("components") != ["driver"]
 
 
-def _has_lost_its_record(host: Host, node: Node, cluster: Cluster) -> bool:
-    """Whether the Node was registered anew after its turn began."""
-    whole = host.has_host_driver and host.facts.get("toolkit_version") and node.name not in cluster.turns
-    return bool(node.phase is None and cluster.record and _has_migrations_snapshot(host) and not whole)
+def _was_taken(host: Host, node: Node, cluster: Cluster) -> bool:
+    """For a Node without a phase: whether it was registered anew after its turn began."""
+    return node.name in cluster.turns or not (host.has_host_driver and host.facts.get("toolkit_version"))

@@ -150,6 +150,8 @@ def _takes_part(plan: NodePlan) -> bool:
 
 
 def _known(plan: NodePlan, mig_profiles: dict[str, str]) -> Known:
+    if plan.reason == decisions.LOST_RECORD:
+        return Known(resources=plan.resources, driver=plan.host.facts["snapshot"]["driver_version"], lost_record=True)
     driverless = plan.reason == decisions.NO_HOST_DRIVER
     profile = mig_profiles.get(str(plan.host.node))
     layout = [list(gpu.get("mig_devices") or ()) for gpu in own_gpus(plan.host)] if profile else []

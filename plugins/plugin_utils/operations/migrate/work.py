@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...cluster.node_update import read_node
-from ...cluster.plan import ROLL_BACK
+from ...cluster.plan import RESUME, ROLL_BACK
 from ...engine.operation import Proof, TakeOut, Tasks, Work
 from ...engine.outcome import Outcome, Status
 from ...engine.tools import Tools
@@ -31,14 +31,15 @@ class MigrateNode(Work):
     def try_first(self, tools: Tools) -> None:
         host = self.plan.host
         kernel = host.facts.get("kernel", {}).get("next") or ""
-        _phases(self, tools).try_first(kernel, known_broken=bool(host.expected_resources))
+        _phases(self, tools).try_first(kernel, known_broken=bool(host.expected_resources) or self.plan.action == RESUME)
 
     def take_out(self, tools: Tools, node: Node, turn: Turn | None) -> TakeOut:
         phases = _phases(self, tools)
         if self.plan.drains:
             phases.require_baseline()
             phases.require_ready()
-        return super().take_out(tools, node, turn)
+        # The turn outlives a Node that is deleted, and its record with it.
+        return replace(super().take_out(tools, node, turn), work={"resources": self.plan.resources})
 
     def on_drained(self, tools: Tools, turn: Turn) -> Mapping[str, Any]:
         if self.plan.drains:

@@ -7,10 +7,9 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from ...checks import rollout_kinds as kinds
-from ...checks import run_kinds, tables
+from ...checks import run_kinds
 from ...checks.driver_target import check_driver_target
 from ...checks.groups import check_groups
 from ...checks.refusals import drain
@@ -20,16 +19,14 @@ from ...cluster import holds
 from ...cluster.survey import Cluster
 from ...kube.values import lookup
 from ...model.finding import ERROR, Finding
-from ...model.hosts import Host
 from ...model.lookup import some
-from ...model.node import Node, gpu_resources
 from ...operator.change import Change
 from ...operator.chosen_values import running_injection
 from ...operator.drivers import sources_of, title
 from ...operator.release import ReleasePlan
 from ...state import labels as label
 from . import steps
-from .steps import Scope, Step
+from .steps import Scope, Step, as_host
 
 MAJOR_RELEASES = ((23, 6), (23, 9), (24, 3), (24, 6), (24, 9), (25, 3), (25, 10), (26, 3), (26, 7))
 _SKIPPED = {steps.ON_THE_HOST: kinds.ON_THE_HOST, steps.NO_GROUP: kinds.NO_GROUP, steps.SKIP_LABEL: kinds.SKIP_LABEL}
@@ -74,19 +71,6 @@ def check_chart_step(installed: str, wanted: str) -> list[Finding]:
     if between := [f"v{year}.{month}" for year, month in MAJOR_RELEASES if before < (year, month) < after]:
         return [kinds.RELEASE_SKIPPED(None, f"The upgrade would skip {', '.join(between)}.", evidence)]
     return [kinds.CHART_DOWNGRADE(None, evidence=evidence)] if after < before else []
-
-
-def as_host(node: Node, scope: Scope) -> Host:
-    """Without facts from the host, GFD's labels and the Node's resources tell enough of its GPUs."""
-    given = (scope.hosts or {}).get(node.name)
-    if given and given.facts:
-        return given
-    family = node.labels.get("nvidia.com/gpu.family", "").partition("-")[0]
-    first_id = next((g.device_ids[0][0] for g in tables.GENERATIONS if g.name.lower() == family), None)
-    gpu = {"address": "GPU", "name": node.labels.get("nvidia.com/gpu.product"), "device_id": f"{first_id or 0:#06x}"}
-    modes = {"enabled" if name.startswith("nvidia.com/mig-") else "disabled" for name in gpu_resources(node.capacity)}
-    gpus = [{**gpu, "mig_mode": mode} for mode in sorted(modes) or ["disabled"]]
-    return replace(given or Host(node.name, node.name), facts={"boot_id": node.boot_id, "gpus": gpus})
 
 
 def _major(version: str) -> tuple[int, int] | None:

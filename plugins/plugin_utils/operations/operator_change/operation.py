@@ -13,7 +13,6 @@ from ...checks import ownership
 from ...checks import rollout_kinds as kinds
 from ...checks.system_labels import check_system_labels
 from ...cluster import holds
-from ...cluster.eviction import pods_to_evict
 from ...cluster.plan import NodePlan
 from ...cluster.survey import Cluster, read_cluster, require_whole
 from ...engine.fleet import Fleet
@@ -31,9 +30,9 @@ from ...operator.settings import OperatorSettings
 from ...operator.trial import untried
 from ...reports import NodeRow
 from . import steps
-from .checks import as_host, check_rollout, check_skipped
+from .checks import check_rollout, check_skipped
 from .rollout import Progress, Rollout
-from .steps import Scope, Step, plan_steps
+from .steps import Scope, Step, node_plan, plan_steps
 from .work import AwaitNode, RenewNode
 
 _WITHOUT_WORK = {steps.SKIP: Status.SKIPPED, steps.KEEP: Status.UNCHANGED}
@@ -64,7 +63,7 @@ class OperatorChange(Operation):
         harmless, has_work = _is_harmless(planned), _has_work(change, planned)
         self._may_disrupt = tools.settings.confirmed or harmless
         in_run = [step for step in planned.steps if step.reason != steps.NOT_IN_RUN]
-        plans = [self._node_plan(step, cluster) for step in in_run]
+        plans = [node_plan(step, cluster, self._scope) for step in in_run]
         release = change.release
         summary = {"chart_version": release.chart.version, "values": release.values} if release else {}
         return Plan(
@@ -92,7 +91,7 @@ class OperatorChange(Operation):
         progress, joining = rollout.look(), _joining(self._planned)
         # One that has come up since the plan may not have been seen to work.
         waits = [
-            AwaitNode(self._node_plan(step, progress.cluster), step, self._change.namespace)
+            AwaitNode(node_plan(step, progress.cluster, self._scope), step, self._change.namespace)
             for step in progress.doing(steps.JOIN, steps.KEEP)
             if (step.action == steps.JOIN or step.node in joining) and step.node not in outcomes
         ]
@@ -139,14 +138,7 @@ class OperatorChange(Operation):
         if due:
             rollout.hold(progress)
         namespace = self._change.namespace
-        return [RenewNode(self._node_plan(step, progress.cluster), step, namespace, going_back) for step in due]
-
-    def _node_plan(self, step: Step, cluster: Cluster) -> NodePlan:
-        evictions = tuple(pods_to_evict(cluster.pods_on(step.node))) if step.drains else ()
-        host = as_host(cluster.nodes[step.node], self._scope)
-        return NodePlan(
-            host, step.action, step.reason, step.resources, evictions, step.drains, step.action in steps.TURNS
-        )
+        return [RenewNode(node_plan(step, progress.cluster, self._scope), step, namespace, going_back) for step in due]
 
 
 class Install(OperatorChange):

@@ -5,9 +5,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from ...checks import tables
 from ...cluster import holds
+from ...cluster.eviction import pods_to_evict
+from ...cluster.plan import NodePlan
 from ...cluster.survey import Cluster
 from ...model.hosts import Host
 from ...model.node import Node, gpu_resources
@@ -79,6 +82,25 @@ def plan_steps(cluster: Cluster, operands: Operands, change: Change, scope: Scop
         return step.action not in TURNS, step.action != RESUME, serves(cluster.nodes[step.node]), natural(step.node)
 
     return sorted(map(planner.step, nodes), key=place)
+
+
+def node_plan(step: Step, cluster: Cluster, scope: Scope) -> NodePlan:
+    evictions = tuple(pods_to_evict(cluster.pods_on(step.node))) if step.drains else ()
+    host = as_host(cluster.nodes[step.node], scope)
+    return NodePlan(host, step.action, step.reason, step.resources, evictions, step.drains, step.action in TURNS)
+
+
+def as_host(node: Node, scope: Scope) -> Host:
+    """Without facts from the host, GFD's labels and the Node's resources tell enough of its GPUs."""
+    given = (scope.hosts or {}).get(node.name)
+    if given and given.facts:
+        return given
+    family = node.labels.get("nvidia.com/gpu.family", "").partition("-")[0]
+    first_id = next((g.device_ids[0][0] for g in tables.GENERATIONS if g.name.lower() == family), None)
+    gpu = {"address": "GPU", "name": node.labels.get("nvidia.com/gpu.product"), "device_id": f"{first_id or 0:#06x}"}
+    modes = {"enabled" if name.startswith("nvidia.com/mig-") else "disabled" for name in gpu_resources(node.capacity)}
+    gpus = [{**gpu, "mig_mode": mode} for mode in sorted(modes) or ["disabled"]]
+    return replace(given or Host(node.name, node.name), facts={"boot_id": node.boot_id, "gpus": gpus})
 
 
 def serves(node: Node) -> bool:

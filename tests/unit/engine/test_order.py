@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import SKIP, Choices
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine import order
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.start import check_settings
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.fleet import Fleet
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.guards import check_settings, check_turns
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import Host
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate import decisions
@@ -24,7 +25,7 @@ def enrolled(phase, name=b.NODE, **changes):
 
 
 def planned(hosts, cluster, decide=decisions.decide_migration, **choices):
-    return order.plan_nodes(hosts, cluster, Choices(**choices), decide)
+    return order.plan_nodes(Fleet(cluster, hosts, Choices(**choices)), decide)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,7 @@ def test_a_node_in_flight_outside_the_run_blocks_it_until_it_is_set_aside():
 
     def ids(**choices):
         plans = planned([b.host(rehearsal=DIRTY)], cluster, **choices)
-        return [finding.id for finding in order.check_turns(plans, cluster, Choices(**choices), ())]
+        return [finding.id for finding in check_turns(plans, Fleet(cluster, (), Choices(**choices)), ["migrate"])]
 
     assert ids() == ["node-in-flight"]
     assert ids(skip_nodes=("gpu-2",)) == []
@@ -83,7 +84,7 @@ def test_a_node_in_flight_outside_the_run_blocks_it_until_it_is_set_aside():
 
 
 @given(st.lists(st.sampled_from(PHASES), min_size=1, max_size=12), st.integers(1, 4), st.randoms())
-def test_nodes_in_flight_come_first_and_by_themselves(phases, limit, random):
+def test_nodes_in_flight_come_first(phases, limit, random):
     nodes = [enrolled(phase, f"gpu-{index}") for index, phase in enumerate(phases)]
     hosts = [b.host(node.name, rehearsal=DIRTY) for node in nodes]
     random.shuffle(hosts)
@@ -93,8 +94,7 @@ def test_nodes_in_flight_come_first_and_by_themselves(phases, limit, random):
 
     out = [node.name for node in nodes if node.phase in label.OUT_OF_SERVICE]
     assert [plan.host.node for plan in plans[: len(out)]] == out
-    assert order.batches(plans, cluster, limit) == ([len(out), limit] if out else [limit])
-    total, lowest = order.gpu_counts(plans, cluster, limit)
+    total, lowest = order.gpu_counts(plans, Fleet(cluster, hosts, Choices(max_unavailable=str(limit))))
     starting = sum(plan.action != SKIP for plan in plans) - len(out)
     assert (total, lowest) == (4 * len(nodes), total - 4 * max(len(out), min(limit, starting)))
 
@@ -117,8 +117,27 @@ def test_a_turn_that_is_claimed_again_remembers_the_first_cordon():
 
 def test_hosts_must_agree_on_who_owns_the_driver():
     hosts = [Host(name, name, settings={"gpu_driver_owner": name}) for name in ("host", "operator")]
-    assert [(f.id, f.node) for f in check_settings(hosts, "host")] == [("settings-differ", "operator")]
-    assert check_settings(hosts[:1], "host") == []
+    assert [(f.id, f.node) for f in check_settings(hosts)] == [("settings-differ", "operator")]
+    assert check_settings(hosts[:1]) == []
+
+
+@pytest.mark.parametrize(("one", "other"), [(1, "1"), (True, "true"), (False, "False")])
+def test_the_same_setting_from_an_ini_and_a_yaml_inventory_is_no_disagreement(one, other):
+    assert check_settings([Host("a", settings={"x": one}), Host("b", settings={"x": other})]) == []
+
+
+@pytest.mark.parametrize(
+    ("rehearsal", "host", "drains"),
+    [
+        ({"exists": False}, b.host, False),
+        ({"exists": True, "problems": [{"id": "snapshot-damaged"}]}, b.host, False),
+        ({"exists": False}, b.clean_host, True),
+    ],
+)
+def test_a_rollback_whose_snapshot_is_lost_ends_with_a_proof_once_the_driver_is_back(rehearsal, host, drains):
+    cluster = b.cluster(enrolled("rolling-back"), turns={b.NODE: TURN})
+    (plan,) = planned([host(rehearsal=rehearsal)], cluster, decisions.decide_rollback)
+    assert (plan.action, plan.drains) == ("roll-back", drains)
 
 
 @pytest.mark.parametrize(("state", "refused"), [("pod-restart-required", ["gpu-2"]), ("upgrade-done", [])])
@@ -126,7 +145,7 @@ def test_no_node_starts_while_the_operator_has_one_out(state, refused):
     other = b.operator_node("gpu-2", {label.UPGRADE_STATE: state})
     cluster = b.operator_cluster(b.node(), other, operands=b.operand_pods("gpu-2"))
     plans = planned([b.host()], cluster)
-    assert [found.node for found in order.check_turns(plans, cluster, Choices(), ())] == refused
+    assert [found.node for found in check_turns(plans, Fleet(cluster), ["migrate"])] == refused
 
 
 @pytest.mark.parametrize(("phase", "action"), [(None, "roll-back"), ("pending", "discard")])

@@ -1,0 +1,75 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.queue import Entry, Queue, State
+
+KINDS = {
+    "serving": {},
+    "idle": {"takes_turn": False},
+    "taken by the operator": {"out": True},
+    "resumed": {"out": True, "has_turn": True},
+}
+FLEETS = st.lists(st.sampled_from(sorted(KINDS)), min_size=1, max_size=15)
+
+
+def queue_of(*kinds, limit=1, deadline=None, host=None):
+    entries = [Entry(f"node-{i}", host or f"host-{i}", **KINDS[kind]) for i, kind in enumerate(kinds)]
+    return Queue.of(entries, limit, deadline)
+
+
+def having(queue, state):
+    return [entry for entry in queue.entries if entry.state is state]
+
+
+def start_all(queue):
+    while due := [entry for entry in having(queue, State.WAITING) if queue.may_start(entry)]:
+        due[0].state = State.AT_WORK
+
+
+@given(FLEETS, st.integers(1, 4), st.randoms())
+def test_the_window_is_always_full_and_never_over_the_limit(kinds, limit, random):
+    queue = queue_of(*kinds, limit=limit)
+    while start_all(queue) or (at_work := having(queue, State.AT_WORK)):
+        turns = [entry for entry in at_work if entry.takes_turn]
+        waiting = [entry for entry in having(queue, State.WAITING) if entry.takes_turn]
+        if any(not entry.out for entry in turns):
+            assert not any(entry.out for entry in (*turns, *waiting))
+            assert len(turns) == min(limit, len(turns) + len(waiting))
+        assert all(entry.has_turn for entry in turns) or len(turns) <= limit
+        random.choice(at_work).state = State.OVER
+    assert having(queue, State.OVER) == queue.entries
+
+
+@given(FLEETS, st.integers(1, 4))
+def test_batches_keep_the_limit_too(kinds, limit):
+    queue = queue_of(*kinds, limit=limit)
+    batches = queue.batches()
+    for batch in range(1, len(kinds) + 1):
+        turns = [entry for entry in queue.entries if batches[entry.host] == [batch] and entry.takes_turn]
+        assert len(turns) <= limit
+    assert all(entry.has_turn for entry in queue.entries if entry.takes_turn and batches[entry.host] == [0])
+
+
+@given(FLEETS, st.integers(1, 4))
+def test_a_host_that_stands_for_all_has_a_batch_for_each(kinds, limit):
+    (batches,) = queue_of(*kinds, limit=limit, host="localhost").batches().values()
+    assert len(set(batches)) == len(kinds)
+
+
+def test_a_host_that_ansible_has_dropped_stops_the_run():
+    queue = queue_of("serving", "serving", "serving")
+    start_all(queue)
+    queue.drop_lost(["host-0", "host-2"])
+    assert queue.refusal(queue.entry_for("node-2"), 0) == ""
+    queue.drop_lost(["host-2"])
+    assert queue.refusal(queue.entry_for("node-2"), 0) == "the run stopped at node-0"
+
+
+@pytest.mark.parametrize(("kind", "late", "stopped"), [("serving", 1, 1), ("idle", 0, 1), ("resumed", 0, 0)])
+def test_what_the_deadline_and_a_failure_hold_back(kind, late, stopped):
+    queue = queue_of(kind, deadline=10)
+    (entry,) = queue.entries
+    assert (bool(queue.refusal(entry, 9)), bool(queue.refusal(entry, 10))) == (False, late)
+    queue.stop_at("other")
+    assert bool(queue.refusal(entry, 9)) == stopped
