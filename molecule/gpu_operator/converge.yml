@@ -4,8 +4,9 @@
   gather_facts: false
   roles:
     - role: gpuops.nvidia.gpu_operator
-      gpu_driver_version: "580.105.08"
-      gpu_report_dir: "{{ molecule_ephemeral_directory }}/reports"
+      vars:
+        gpu_report_dir: "{{ molecule_ephemeral_directory }}/reports"
+      gpu_operator_driver_version: "580.105.08"
       gpu_operator_values:
         mig: {strategy: mixed}
   post_tasks:

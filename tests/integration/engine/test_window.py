@@ -13,7 +13,7 @@ FROM_LOCALHOST = """
 - hosts: localhost
   gather_facts: false
   roles:
-    - {role: gpuops.nvidia.gpu_operator, gpu_operator_confirm: true, gpu_driver_version: "%s"}
+    - {role: gpuops.nvidia.gpu_operator, gpu_operator_confirm: true, vars: {gpu_driver_version: "%s"}}
 """
 
 
