@@ -20,6 +20,7 @@ from ..plugin_utils.engine.tools import Tools
 from ..plugin_utils.engine.turn import NodeTurn, note_failure
 from ..plugin_utils.kube.api import Api
 from ..plugin_utils.kube.errors import ClusterError
+from ..plugin_utils.model.facts import Facts
 from ..plugin_utils.model.hosts import Host
 from ..plugin_utils.operations import OPERATIONS
 from ..plugin_utils.reports import Report
@@ -40,7 +41,7 @@ class ActionModule(ClusterAction):
             "tried": self._try,
             "drained": self._take_out,
             "still-drained": self._keep_drained,
-            "in-service": lambda: {"changed": self._turn().put_back(options["facts"])},
+            "in-service": lambda: {"changed": self._turn().put_back(Facts.parse(options["facts"]))},
             "failed": self._fail,
             "continued": lambda: self._queued(*self._rounds().go_on()),
             "ended": self._end,

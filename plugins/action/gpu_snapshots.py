@@ -17,7 +17,7 @@ from ..plugin_utils.engine.fleet import nodes_out
 from ..plugin_utils.engine.settings import names
 from ..plugin_utils.model.hosts import Host, match_nodes, without
 from ..plugin_utils.reports import NodeRow, Report
-from ..plugin_utils.state import labels as label
+from ..plugin_utils.state.labels import Phase
 
 
 class ActionModule(ClusterAction):
@@ -28,7 +28,7 @@ class ActionModule(ClusterAction):
         api = self.connect_to_change() if acting else self.connect()
         cluster = read_whole_cluster(api)
         hosts = without(match_nodes(map(Host.parse, options["hosts"]), cluster.nodes), names(options["skip_nodes"]))
-        holders = [host for host in hosts if host.facts.get("snapshot")]
+        holders = [host for host in hosts if host.facts.snapshot]
         out = nodes_out(cluster)
         findings = [
             kinds.SNAPSHOT_NEEDED(host.node or host.name) for host in holders if not host.node or host.node in out
@@ -39,7 +39,7 @@ class ActionModule(ClusterAction):
         findings += [found for host in holders if host.node for found in check_identity(host, cluster)]
         acting = acting and not findings
         for node in (cluster.nodes[host.node] for host in hosts if acting and host.node):
-            if node.phase == label.DONE and node.record and node.record.way_back:
+            if node.phase == Phase.DONE and node.record and node.record.way_back:
                 update_node(api, node.name, record=replace(node.record, way_back=False))
         rows = [
             NodeRow(host.node or host.name, "discarded" if acting else "discard", snapshot=not acting)

@@ -36,7 +36,7 @@ def _migrate(folder, server):
             ended.set()
             acting.result()
     node = read_node(api, NODE)
-    if (node.phase, node.cordoned) != (labels.DONE, False):
+    if (node.phase, node.cordoned) != (labels.Phase.DONE, False):
         raise RuntimeError(f"{NODE} didn't get back in service: its phase is {node.phase}.")
     say(f"{cost.seconds:.1f} s, {sum('/leases' in request for request in relay.requests)} requests for the lease")
     return relay
@@ -50,7 +50,7 @@ def _make_it_wait(api):
     for pod in (objects.standalone_pod(NODE), *objects.other_pods(NODE)):
         start_pod(api, pod)
     record = NodeRecord(resources=read_node(api, NODE).allocatable)
-    update_node(api, NODE, {**fence.waiting(record), labels.PHASE: labels.PENDING}, record)
+    update_node(api, NODE, {**fence.waiting(record), labels.PHASE: labels.Phase.PENDING}, record)
 
 
 def _act_as_kubelet_and_operator(api, ended):

@@ -146,7 +146,7 @@ def facts(name=NODE, **changes):
 def host(name=NODE, **changes):
     """Host's own fields, and anything else as a change to its facts."""
     own = {key: changes.pop(key) for key in ("node", "error", "rehearsal", "expected_resources") if key in changes}
-    return Host(name, **{"node": name, "facts": {} if own.get("error") else facts(name, **changes), **own})
+    return Host.parse({"name": name, "node": name, "facts": {} if own.get("error") else facts(name, **changes), **own})
 
 
 def operator_host(name=NODE, **changes):

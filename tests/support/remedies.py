@@ -1,7 +1,7 @@
 """For each refusal of `migrate`: a setup that gets it, and what a user changes who does as its remedy says."""
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import Release
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
@@ -58,7 +58,7 @@ def release(manifest="", **changes):
 
 def after_canary(policy=None, **installed):
     """gpu-2 is migrated, and gpu-1 waits."""
-    nodes = recorded(b.node(), label.PENDING), recorded(b.operator_node("gpu-2"), label.DONE)
+    nodes = recorded(b.node(), label.Phase.PENDING), recorded(b.operator_node("gpu-2"), label.Phase.DONE)
     policy = {"kind": "ClusterPolicy", **b.policy(driver__version=VERSION, **{"toolkit__env": KEPT, **(policy or {})})}
     operands = [b.plugin_pod(), *b.operand_pods("gpu-2")]
     record = ClusterRecord(*OPERATOR)
@@ -73,7 +73,7 @@ def over_host_driver(*operands):
 
 def kept_driver(**record):
     """A finished migration that left the driver on the host."""
-    node = recorded(b.operator_node(), label.DONE, driver_owner="host", **record)
+    node = recorded(b.operator_node(), label.Phase.DONE, driver_owner="host", **record)
     cluster = over_host_driver(*b.operand_pods(driver=None))
     return replace(cluster, nodes={b.NODE: node}, record=ClusterRecord(*OPERATOR, "host", finished=True))
 
@@ -287,7 +287,7 @@ REMEDIES = {
     "gpu-module-type": [
         Remedy(
             "driver.kernelModuleType=auto",
-            on(cards("0x2901"), b.host("gpu-2", gpus=VOLTA.facts["gpus"]), cluster=two_nodes())
+            on(cards("0x2901"), b.host("gpu-2", gpus=list(map(asdict, VOLTA.facts.gpus))), cluster=two_nodes())
             | values(driver__kernelModuleType="open"),
             values(driver__kernelModuleType="auto"),
         )

@@ -14,6 +14,7 @@ from ..kube.api import Api, Object
 from ..kube.errors import ApiError, ClusterError
 from ..model.node import Node, gpu_resources
 from ..model.selectors import drivers_selecting
+from ..state.labels import PHASE
 
 _PRODUCT = "nvidia.com/gpu.product"
 _DNS_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
@@ -59,7 +60,7 @@ def host_variables(raw: Object, drivers: Sequence[Object]) -> Variables:
             "runtime": node.runtime,
             "capacity": node.capacity,
             "allocatable": node.allocatable,
-            "phase": node.phase,
+            "phase": node.labels.get(PHASE),
             "product": node.labels.get(_PRODUCT),
             "driver_groups": selecting_drivers(drivers, node.labels),
         },

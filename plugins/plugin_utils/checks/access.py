@@ -58,10 +58,10 @@ def unreachable(host: Host, severity: str = "") -> Finding:
 
 def check_identity(host: Host, cluster: Cluster, may_have_rebooted: bool = False) -> Iterator[Finding]:
     node = cluster.nodes.get(host.node or "")
-    boot_id, machine_id = host.facts.get("boot_id"), host.facts.get("machine_id")
+    boot_id, machine_id = host.facts.boot_id, host.facts.machine_id
     if node is None:
         if cluster.nodes or not cluster.forbidden:
-            yield NO_NODE(host.name, "", [f"Host name {host.facts.get('hostname')}, boot ID {boot_id}"])
+            yield NO_NODE(host.name, "", [f"Host name {host.facts.hostname}, boot ID {boot_id}"])
         return
     if boot_id and boot_id == node.boot_id:
         return

@@ -65,7 +65,7 @@ def check_generations(version: str, module_type: str | None, host: Host) -> Iter
     branch, node = tables.branch_of(version), name_of(host)
     by_generation: dict[tables.Generation, list[str]] = {}
     for gpu in own_gpus(host):
-        generation = tables.generation_of(gpu.get("device_id"))
+        generation = tables.generation_of(gpu.device_id)
         if generation:
             by_generation.setdefault(generation, []).append(gpu_text(gpu))
     for generation, gpus in by_generation.items():

@@ -34,51 +34,49 @@ NO_HEADERS = declare(
 
 def next_boot_fault(host: Host) -> str:
     """Why the host's own driver won't work after a reboot, if so."""
-    kernel, library = dig(host.facts, "kernel", {}), dig(host.facts, "versions.library")
-    module = kernel.get("next_module_version")
-    if kernel.get("next_has_module") is False:
-        return f"Kernel {kernel.get('next')}, which boots next, has no NVIDIA module."
+    kernel, library = host.facts.kernel, host.facts.versions.library
+    module = kernel.next_module_version
+    if kernel.next_has_module is False:
+        return f"Kernel {kernel.next}, which boots next, has no NVIDIA module."
     if module and library and not same_version(module, library):
-        return f"Kernel {kernel.get('next')}, which boots next, has module {module}, and the library is {library}."
+        return f"Kernel {kernel.next}, which boots next, has module {module}, and the library is {library}."
     return ""
 
 
 def check_host_module(host: Host) -> Iterator[Finding]:
     fault = next_boot_fault(host)
     if fault:
-        kernel = host.facts["kernel"]
+        kernel = host.facts.kernel
         evidence = [
-            f"Running kernel: {kernel.get('running')}",
-            f"Headers for {kernel['next']}: {'installed' if kernel.get('next_headers_installed') else 'not installed'}",
+            f"Running kernel: {kernel.running}",
+            f"Headers for {kernel.next}: {'installed' if kernel.next_headers_installed else 'not installed'}",
             *dkms_lines(host),
         ]
-        yield NO_MODULE(name_of(host), fault, evidence, fix=NO_MODULE.fix.replace("KERNEL", kernel["next"]))
+        yield NO_MODULE(name_of(host), fault, evidence, fix=NO_MODULE.fix.replace("KERNEL", str(kernel.next)))
 
 
 def dkms_lines(host: Host) -> list[str]:
     return [
-        f"DKMS: {entry['module']}/{entry['version']} is {entry['state']} for {entry.get('kernel') or 'no kernel'}"
-        for entry in dig(host.facts, "dkms", ())
+        f"DKMS: {entry.module}/{entry.version} is {entry.state} for {entry.kernel or 'no kernel'}"
+        for entry in host.facts.dkms
     ]
 
 
 def check_headers(host: Host, driver: Object, sure: bool = True) -> Iterator[Finding]:
     """`driver` is the operator's driver settings. The host's apt lists stand in for the pod's, which we can't see."""
-    kernel = dig(host.facts, "kernel", {})
+    kernel = host.facts.kernel
     own_source = dig(driver, "repoConfig.configMapName") or dig(driver, "repoConfig.name")
-    if driver.get("usePrecompiled") or own_source or kernel.get("next_headers_available") is not False:
+    if driver.get("usePrecompiled") or own_source or kernel.next_headers_available is not False:
         return
     evidence = [
-        f"apt's lists on the host have no linux-headers-{kernel.get('next')}",
-        "The host has them installed, but the pod downloads its own" if kernel.get("next_headers_installed") else "",
+        f"apt's lists on the host have no linux-headers-{kernel.next}",
+        "The host has them installed, but the pod downloads its own" if kernel.next_headers_installed else "",
     ]
     # An image for another system is the user's own work, and may get its module in any way.
-    own_image = dig(host.facts, "os.id") not in tables.STOCK_IMAGES
-    summary = (
-        f"No repository offers the headers of kernel {kernel.get('next')}, which the driver pod needs after a boot."
-    )
+    own_image = host.facts.os.id not in tables.STOCK_IMAGES
+    summary = f"No repository offers the headers of kernel {kernel.next}, which the driver pod needs after a boot."
     if host.has_host_driver:
-        summary = f"The host's apt knows no headers for kernel {kernel.get('next')}, and the driver pod may find none."
+        summary = f"The host's apt knows no headers for kernel {kernel.next}, and the driver pod may find none."
         evidence.append("A confirmed `migrate` has the driver image try its own sources before the node is cordoned")
     guess = own_image or host.has_host_driver or not sure
     yield NO_HEADERS(name_of(host), summary, evidence, severity=WARNING if guess else "")

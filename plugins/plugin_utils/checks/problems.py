@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from ..kube.api import Object
+from ...module_utils._host.runtime.model import Problem
 from ..model.finding import DRIVER, ERROR, RUNTIME, Finding
 from .catalogue import CATALOGUE, Kind, declare
 
@@ -152,8 +152,6 @@ declare(
 )
 
 
-def from_problem(node: str, problem: Object, severity: str = "") -> Finding:
-    kind = CATALOGUE.get(problem["id"]) or Kind(problem["id"], "", "")
-    evidence = problem.get("evidence") or ()
-    lines = evidence.splitlines() if isinstance(evidence, str) else evidence
-    return kind(node, problem.get("summary", ""), lines, fix=problem.get("fix", ""), severity=severity or ERROR)
+def from_problem(node: str, problem: Problem, severity: str = "") -> Finding:
+    kind = CATALOGUE.get(problem.id) or Kind(problem.id, "", "")
+    return kind(node, problem.summary, problem.evidence, fix=problem.fix, severity=severity or ERROR)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from ..kube.values import lookup
 from ..model.node import Node
 from ..state import labels as label
+from ..state.labels import Phase
 from ..state.record import ClusterRecord, NodeRecord
 from . import fence
 from .survey import Cluster
@@ -53,13 +54,13 @@ def stand_in_record(migration: ClusterRecord) -> NodeRecord:
 
 def _enrolment(cluster: Cluster, node: Node, known: Known | None, driver_owner: str) -> Enrolment | None:
     record = node.record
-    waiting = node.phase == label.PENDING and node.name not in cluster.turns
+    waiting = node.phase == Phase.PENDING and node.name not in cluster.turns
     if known and known.driverless:
         return Enrolment(node.name, fence.as_found(node, record), None) if record and waiting else None
     if known and known.lost_record and cluster.record:
         record = replace(stand_in_record(cluster.record), resources=known.resources, driver_before=known.driver)
         return Enrolment(node.name, {}, _with_group(record, node, known))
-    if record is None or (node.phase == label.DONE and record.driver_owner != driver_owner):
+    if record is None or (node.phase == Phase.DONE and record.driver_owner != driver_owner):
         return _first_enrolment(cluster, node, known, driver_owner)
     if waiting and record.resources is None:
         record = replace(record, resources=node.baseline)
@@ -83,14 +84,14 @@ def _first_enrolment(cluster: Cluster, node: Node, known: Known | None, driver_o
     record = _with_group(record, node, known) if known else record
     has_standalone = any(pod.component == "plugin" and not pod.operand for pod in cluster.pods_on(node.name))
     if cluster.policy is None or (has_standalone and not cluster.runs_operator_driver(node.name)):
-        return Enrolment(node.name, {**fence.waiting(record), label.PHASE: label.PENDING}, record)
+        return Enrolment(node.name, {**fence.waiting(record), label.PHASE: Phase.PENDING}, record)
 
     record = replace(record, served_by="operator", held_back=_to_hold_back(cluster, node, driver_owner))
     if cluster.runs_operator_driver(node.name):  # it never served with a host driver that it could go back to
-        return Enrolment(node.name, {label.PHASE: label.DONE}, replace(record, way_back=False)) if known else None
+        return Enrolment(node.name, {label.PHASE: Phase.DONE}, replace(record, way_back=False)) if known else None
     if known is None and (node.fenced or not _would_be_disturbed(cluster, node, driver_owner)):
         return None
-    return Enrolment(node.name, {**fence.waiting(record), label.PHASE: label.PENDING}, record)
+    return Enrolment(node.name, {**fence.waiting(record), label.PHASE: Phase.PENDING}, record)
 
 
 def _with_group(record: NodeRecord, node: Node, known: Known) -> NodeRecord:

@@ -16,6 +16,7 @@ from ..kube.errors import ApiError, ClusterError
 from ..kube.releases import Release, read_release
 from ..model.node import Node
 from ..model.workloads import Budget, DaemonSet, Pod, release_of
+from ..state import labels as label
 from ..state.record import ClusterRecord, RecordError, load_cluster_record
 from ..state.turns import Turn, Turns, read_turns
 
@@ -93,6 +94,8 @@ def read_cluster(api: Api) -> Cluster:
 
     def readable(node: Node) -> Node:
         """A record that we can't read is reported once, and then out of sight."""
+        labels = {name: value for name, value in node.labels.items() if name != label.PHASE}
+        node = attempt(lambda: (node.phase, node)[1], replace(node, labels=labels))
         return attempt(lambda: (node.record, node)[1], replace(node, annotations={}))
 
     nodes = {node.name: readable(node) for node in every(paths.NODES, Node.parse)}

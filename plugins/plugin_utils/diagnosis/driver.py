@@ -123,62 +123,60 @@ def check(machine: Machine) -> Iterator[Finding]:
     yield from _check_packages(machine)
     yield from mismatch.check(machine)
     yield from _check_gpus(machine)
-    if not machine.fact("gpus") and "gpus" not in machine.fact("unread", {}):
-        expected = machine.fact("install_method") != "none" or (machine.node and machine.node.has_gpu)
-        evidence = [f"Driver installation: {machine.fact('install_method')}"]
+    if not machine.facts.gpus and "gpus" not in machine.facts.unread:
+        expected = machine.facts.install_method != "none" or (machine.node and machine.node.has_gpu)
+        evidence = [f"Driver installation: {machine.facts.install_method}"]
         yield NO_GPU(machine.name, "", evidence, severity=WARNING if expected else "")
     if not own_gpus(host):
         return
     yield from _check_owners(machine)
-    if machine.fact("versions.loaded"):
+    if machine.facts.versions.loaded:
         yield from _check_next_boot(machine, host)
-    elif not {"versions", "packages", "install_method"} & machine.fact("unread", {}).keys():
+    elif not {"versions", "packages", "install_method"} & machine.facts.unread.keys():
         yield from _check_unloaded(machine, host)
     if machine.has_host_driver and has_nvswitch(host):
         yield from _check_fabric(machine)
 
 
 def _check_packages(machine: Machine) -> Iterator[Finding]:
-    protection = machine.fact("unattended_upgrades", {})
-    if protection.get("uncovered"):
-        names, off = protection["uncovered"], protection.get("enabled") is False
+    protection = machine.facts.unattended_upgrades
+    if protection.uncovered:
+        names, off = protection.uncovered, protection.enabled is False
         evidence = [f"Neither blacklisted nor held: {some(names, 30)}", "It is switched off for now" if off else ""]
         yield UNCOVERED(machine.name, "", evidence, severity=INFO if off else "")
-    if protection.get("invalid"):
-        yield BAD_PATTERN(machine.name, "", protection["invalid"])
-    if machine.fact("dpkg_broken"):
-        yield DPKG_BROKEN(machine.name, "", [f"Half installed: {some(machine.fact('dpkg_broken'))}"], severity=WARNING)
+    if protection.invalid:
+        yield BAD_PATTERN(machine.name, "", protection.invalid)
+    if machine.facts.dpkg_broken:
+        yield DPKG_BROKEN(machine.name, "", [f"Half installed: {some(machine.facts.dpkg_broken)}"], severity=WARNING)
 
 
 def _check_gpus(machine: Machine) -> Iterator[Finding]:
-    status = machine.fact("smi.status")
-    said = [f"nvidia-smi: {line}" for line in machine.fact("smi.message", "").splitlines()] or [f"nvidia-smi: {status}"]
-    taken = [
-        gpu for gpu in machine.fact("gpus", ()) if (gpu.get("driver") or "").lower().startswith(("nouveau", "nova"))
+    status = machine.facts.smi.status
+    said = [f"nvidia-smi: {line}" for line in (machine.facts.smi.message or "").splitlines()] or [
+        f"nvidia-smi: {status}"
     ]
+    taken = [gpu for gpu in machine.facts.gpus if (gpu.driver or "").lower().startswith(("nouveau", "nova"))]
     if taken:
-        yield NOUVEAU(machine.name, "", (f"{gpu_text(gpu)} is bound to {gpu['driver']}" for gpu in taken))
+        yield NOUVEAU(machine.name, "", (f"{gpu_text(gpu)} is bound to {gpu.driver}" for gpu in taken))
     if status == "gpu-lost" or machine.kernel_log("gpu-lost"):
         yield LOST(machine.name, "", [*said, *machine.kernel_log("gpu-lost", "xid")])
     if status in _HARDWARE_FAULTS:
         yield HARDWARE(machine.name, "", said)
-    if status in _BROKEN_SMI and machine.fact("versions.loaded"):
+    if status in _BROKEN_SMI and machine.facts.versions.loaded:
         yield UNUSABLE(machine.name, "", [*said, *machine.kernel_log("init-failed", "xid")])
-    if machine.fact("smi.licensed") is False:
+    if machine.facts.smi.licensed is False:
         yield UNLICENSED(machine.name, "", ["nvidia-smi -q: Unlicensed"])
 
 
 def _check_owners(machine: Machine) -> Iterator[Finding]:
     # A driver pod that finds a working host driver leaves by itself, before its main container starts.
     pods = [pod for pod in machine.running("driver") if pod.phase == "Running" or pod.restarts]
-    if machine.has_host_driver and (pods or "operator" in machine.fact("install_methods", ())):
-        packages = [
-            p["name"] for p in machine.fact("packages", ()) if (p["kind"], p["state"]) == ("driver", "installed")
-        ]
+    if machine.has_host_driver and (pods or "operator" in machine.facts.install_methods):
+        packages = [p["name"] for p in machine.facts.packages if (p["kind"], p["state"]) == ("driver", "installed")]
         evidence = [
-            f"The host's driver: {machine.fact('versions.on_disk') or machine.fact('versions.library')}",
+            f"The host's driver: {machine.facts.versions.on_disk or machine.facts.versions.library}",
             f"From the packages {some(packages)}" if packages else "From a runfile",
-            f"The operator's driver: {machine.fact('versions.operator', 'not installed yet')}",
+            f"The operator's driver: {machine.facts.versions.operator or 'not installed yet'}",
             *(f"Driver pod {pod.title}" for pod in pods),
         ]
         yield COMPETING(machine.name, "", evidence)
@@ -186,22 +184,22 @@ def _check_owners(machine: Machine) -> Iterator[Finding]:
 
 def _check_next_boot(machine: Machine, host: Host) -> Iterator[Finding]:
     view = machine.view
-    if machine.running("driver") or "operator" in machine.fact("install_methods", ()):
+    if machine.running("driver") or "operator" in machine.facts.install_methods:
         if view.cluster and machine.node and view.policy_spec:
             yield from next_boot.check_headers(host, driver_settings(view.policy_spec, machine.node, view.cluster))
         else:
             yield from next_boot.check_headers(host, {}, sure=False)
-    elif machine.fact("platform") != "jetson":  # whose module has another name
+    elif machine.facts.platform != "jetson":  # whose module has another name
         yield from next_boot.check_host_module(host)
 
 
 def _check_unloaded(machine: Machine, host: Host) -> Iterator[Finding]:
-    if machine.fact("platform") == "jetson":
+    if machine.facts.platform == "jetson":
         return
     rejected = machine.kernel_log("signature-rejected")
     if rejected:
         yield SIGNATURE(machine.name, "", rejected)
-    elif machine.fact("secure_boot") and machine.fact("versions.on_disk") and machine.fact("dkms"):
+    elif machine.facts.secure_boot and machine.facts.versions.on_disk and machine.facts.dkms:
         summary = "Secure Boot is the likely reason why the module that DKMS built isn't loaded."
         yield SIGNATURE(machine.name, summary, ["Secure Boot is on", *next_boot.dkms_lines(host)])
     if machine.kernel_log("legacy-gpu"):
@@ -209,9 +207,9 @@ def _check_unloaded(machine: Machine, host: Host) -> Iterator[Finding]:
     if machine.kernel_log("needs-proprietary", "needs-open"):
         yield driver_target.WRONG_MODULE(machine.name, "", machine.kernel_log("needs-proprietary", "needs-open"))
     if machine.has_host_driver:
-        module = machine.fact("versions.on_disk", "none")
+        module = machine.facts.versions.on_disk or "none"
         evidence = [
-            f"Module on disk for kernel {machine.fact('kernel.running')}: {module}",
+            f"Module on disk for kernel {machine.facts.kernel.running}: {module}",
             *next_boot.dkms_lines(host),
         ]
         yield NOT_LOADED(machine.name, "", [*evidence, next_boot.next_boot_fault(host)])
@@ -220,17 +218,17 @@ def _check_unloaded(machine: Machine, host: Host) -> Iterator[Finding]:
 
 
 def _check_fabric(machine: Machine) -> Iterator[Finding]:
-    manager, driver = machine.fact("versions.fabric_manager"), machine.fact("versions.library")
-    service = machine.fact("fabric_manager", {})
-    log = [f"Its log: {event['line']}" for event in service.get("log", ())]
+    manager, driver = machine.facts.versions.fabric_manager, machine.facts.versions.library
+    service = machine.facts.fabric_manager
+    log = [f"Its log: {event.line}" for event in service.log]
     if manager and driver and not same_version(manager, driver):
         summary = f"Fabric Manager is {manager}, and the driver {driver}."
-        evidence = [f"The service is {service.get('state') or 'not known to run'}", *log]
+        evidence = [f"The service is {service.state or 'not known to run'}", *log]
         yield FABRIC_MISMATCH(machine.name, summary, evidence, fix=FABRIC_MISMATCH.fix.replace("VERSION", driver))
-    elif "fabric_manager" not in machine.fact("unread", {}):
-        state = service.get("state") if service.get("installed") else "not installed"
+    elif "fabric_manager" not in machine.facts.unread:
+        state = service.state if service.installed else "not installed"
         # Some guests see switches that the hypervisor manages.
-        idle = any(event["id"] == "no-switch" for event in service.get("log", ()))
+        idle = any(event.id == "no-switch" for event in service.log)
         if state not in (None, "active") and not idle:
-            kind = FABRIC_STOPPED if service.get("installed") else FABRIC_MISSING
+            kind = FABRIC_STOPPED if service.installed else FABRIC_MISSING
             yield kind(machine.name, "", [f"nvidia-fabricmanager is {state}", *log])

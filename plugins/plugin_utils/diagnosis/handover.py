@@ -13,6 +13,7 @@ from ..model.lookup import dig
 from ..model.node import Node
 from ..model.selectors import drivers_selecting
 from ..state import labels as label
+from ..state.labels import Phase
 from .operator import is_upgrading
 from .plugin import taint_lines
 from .view import MIGRATE, Machine, duration
@@ -70,19 +71,19 @@ def check(machine: Machine) -> Iterator[Finding]:
         seconds = machine.view.now - turn.since if turn else 0
         evidence = [f"Phase: {node.phase or 'none'}", f"In {turn.operation} for {duration(seconds)}" if turn else ""]
         yield UNFINISHED(node.name, "", evidence, severity=ERROR if seconds > ABANDONED_SECONDS else "")
-    elif node.phase == label.PENDING:
+    elif node.phase == Phase.PENDING:
         yield WAITING(node.name, "", [f"{label.PHASE}={node.phase}"])
     elif cluster.policy and node.fenced:
         served = machine.offers_gpus and any(not pod.operand for pod in machine.running("plugin"))
         evidence = [f"{label.FENCE}=false", "A standalone plugin serves the node" if served else ""]
         yield FENCE(node.name, "", evidence, severity=INFO if served else "")
-    if cluster.policy and not node.fenced and node.phase != label.PENDING and machine.view.sees("pods"):
+    if cluster.policy and not node.fenced and node.phase != Phase.PENDING and machine.view.sees("pods"):
         yield from _check_operands(machine, node)
 
 
 def _check_operands(machine: Machine, node: Node) -> Iterator[Finding]:
     drivers = [pod for pod in machine.pods if pod.component == "driver"]
-    if machine.is_for_vms or (machine.was_read and not machine.fact("gpus")):
+    if machine.is_for_vms or (machine.was_read and not machine.facts.gpus):
         return
     if not machine.offers_gpus and not any(node.labels.get(name) == "true" for name in label.PCI_LABELS):
         yield NO_NFD(node.name, "", [f"The node has no label {label.PCI}"])

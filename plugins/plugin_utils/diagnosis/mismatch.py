@@ -6,13 +6,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...module_utils._host.apt_history import Upgrade
 from ...module_utils._host.versions import same_version
 from ..checks.catalogue import declare
 from ..checks.next_boot import dkms_lines, next_boot_fault
-from ..kube.api import Object
 from ..model.finding import DRIVER, Finding
 from ..model.hosts import Host
-from ..model.lookup import dig, some
+from ..model.lookup import some
 from .view import REPAIR, Machine, moment
 
 REBOOT = "reboot"
@@ -39,51 +39,52 @@ _VERDICTS = {
 }
 
 
-def culprit(host: Host) -> Object | None:
+def culprit(host: Host) -> Upgrade | None:
     """The last transaction of apt that brought the library's version. Some logs give no versions."""
-    library = dig(host.facts, "versions.library") or ""
-    upgrades = dig(host.facts, "unattended_upgrades.upgrades", ())
+    library = host.facts.versions.library or ""
+    upgrades = host.facts.unattended_upgrades.upgrades
     return next((found for found in reversed(upgrades) if _brought(found, library)), None)
 
 
-def _brought(upgrade: Object, version: str) -> bool:
-    if upgrade.get("to_version"):
-        return same_version(upgrade["to_version"], version)
-    return not any(change.get("to_version") for change in upgrade.get("packages", ()))
+def _brought(upgrade: Upgrade, version: str) -> bool:
+    if upgrade.to_version:
+        return same_version(upgrade.to_version, version)
+    return not any(change.to_version for change in upgrade.packages)
 
 
 def has_stray_library(host: Host) -> bool:
     """The installed driver agrees with itself, so nvidia-smi finds some other copy first. No reboot changes that."""
-    loaded, library = dig(host.facts, "versions.loaded"), dig(host.facts, "versions.library")
-    return bool(dig(host.facts, "smi.status") == "mismatch" and loaded and library and same_version(loaded, library))
+    loaded, library = host.facts.versions.loaded, host.facts.versions.library
+    return bool(host.facts.smi.status == "mismatch" and loaded and library and same_version(loaded, library))
 
 
 def cure_of(host: Host) -> str:
     """The least that ends a mismatch on this host: REBOOT, REBUILD_INITRAMFS or REBUILD_MODULE."""
     if next_boot_fault(host):
         return REBUILD_MODULE
-    initramfs, library = dig(host.facts, "initramfs", {}), dig(host.facts, "versions.library") or ""
-    if initramfs.get("has_module") is False:
+    initramfs, library = host.facts.initramfs, host.facts.versions.library or ""
+    if initramfs.has_module is False:
         return REBOOT
-    if initramfs.get("module_version"):
-        return REBOOT if same_version(initramfs["module_version"], library) else REBUILD_INITRAMFS
-    stale = initramfs.get("has_module") and initramfs.get("older_than_module")
+    if initramfs.module_version:
+        return REBOOT if same_version(initramfs.module_version, library) else REBUILD_INITRAMFS
+    stale = initramfs.has_module and initramfs.older_than_module
     return REBUILD_INITRAMFS if stale or _booted_since_upgrade(host) else REBOOT
 
 
 def _booted_since_upgrade(host: Host) -> bool:
     """Then the boot had the new module on disk, and still loaded the old one."""
-    upgraded, booted = dig(culprit(host), "time"), host.facts.get("boot_time")
-    versions = host.facts["versions"]
-    return bool(upgraded and booted and booted > upgraded and versions.get("on_disk") != versions.get("loaded"))
+    upgrade = culprit(host)
+    upgraded, booted = upgrade and upgrade.time, host.facts.boot_time
+    versions = host.facts.versions
+    return bool(upgraded and booted and booted > upgraded and versions.on_disk != versions.loaded)
 
 
 def check(machine: Machine) -> Iterator[Finding]:
     host = machine.host
-    if host is None or not (machine.fact("mismatch") or machine.fact("smi.status") == "mismatch"):
+    if host is None or not (machine.facts.mismatch or machine.facts.smi.status == "mismatch"):
         return
-    loaded, on_disk = machine.fact("versions.loaded"), machine.fact("versions.on_disk", "none")
-    library = machine.fact("versions.library") if machine.fact("mismatch") else machine.fact("smi.library_version")
+    loaded, on_disk = machine.facts.versions.loaded, (machine.facts.versions.on_disk or "none")
+    library = machine.facts.versions.library if machine.facts.mismatch else machine.facts.smi.library_version
     verdict, treatment = _VERDICTS[cure_of(host)]
     fix = f"Run {REPAIR}, which {treatment}. A blacklist (the prepare playbook) only prevents the next one."
     if has_stray_library(host):
@@ -94,23 +95,23 @@ def check(machine: Machine) -> Iterator[Finding]:
     evidence = [
         f"Loaded module {loaded}, module on disk {on_disk}, library {library or 'unknown'}",
         *_transaction(culprit(host)),
-        f"The host booted at {moment(machine.fact('boot_time'))}" if machine.fact("boot_time") else "",
+        f"The host booted at {moment(machine.facts.boot_time)}" if machine.facts.boot_time else "",
         *(f"The device plugin {pod.title} has restarted {pod.restarts} times" for pod in machine.running("plugin")),
         next_boot_fault(host),
         *dkms_lines(host),
     ]
-    if machine.fact("initramfs.module_version"):
-        evidence.append(f"The initramfs holds module {machine.fact('initramfs.module_version')}")
+    if machine.facts.initramfs.module_version:
+        evidence.append(f"The initramfs holds module {machine.facts.initramfs.module_version}")
     summary = f"Driver/library version mismatch: module {loaded} is loaded, and the library is {library or 'another'}."
     yield MISMATCH(machine.name, f"{summary} {verdict}", evidence, fix=fix)
 
 
-def _transaction(upgrade: Object | None) -> Iterator[str]:
+def _transaction(upgrade: Upgrade | None) -> Iterator[str]:
     if upgrade is None:
         yield "apt's history shows no transaction that brought this library"
         return
-    who = "unattended-upgrades" if upgrade.get("unattended") else upgrade.get("command") or "apt"
-    versions = f" from {upgrade.get('from_version')} to {upgrade['to_version']}" if upgrade.get("to_version") else ""
-    ending = "" if upgrade.get("completed", True) else ", and did not finish"
-    yield f"On {upgrade['date']}, {who} moved the driver{versions}{ending}"
-    yield f"Its packages: {some(change['name'] for change in upgrade.get('packages', ()))}"
+    who = "unattended-upgrades" if upgrade.unattended else upgrade.command or "apt"
+    versions = f" from {upgrade.from_version} to {upgrade.to_version}" if upgrade.to_version else ""
+    ending = "" if upgrade.completed else ", and did not finish"
+    yield f"On {upgrade.date}, {who} moved the driver{versions}{ending}"
+    yield f"Its packages: {some(change.name for change in upgrade.packages)}"

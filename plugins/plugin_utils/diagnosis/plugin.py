@@ -92,7 +92,7 @@ def check(machine: Machine) -> Iterator[Finding]:
     elif host and (serving or machine.offers_gpus) and offers_too_few(host, node):
         gpus = own_gpus(host)
         summary = f"The node offers {describe_resources(node.allocatable)}, and has {len(gpus)} GPUs on the PCI bus."
-        evidence = [f"{gpu_text(gpu)}: driver {gpu.get('driver') or 'none'}" for gpu in gpus]
+        evidence = [f"{gpu_text(gpu)}: driver {gpu.driver or 'none'}" for gpu in gpus]
         yield FEWER(node.name, summary, [*machine.kernel_log("init-failed", "xid"), *evidence])
 
 
@@ -108,8 +108,8 @@ def _faults(machine: Machine) -> list[str]:
     logged = [
         line for pod in machine.running("plugin") for line in machine.pod_evidence(pod).log if _FAULT.search(line)
     ]
-    xids = [event for event in machine.fact("kernel_log", ()) if event["id"] == "xid"]
-    grave = [f"Kernel log: {xid['line']}" for xid in xids if xid["details"].get("code") not in _APPLICATION_XIDS]
+    xids = [event for event in machine.facts.kernel_log if event.id == "xid"]
+    grave = [f"Kernel log: {xid.line}" for xid in xids if xid.details.get("code") not in _APPLICATION_XIDS]
     return [*grave, *(f"Plugin's log: {line}" for line in logged[-3:])]
 
 

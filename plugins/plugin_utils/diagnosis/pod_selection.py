@@ -41,6 +41,6 @@ def _worth_inspecting(machine: Machine) -> Iterator[tuple[int, Pod]]:
 
 
 def _outlived_a_reload(machine: Machine, pod: Pod) -> bool:
-    reloaded = machine.fact("systemd_reload_time")
-    exposed = reloaded and machine.fact("runtime.systemd_cgroup") is not False
-    return bool(exposed and machine.view.now - machine.view.age(pod.created) <= reloaded)
+    reloaded = machine.facts.systemd_reload_time
+    exposed = machine.facts.runtime.systemd_cgroup is not False
+    return bool(reloaded and exposed and machine.view.now - machine.view.age(pod.created) <= reloaded)

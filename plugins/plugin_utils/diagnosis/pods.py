@@ -196,6 +196,6 @@ def _check_cut_off(machine: Machine) -> Iterator[Finding]:
         pod.title for pod in machine.pods if any(_UNKNOWN_ERROR in line for line in machine.pod_evidence(pod).log)
     ]
     if cut_off:
-        reloaded = machine.fact("systemd_reload_time")
+        reloaded = machine.facts.systemd_reload_time
         evidence = [f"{title} says: {_UNKNOWN_ERROR}" for title in cut_off]
         yield CUT_OFF(machine.name, "", [*evidence, f"systemd last reloaded at {moment(reloaded)}" if reloaded else ""])

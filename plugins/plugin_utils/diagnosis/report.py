@@ -32,7 +32,7 @@ def _row(machine: Machine, findings: Sequence[Finding]) -> NodeRow:
     node, view = machine.node, machine.view
     seen = {
         DRIVER: machine.was_read or bool(machine.running("driver")),
-        RUNTIME: bool(machine.fact("runtime.name") or machine.running("toolkit")),
+        RUNTIME: bool(machine.facts.runtime.name or machine.running("toolkit")),
         PLUGIN: node is not None and view.sees("pods"),
     }
     if view.policy_spec or any(finding.layer == OPERATOR for finding in findings):
@@ -46,8 +46,8 @@ def _row(machine: Machine, findings: Sequence[Finding]) -> NodeRow:
         layers[PLUGIN] = "unknown"
     details = {
         "Driver": machine.driver_version,
-        "Installed by": machine.fact("install_method"),
-        "Kernel": machine.fact("kernel.running"),
+        "Installed by": machine.facts.install_method,
+        "Kernel": machine.facts.kernel.running,
         "Offers": describe_resources(node.allocatable) if node else None,
         "Phase": node.phase if node else None,
     }
@@ -57,7 +57,7 @@ def _row(machine: Machine, findings: Sequence[Finding]) -> NodeRow:
         reason=some((finding.id for finding in findings if finding.severity != INFO), 3),
         layers=layers,
         upgrade_state=node.labels.get(label.UPGRADE_STATE) if node else None,
-        snapshot=bool(machine.fact("snapshot.kernel_upgrades_paused")),
+        snapshot=bool(machine.host and machine.host.pauses_kernel_upgrades),
         details={name: value for name, value in details.items() if value},
     )
 
@@ -78,11 +78,11 @@ def _unseen(view: ClusterView) -> Iterator[str]:
         yield f"The hosts of {some(unread)}, so their drivers and runtimes are known only by what their pods say."
     gaps = defaultdict(list)
     for machine in view.machines:
-        for part, reason in machine.fact("unread", {}).items():
+        for part, reason in machine.facts.unread.items():
             gaps[f"The facts' part {part} ({reason})"].append(machine.name)
-        if machine.fact("smi.status") == "permission":
+        if machine.facts.smi.status == "permission":
             gaps["What nvidia-smi says, for lack of permission,"].append(machine.name)
-        if machine.was_read and not machine.fact("runtime.name"):
+        if machine.was_read and not machine.facts.runtime.name:
             gaps["A container runtime"].append(machine.name)
     yield from (f"{gap} on {some(names)}." for gap, names in gaps.items())
     said = (line for pod_evidence in view.pod_evidence.values() for line in (*pod_evidence.events, *pod_evidence.log))

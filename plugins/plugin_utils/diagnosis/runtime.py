@@ -6,6 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...module_utils._host.runtime.model import Handler
 from ...module_utils._host.versions import version_key
 from ..checks import tables
 from ..checks.catalogue import declare
@@ -61,19 +62,20 @@ STALE_CDI = declare(
 
 def check(machine: Machine) -> Iterator[Finding]:
     yield from _check_cdi(machine)
-    runtime = machine.fact("runtime", {})
-    for problem in runtime.get("problems", ()):
+    runtime = machine.facts.runtime
+    for problem in runtime.problems:
         yield from_problem(machine.name, problem, WARNING)
-    stale = [spec for spec in runtime.get("cdi_specs", ()) if spec["missing_paths"]]
+    stale = [spec for spec in runtime.cdi_specs if spec.missing_paths]
     if stale:
-        yield STALE_CDI(machine.name, "", (f"{spec['path']} names {some(spec['missing_paths'], 3)}" for spec in stale))
-    if not runtime.get("name") or runtime.get("problems"):
+        yield STALE_CDI(machine.name, "", (f"{spec.path} names {some(spec.missing_paths, 3)}" for spec in stale))
+    if not runtime.name or runtime.problems:
         return
-    default = [handler for handler in runtime["handlers"] if handler["name"] == runtime["default_handler"]]
-    gone = [entry for entry in (*default, *runtime["hooks"]) if not entry["binary_exists"]]
+    default = (handler for handler in runtime.handlers if handler.name == runtime.default_handler)
+    gone = [f"{handler.file} names {handler.binary}" for handler in default if not handler.binary_exists]
+    gone += [f"{hook.path} names {hook.binary}" for hook in runtime.hooks if not hook.binary_exists]
     if gone:
-        yield NO_BINARY(machine.name, "", (f"{e.get('file') or e['path']} names {e['binary']}" for e in gone))
-    elif machine.fact("versions.loaded") or machine.has_host_driver:
+        yield NO_BINARY(machine.name, "", gone)
+    elif machine.facts.versions.loaded or machine.has_host_driver:
         yield from _check_toolkit(machine)
 
 
@@ -82,8 +84,9 @@ def _check_cdi(machine: Machine) -> Iterator[Finding]:
     if machine.node is None or strategy is None:
         return
     evidence = [f"The runtime is {machine.node.runtime}", f"{LIST_STRATEGY}={strategy}"]
-    read = machine.fact("runtime.name") == "containerd" and not machine.fact("runtime.problems")
-    switched_on = machine.fact("runtime.enable_cdi", version_key(machine.node.runtime) >= (2,))
+    read = machine.facts.runtime.name == "containerd" and not machine.facts.runtime.problems
+    stated = machine.facts.runtime.enable_cdi
+    switched_on = version_key(machine.node.runtime) >= (2,) if stated is None else stated
     if not has_cdi(machine.node.runtime):
         yield NO_CDI(machine.name, "", evidence)
     elif read and not (switched_on or machine.awaits_toolkit):
@@ -94,28 +97,28 @@ def _check_cdi(machine: Machine) -> Iterator[Finding]:
 
 
 def _check_toolkit(machine: Machine) -> Iterator[Finding]:
-    runtime, version = machine.fact("runtime"), machine.fact("toolkit_version")
-    handlers = [handler for handler in runtime["handlers"] if handler["binary_exists"]]
+    runtime, version = machine.facts.runtime, machine.facts.toolkit_version
+    handlers = [handler for handler in runtime.handlers if handler.binary_exists]
     toolkit_pods = machine.running("toolkit")
     if version and version_key(version) < version_key(tables.OLDEST_TOOLKIT) and not toolkit_pods:
         yield OLD_TOOLKIT(machine.name, "", [f"Installed: {version}"])
-    if runtime["hooks"] or (handlers and runtime["default_is_nvidia"]):
+    if runtime.hooks or (handlers and runtime.default_is_nvidia):
         return
-    config = f"{runtime['name']} reads {some(runtime['config_files']) or runtime['config_path']}"
+    config = f"{runtime.name} reads {some(runtime.config_files) or runtime.config_path}"
     if handlers:
         yield from _check_reach(machine, handlers)
     elif machine.awaits_toolkit or _needs_no_handler(machine):
         return
     elif version or toolkit_pods:
-        drift = f"{runtime['managed_by']} writes that config too" if runtime.get("managed_by") else ""
+        drift = f"{runtime.managed_by} writes that config too" if runtime.managed_by else ""
         yield NO_HANDLER(machine.name, "", [config, drift])
-    elif "packages" not in machine.fact("unread", {}):
+    elif "packages" not in machine.facts.unread:
         yield NO_TOOLKIT(machine.name, "", ["No toolkit package is installed", config])
 
 
 def _needs_no_handler(machine: Machine) -> bool:
     if machine.node is None:
-        return bool(machine.fact("runtime.cdi_specs"))
+        return bool(machine.facts.runtime.cdi_specs)
     nri = dig(machine.view.policy_spec, "cdi.nriPluginEnabled")
     return bool(nri or (_plugin_uses_cdi(machine) and not any(pod.runtime_class for pod in machine.running("plugin"))))
 
@@ -130,13 +133,13 @@ def _plugin_uses_cdi(machine: Machine) -> bool:
     return any("cdi" in strategy for strategy in _plugin_strategies(machine))
 
 
-def _check_reach(machine: Machine, handlers: list[dict[str, str]]) -> Iterator[Finding]:
+def _check_reach(machine: Machine, handlers: list[Handler]) -> Iterator[Finding]:
     plugins = machine.running("plugin")
-    names = some(handler["name"] for handler in handlers)
-    evidence = [f"The default handler is {machine.fact('runtime.default_handler')}; NVIDIA's is {names}"]
+    names = some(handler.name for handler in handlers)
+    evidence = [f"The default handler is {machine.facts.runtime.default_handler}; NVIDIA's is {names}"]
     if plugins and not any(pod.runtime_class or pod.operand for pod in plugins) and not _plugin_uses_cdi(machine):
         evidence += [f"{pod.title} has no runtimeClassName" for pod in plugins]
         yield UNREACHED(machine.name, "", evidence, severity=WARNING if machine.offers_gpus else "")
-    elif machine.node is None and all(handler["owner"] == "host" for handler in handlers):
+    elif machine.node is None and all(handler.owner == "host" for handler in handlers):
         summary = "NVIDIA's handler isn't the default. Only the cluster can tell whether a RuntimeClass or CDI is used."
         yield UNREACHED(machine.name, summary, evidence, severity=INFO)

@@ -11,12 +11,14 @@ from functools import cached_property
 from typing import Any
 
 from ..cluster.survey import Cluster
+from ..model.facts import Facts
 from ..model.hosts import Host
 from ..model.lookup import dig, name_of
 from ..model.node import Node, gpu_resources
 from ..model.workloads import DaemonSet, Pod
 from ..state import labels as label
 
+_UNREAD = Facts()
 REPAIR = "ansible-playbook gpuops.nvidia.repair --limit HOST_NAME -e gpu_confirm=true"
 MIGRATE = "ansible-playbook gpuops.nvidia.migrate --limit HOST_NAME -e gpu_confirm=true"
 DEVICE_PLUGIN = "ansible-playbook gpuops.nvidia.device_plugin --limit HOST_NAME -e gpu_confirm=true"
@@ -72,7 +74,7 @@ class ClusterView:
         hosts: dict[str, Host] = {}
         for host in self.hosts:
             node = cluster.nodes.get(host.node or "")
-            if node and node.boot_id and host.facts.get("boot_id") not in (None, node.boot_id):
+            if node and node.boot_id and host.facts.boot_id not in (None, node.boot_id):
                 # One machine's facts would mislead about another's pods.
                 yield Machine(self, f"host {host.name}", host, None)
             elif host.facts or name_of(host) not in hosts:
@@ -101,8 +103,9 @@ class Machine:
     host: Host | None
     node: Node | None
 
-    def fact(self, path: str, otherwise: Any = None) -> Any:
-        return dig(self.host.facts if self.host else {}, path, otherwise)
+    @property
+    def facts(self) -> Facts:
+        return self.host.facts if self.host else _UNREAD
 
     @property
     def was_read(self) -> bool:
@@ -143,7 +146,7 @@ class Machine:
         return self.view.pod_evidence.get(pod.uid, PodEvidence())
 
     def kernel_log(self, *ids: str) -> list[str]:
-        return [f"Kernel log: {event['line']}" for event in self.fact("kernel_log", ()) if event["id"] in ids]
+        return [f"Kernel log: {event.line}" for event in self.facts.kernel_log if event.id in ids]
 
 
 def duration(seconds: float) -> str:

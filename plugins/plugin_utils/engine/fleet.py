@@ -65,7 +65,7 @@ def read_fleet(api: Api, given: Sequence[Host], choices: Choices, inventory: Col
     cluster = read_cluster(api)
     fleet = Fleet(cluster, match_nodes(given, cluster.nodes), choices)
     # A host that an interrupted run has just rebooted is back before its kubelet has said so.
-    boots = {h.node: h.facts["boot_id"] for h in fleet.hosts if h.node in fleet.out - fleet.set_aside and h.facts}
+    boots = {h.node: h.facts.boot_id for h in fleet.hosts if h.node in fleet.out - fleet.set_aside and h.facts}
     late = {name: boot for name, boot in boots.items() if name and boot != cluster.nodes[name].boot_id}
     for name, boot in late.items():
         any(node.boot_id == boot for node in node_states(api, name, _KUBELET_SECONDS))

@@ -17,6 +17,7 @@ from ..model.finding import WARNING, Finding
 from ..model.hosts import Host
 from ..model.lookup import name_of
 from ..state import labels as label
+from ..state.labels import Phase
 from .fleet import Fleet
 from .operation import Operation
 
@@ -84,7 +85,7 @@ def _check_hosts(plans: Sequence[NodePlan], fleet: Fleet) -> Iterator[Finding]:
         host, node = plan.host, fleet.cluster.nodes.get(plan.host.node or "")
         if host.error or not host.facts:
             # Without its facts, only the Node can tell that a host has no work left.
-            idle = plan.action == SKIP and node is not None and node.phase == label.DONE
+            idle = plan.action == SKIP and node is not None and node.phase == Phase.DONE
             yield access.unreachable(host, WARNING if idle else "")
         elif plan.action != SKIP or (node is None and host.has_host_driver):
             in_flight = plan.action != MIGRATE and host.node in fleet.out

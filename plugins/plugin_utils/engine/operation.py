@@ -13,6 +13,7 @@ from ..cluster.eviction import DrainPolicy
 from ..cluster.fence import Labels
 from ..cluster.plan import NodePlan
 from ..kube.api import Object
+from ..model.facts import Facts
 from ..model.finding import Finding
 from ..model.lookup import name_of
 from ..model.node import Node
@@ -84,7 +85,7 @@ class Work(ABC):
         return {}
 
     @abstractmethod
-    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+    def prove(self, tools: Tools, facts: Facts) -> Proof:
         """Raises unless the node serves. `facts` are the host's, if the tasks have read them anew."""
 
     def undo(self, tools: Tools) -> Work | None:

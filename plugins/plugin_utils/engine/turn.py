@@ -13,6 +13,7 @@ from ..cluster.node_update import read_node, update_node
 from ..kube import paths
 from ..kube.errors import ClusterError
 from ..kube.redaction import redact_text
+from ..model.facts import Facts
 from ..state.turns import Turn, mark_touched, read_turns
 from .admission import declines
 from .operation import Work
@@ -81,7 +82,7 @@ class NodeTurn:
         self._require_same_node(read_node(self._api, self._name).uid)
         keep_drained(self._api, self._name, self._tools.pace, self._tools.say)
 
-    def put_back(self, facts: Mapping[str, Any]) -> bool:
+    def put_back(self, facts: Facts) -> bool:
         """Proves the node, and only then gives it its earlier cordon state. Says whether anything changed."""
         proof = self.work.prove(self._tools, facts)
         outcome = proof.outcome

@@ -11,6 +11,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ansible.module_utils.parsing.convert_bool import BOOLEANS_FALSE
+
 from .connection import Connection
 from .errors import ClusterError
 
@@ -43,7 +45,7 @@ class Access:
 
         validate = options.get("validate_certs")
         if validate is None and environ.get("K8S_AUTH_VERIFY_SSL"):
-            validate = environ["K8S_AUTH_VERIFY_SSL"].lower() not in ("false", "no", "off", "0")
+            validate = environ["K8S_AUTH_VERIFY_SSL"].lower() not in BOOLEANS_FALSE
         return cls(
             kubeconfig=os.path.expanduser(pick("kubeconfig", "KUBECONFIG")),
             context=pick("context", "CONTEXT"),

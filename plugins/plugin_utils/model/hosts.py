@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..kube.errors import ClusterError
+from .facts import Facts, Rehearsal, from_json
 from .node import Node, nvidia_resources
 
 
@@ -18,9 +19,9 @@ class Host:
     name: str
     node: str | None = None  # None: no Node matches, or no cluster was read
     address: str = ""
-    facts: dict[str, Any] = field(default_factory=dict)  # ansible_facts.nvidia_driver; empty if it wasn't read
-    error: str = ""  # why it wasn't
-    rehearsal: dict[str, Any] = field(default_factory=dict)  # of the purge, or of the restore
+    facts: Facts = field(default_factory=Facts)
+    error: str = ""  # why it wasn't read
+    rehearsal: Rehearsal = field(default_factory=Rehearsal)
     expected_resources: dict[str, int] | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # its values of the variables that hold for the cluster
 
@@ -30,31 +31,31 @@ class Host:
             name=given["name"],
             node=given.get("node") or None,
             address=given.get("address") or "",
-            facts=given.get("facts") or {},
+            facts=Facts.parse(given.get("facts") or {}),
             error=given.get("error") or "",
-            rehearsal=given.get("rehearsal") or {},
+            rehearsal=from_json(Rehearsal, given.get("rehearsal") or {}),
             settings=given.get("settings") or {},
             expected_resources=parse_expected_resources(given.get("expected_resources"), given["name"]),
         )
 
     @property
     def has_host_driver(self) -> bool:
-        return self.facts.get("install_method") in ("apt", "runfile", "mixed")
+        return self.facts.install_method in ("apt", "runfile", "mixed")
 
     @property
     def has_lost_snapshot(self) -> bool:
         """Whether it has none that could be restored."""
-        damaged = any(problem["id"] == "snapshot-damaged" for problem in self.rehearsal.get("problems", ()))
-        return damaged or not self.rehearsal.get("exists", self.facts.get("snapshot"))
+        damaged = any(problem.id == "snapshot-damaged" for problem in self.rehearsal.problems)
+        return damaged or self.rehearsal.exists is False or not (self.rehearsal.exists or self.facts.snapshot)
 
     @property
     def pauses_kernel_upgrades(self) -> bool:
-        return bool((self.facts.get("snapshot") or {}).get("kernel_upgrades_paused"))
+        return bool(self.facts.snapshot and self.facts.snapshot.kernel_upgrades_paused)
 
     @property
     def driver_version(self) -> str | None:
-        versions = self.facts.get("versions") or {}
-        return versions.get("loaded") or versions.get("on_disk") or versions.get("library")
+        versions = self.facts.versions
+        return versions.loaded or versions.on_disk or versions.library
 
 
 def parse_expected_resources(given: Any, host: str) -> dict[str, int] | None:
@@ -82,10 +83,10 @@ def match_nodes(hosts: Iterable[Host], nodes: Mapping[str, Node]) -> list[Host]:
         if host.node:
             return host.node if host.node in nodes else None
         clues = (
-            ("boot", host.facts.get("boot_id", "")),
+            ("boot", host.facts.boot_id or ""),
             ("name", host.name.lower()),
             ("address", host.address or host.name),
-            ("short", _short(host.facts.get("hostname") or host.name)),
+            ("short", _short(host.facts.hostname or host.name)),
         )
         return next((min(index[clue]) for clue in clues if clue[1] and len(index.get(clue, ())) == 1), None)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ...module_utils._host.gpus import Gpu
 from ..kube.api import Object
 from .hosts import Host
 from .node import Node, gpu_resources
@@ -32,26 +33,22 @@ def taint_text(taint: Object) -> str:
     return f"{taint['key']}{'=' + taint['value'] if taint.get('value') else ''}:{taint['effect']}"
 
 
-def gpu_text(gpu: Object) -> str:
-    return f"{gpu.get('address') or 'integrated'} {gpu.get('name') or gpu.get('device_id') or ''}".strip()
+def gpu_text(gpu: Gpu) -> str:
+    return f"{gpu.address or 'integrated'} {gpu.name or gpu.device_id or ''}".strip()
 
 
-def own_gpus(host: Host) -> list[Object]:
+def own_gpus(host: Host) -> list[Gpu]:
     """Without those that are passed through to virtual machines."""
-    return [
-        gpu for gpu in dig(host.facts, "gpus", ()) if not (gpu.get("driver") or "").startswith(("vfio", "pci-stub"))
-    ]
+    return [gpu for gpu in host.facts.gpus if not (gpu.driver or "").startswith(("vfio", "pci-stub"))]
 
 
 def has_nvswitch(host: Host) -> bool:
-    return bool(host.facts.get("nvswitch") or host.facts.get("nvlink5"))
+    return bool(host.facts.nvswitch or host.facts.nvlink5)
 
 
 def mixes_mig(host: Host | None, node: Node | None = None) -> bool:
     """Whether the machine has both MIG slices and whole GPUs."""
-    sliced = (
-        {bool(gpu.get("mig_devices")) or gpu.get("mig_mode") == "enabled" for gpu in own_gpus(host)} if host else ()
-    )
+    sliced = {bool(gpu.mig_devices) or gpu.mig_mode == "enabled" for gpu in own_gpus(host)} if host else ()
     offered = {name.startswith("nvidia.com/mig-") for name in gpu_resources(node.capacity)} if node else ()
     return len(sliced) == 2 or len(offered) == 2
 
@@ -60,8 +57,8 @@ def gpus_short(host: Host, node: Node, resources: Mapping[str, int]) -> int:
     """How many GPUs on the bus these resources certainly leave out."""
     gpus = own_gpus(host)
     offered = sum(gpu_resources(resources).values())
-    if any(gpu.get("mig_mode") == "enabled" for gpu in gpus):
-        gpus = [gpu for gpu in gpus if gpu.get("mig_mode") != "enabled" or gpu.get("mig_devices")]
+    if any(gpu.mig_mode == "enabled" for gpu in gpus):
+        gpus = [gpu for gpu in gpus if gpu.mig_mode != "enabled" or gpu.mig_devices]
     else:
         replicas = node.labels.get("nvidia.com/gpu.replicas", "")
         if replicas.isdecimal() and int(replicas) and offered % int(replicas) == 0:

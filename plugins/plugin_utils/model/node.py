@@ -11,7 +11,8 @@ from typing import Any
 
 from ..kube.api import Object
 from ..state import labels as label
-from ..state.record import NodeRecord, decode_node_record
+from ..state.labels import Phase
+from ..state.record import NodeRecord, RecordError, decode_node_record
 
 _SUFFIXES = {"k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
 _KEPT_ANNOTATIONS = ("gpuops.nvidia/", "nvidia.com/", "nfd.node.kubernetes.io/")
@@ -76,8 +77,12 @@ class Node:
         )
 
     @property
-    def phase(self) -> str | None:
-        return self.labels.get(label.PHASE)
+    def phase(self) -> Phase | None:
+        """Raises RecordError for one that this release doesn't know."""
+        try:
+            return Phase(self.labels[label.PHASE]) if label.PHASE in self.labels else None
+        except ValueError:
+            raise RecordError(f"The Node {self.name} has the unknown phase {self.labels[label.PHASE]!r}.") from None
 
     @cached_property
     def record(self) -> NodeRecord | None:
@@ -88,7 +93,7 @@ class Node:
     @property
     def has_gpu(self) -> bool:
         marked = any(self.labels.get(name) == "true" for name in (label.GPU_PRESENT, *label.PCI_LABELS))
-        return marked or bool(gpu_resources(self.capacity)) or self.phase is not None
+        return marked or bool(gpu_resources(self.capacity)) or label.PHASE in self.labels
 
     @property
     def fenced(self) -> bool:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from ...module_utils._host.runtime.model import Runtime
 from ..kube.api import Object
 from ..kube.values import env_of, lookup
 from ..model.workloads import Pod
@@ -43,13 +44,13 @@ class Injection:
         )
 
     @classmethod
-    def of_host(cls, runtime: Object) -> Injection | None:
+    def of_host(cls, runtime: Runtime) -> Injection | None:
         """From the facts on a host's runtime. None: the host has no toolkit of its own."""
-        hooked = any(hook["owner"] == "host" for hook in runtime.get("hooks") or ())
-        if not hooked and not any(handler["owner"] == "host" for handler in runtime.get("handlers") or ()):
+        hooked = any(hook.owner == "host" for hook in runtime.hooks or ())
+        if not hooked and not any(handler.owner == "host" for handler in runtime.handlers or ()):
             return None
         # Whatever its plugin answers with, the pods that request a GPU get one today.
-        return cls(by_cdi=True, by_default=hooked or bool(runtime.get("default_is_nvidia")), any_device=True)
+        return cls(by_cdi=True, by_default=hooked or bool(runtime.default_is_nvidia), any_device=True)
 
     def serves(self, pod: Pod, nvidia_classes: Collection[str]) -> bool:
         """Whether the pod starts with the GPUs that it asks for."""

@@ -10,6 +10,7 @@ from ..kube.api import Object
 from ..kube.values import lookup
 from ..model.node import Node
 from ..state import labels as label
+from ..state.labels import Phase
 
 CONFIG_NAME = "gpuops-mig-profiles"
 PROFILE_PREFIX = "gpuops-"
@@ -24,6 +25,6 @@ def lasting_values(nodes: Iterable[Node], installed: Object) -> Object:
 
 
 def _profile_of(node: Node) -> str:
-    if node.record and node.phase != label.DONE:  # it gets the label at its hand-over
+    if node.record and node.phase != Phase.DONE:  # it gets the label at its hand-over
         return node.record.mig_profile or ""
     return node.labels.get(label.MIG_CONFIG, "")

@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import json
+import tomllib
 from collections.abc import Iterator
 from typing import Any
 
@@ -61,8 +62,8 @@ def render(kind: str, path: str, text: str, wanted: Data) -> str:
         else:
             put(data, key, value)
         # An edit counts only if a second parser finds exactly that change in the result.
-        edited = next((new for new in toml_edit.attempts(text, key, value) if same(toml.loads(new), data)), None)
-        if edited is None:
+        edited = toml_edit.edited(text, key, value)
+        if edited is None or not _says(edited, data):
             raise Refusal(
                 "runtime-config-unsafe",
                 f"{path} is written in a way that cannot be edited safely.",
@@ -71,6 +72,14 @@ def render(kind: str, path: str, text: str, wanted: Data) -> str:
             )
         text = edited
     return text
+
+
+def _says(text: str, data: Data) -> bool:
+    try:
+        tomllib.loads(text)  # stricter than the node's parser
+    except tomllib.TOMLDecodeError:
+        return False
+    return same(toml.loads(text), data)
 
 
 def _differences(old: Data, new: Data, prefix: Path) -> list[tuple[Path, Any]]:

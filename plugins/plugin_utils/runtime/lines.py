@@ -103,7 +103,8 @@ def _reset_template(path: str, text: str, owners: Owners) -> str:
         if is_default and line.value not in ORDINARY and owners.is_host(str(line.value)):
             if not has_runc:
                 _unsafe(path, index, "the template defines no handler runc to take over as the default")
-            kept.append(next(toml_edit.attempts(line.text, ("default_runtime_name",), "runc")))
+            edited = toml_edit.edited(line.text, ("default_runtime_name",), "runc")
+            kept.append(edited or _unsafe(path, index, "the line with the default runtime can't be edited"))
             continue
         if not _is_remark(line) and _names_host_toolkit(line):
             _unsafe(path, index, "NVIDIA's runtime is named outside a plain handler table")

@@ -3,35 +3,31 @@
 """One change to a TOML text, with tomlkit, that leaves the other lines and all comments as they are.
 
 tomlkit's mapping interface takes the comments below a table along with it, and regroups tables that are
-written apart. So the edits work on its list of items, and the mapping interface is the fallback.
+written apart. So the edits work on its list of items.
 """
 
 from __future__ import annotations
 
-import tomllib
 from collections.abc import Iterator
 from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import Comment, Table, Whitespace
+from tomlkit.items import Comment, InlineTable, Table, Whitespace
 
 from ...module_utils._host.runtime.schema import Path
 
 Body = list[tuple[Any, Any]]
 
 
-def attempts(text: str, path: Path, value: Any) -> Iterator[str]:
-    """Valid texts in which `path` should be `value`, or gone for None. The most faithful comes first."""
+def edited(text: str, path: Path, value: Any) -> str | None:
+    """The text with `path` set to `value`, or without it for None. None: tomlkit can't do that."""
     if text and not text.endswith("\n"):
         text += "\n"
-    for edit in (_in_place, _appended, _through_mapping):
-        try:
-            edited = edit(text, path, value)
-            tomllib.loads(edited)
-        except (TOMLKitError, ValueError, LookupError, TypeError):
-            continue
-        yield edited
+    try:
+        return _in_place(text, path, value)
+    except (TOMLKitError, ValueError, LookupError, TypeError):
+        return None
 
 
 def _bodies(body: Body, prefix: Path = ()) -> Iterator[tuple[Path, Body]]:
@@ -50,6 +46,9 @@ def _comments(item: Any) -> str:
 
 def _in_place(text: str, path: Path, value: Any) -> str:
     document = tomlkit.parse(text)
+    if (inline := _inline_parent(document, path)) is not None:  # it holds no comment that could be lost
+        inline.pop(path[-1]) if value is None else inline.update({path[-1]: value})
+        return document.as_string()
     parents = [body for at, body in [((), document.body), *_bodies(document.body)] if at == path[:-1]]
     places = [(body, n) for body in parents for n, (key, _item) in enumerate(body) if key and key.key == path[-1]]
     for body, index in places:
@@ -59,10 +58,18 @@ def _in_place(text: str, path: Path, value: Any) -> str:
         else:
             body[index] = (key, _like(old, value))
     if not places:
-        if value is None or isinstance(value, dict):
+        if value is not None and (isinstance(value, dict) or not parents):
+            return _appended(text, path, value)
+        if value is None:
             raise LookupError(path)
         _insert(parents, path[-1], value)
     return document.as_string()
+
+
+def _inline_parent(document: Any, path: Path) -> InlineTable | None:
+    for key in path[:-1]:
+        document = document.get(key, {})
+    return document if isinstance(document, InlineTable) else None
 
 
 def _remark(item: Any) -> str:
@@ -90,15 +97,3 @@ def _appended(text: str, path: Path, value: Any) -> str:
     for key in reversed(path):
         value = {key: value}
     return text + ("\n" if text.strip() else "") + tomlkit.dumps(value)
-
-
-def _through_mapping(text: str, path: Path, value: Any) -> str:
-    document = tomlkit.parse(text)
-    parent: Any = document
-    for key in path[:-1]:
-        parent = parent[key]
-    if value is None:
-        del parent[path[-1]]
-    else:
-        parent[path[-1]] = value
-    return document.as_string()

@@ -4,18 +4,24 @@
 
 from __future__ import annotations
 
+from enum import StrEnum
+
 PHASE = "gpuops.nvidia/phase"
 RECORD = "gpuops.nvidia/record"
 STANDALONE = "gpuops.nvidia/standalone-plugin"  # the standalone DaemonSets may run on this node
 PROBE = "gpuops.nvidia/probe"  # on our own short-lived pods
 
-PENDING = "pending"
-DRAINED = "drained"
-CLEANED = "cleaned"
-HANDED_OVER = "handed-over"
-DONE = "done"
-ROLLING_BACK = "rolling-back"
-OUT_OF_SERVICE = (DRAINED, CLEANED, HANDED_OVER, ROLLING_BACK)
+
+class Phase(StrEnum):
+    PENDING = "pending"
+    DRAINED = "drained"
+    CLEANED = "cleaned"
+    HANDED_OVER = "handed-over"
+    DONE = "done"
+    ROLLING_BACK = "rolling-back"
+
+
+OUT_OF_SERVICE = (Phase.DRAINED, Phase.CLEANED, Phase.HANDED_OVER, Phase.ROLLING_BACK)
 
 GPU_PRESENT = "nvidia.com/gpu.present"
 DEPLOY = "nvidia.com/gpu.deploy."

@@ -18,5 +18,6 @@
 - name: Record the rehearsal
   ansible.builtin.set_fact:
     _device_plugin_rehearsal:
-      toolkit: "{{ _device_plugin_toolkit }}"
-      runtime: {problems: "{{ _device_plugin_runtime.problems }}"}
+      toolkit_needed: "{{ _device_plugin_toolkit.needed }}"
+      toolkit_offered: "{{ _device_plugin_toolkit.offered }}"
+      problems: "{{ _device_plugin_toolkit.problems + _device_plugin_runtime.problems }}"

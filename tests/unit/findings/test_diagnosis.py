@@ -60,8 +60,10 @@ def test_a_healthy_node_gives_nothing_from_any_side(host, cluster):
 
 @pytest.fixture
 def incident():
-    host = b.host("rack-7", node=b.NODE, boot_id="boot-gpu-1", **c.UPGRADED, **c.SXM, runtime__cdi_specs=c.spec(["/a"]))
-    host.facts["versions"]["fabric_manager"], host.facts["fabric_manager"]["state"] = c.NEWER, "failed"
+    fabric = {**c.SXM, "versions__fabric_manager": c.NEWER, "fabric_manager__state": "failed"}
+    host = b.host(
+        "rack-7", node=b.NODE, boot_id="boot-gpu-1", **c.UPGRADED, **fabric, runtime__cdi_specs=c.spec(["/a"])
+    )
     cluster = b.cluster(
         b.node(allocatable={}), b.node("gpu-2"), plugin_pods=[b.plugin_pod(containers=[c.CRASH]), b.plugin_pod("gpu-2")]
     )

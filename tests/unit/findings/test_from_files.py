@@ -2,7 +2,8 @@
 
 import pytest
 
-from ansible_collections.gpuops.nvidia.plugins.module_utils._host.facts import gather
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.facts import gather, plain
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.facts import Facts
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import Host
 from support import builders as b
 from support.diagnosis_cases import look
@@ -17,7 +18,7 @@ def tree(tmp_path):
 
 
 def found_on(tree):
-    return {finding.id: finding for finding in look(Host("gpu-1", facts=gather(tree.system)))}
+    return {finding.id: finding for finding in look(Host("gpu-1", facts=Facts.parse(gather(tree.system))))}
 
 
 def unknown_keys(built, real, path=""):
@@ -31,6 +32,7 @@ def unknown_keys(built, real, path=""):
 def test_the_builders_have_only_facts_that_exist(tree):
     real = gather(tree.system)
     assert list(unknown_keys(b.facts(), real)) == []
+    assert plain(Facts.parse(real)) == {**real, "read": True}
     assert b.gpu().keys() == real["gpus"][0].keys()
 
 

@@ -93,7 +93,7 @@ def test_quantities_are_counts_and_a_zero_is_no_resource():
 @pytest.mark.parametrize(
     ("host", "node"),
     [
-        (Host("anything", facts={"boot_id": "boot-b.example.com"}), "b.example.com"),
+        (b.host("anything", node=None, boot_id="boot-b.example.com"), "b.example.com"),
         (Host("A"), "a"),
         (Host("a.example.com"), "a"),
         (Host("b"), "b.example.com"),

@@ -125,7 +125,7 @@ def test_a_node_of_the_operator_gets_no_version():
     ("node", "stated", "goal"),
     [
         (b.node(offers={b.GPU: 16}, allocatable={}), None, Goal({b.GPU: 16})),
-        (enrolled(label.PENDING, {}, resources={b.GPU: 8}), None, Goal({b.GPU: 8})),
+        (enrolled(label.Phase.PENDING, {}, resources={b.GPU: 8}), None, Goal({b.GPU: 8})),
         (EMPTY, None, Goal(gpus=4)),
         (b.node(offers={b.GPU: 3}), None, Goal(gpus=4)),
         (FORGOTTEN, {b.GPU: 2}, Goal({b.GPU: 2})),
@@ -159,7 +159,7 @@ def test_the_pci_count_is_met_only_by_enough_healthy_gpus(gpus, capacity, alloca
         ({**UPGRADED, "boot_id": "another"}, None, "host-is-not-its-node"),
         ({"rehearsal": {**ASKED, "problems": [PROBLEM]}}, None, "packages-held"),
         ({"rehearsal": {**ASKED, "version": "470.57.02"}}, None, "gpu-too-new"),
-        ({"rehearsal": ASKED}, b.cluster(enrolled(label.DONE)), "snapshot-belongs-to-migration"),
+        ({"rehearsal": ASKED}, b.cluster(enrolled(label.Phase.DONE)), "snapshot-belongs-to-migration"),
         (UPGRADED, b.cluster(turns={b.NODE: Turn("migrate", False, 0)}), "node-in-other-turn"),
     ],
 )
@@ -168,11 +168,11 @@ def test_refusals(facts, cluster, refusal):
 
 
 def test_a_node_that_waits_for_its_migration_can_change_its_version():
-    assert not objections(b.host(rehearsal=ASKED), b.cluster(enrolled(label.PENDING)))
+    assert not objections(b.host(rehearsal=ASKED), b.cluster(enrolled(label.Phase.PENDING)))
 
 
 def test_a_discarded_way_back_frees_the_snapshot():
-    assert objections(b.host(rehearsal=ASKED), b.cluster(enrolled(label.DONE, way_back=False))) == set()
+    assert objections(b.host(rehearsal=ASKED), b.cluster(enrolled(label.Phase.DONE, way_back=False))) == set()
 
 
 def test_a_node_that_is_out_elsewhere_keeps_others_from_starting():
@@ -217,4 +217,4 @@ def test_a_healthy_node_that_was_only_cordoned_is_released():
 def test_going_back_takes_only_a_snapshot_of_its_own():
     assert cure(b.host(**SAVED), going_back=True).action == "go-back"
     assert cure(b.host(**UPGRADED), going_back=True).action == "skip"
-    assert cure(b.host(**SAVED), b.cluster(enrolled(label.DONE)), going_back=True).action == "skip"
+    assert cure(b.host(**SAVED), b.cluster(enrolled(label.Phase.DONE)), going_back=True).action == "skip"

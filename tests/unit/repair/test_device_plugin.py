@@ -17,7 +17,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import T
 from support import builders as b
 from support.diagnosis_cases import RUNC, TAINT, UPGRADED
 
-NO_TOOLKIT = {"rehearsal": {"toolkit": {"needed": True, "offered": False}}}
+NO_TOOLKIT = {"rehearsal": {"toolkit_needed": True, "toolkit_offered": False}}
 OURS = Wanted(b.daemonset(nodeSelector={label.GPU_PRESENT: "true"}), "0.17.1", False, {})
 
 

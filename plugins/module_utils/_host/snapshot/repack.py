@@ -4,11 +4,12 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
-import tarfile
-from typing import BinaryIO, Callable
+import shutil
+import stat
+import tempfile
+from pathlib import Path
 
 from ..change.driver_files import lexists
 from ..dpkg import DATABASE_LIMIT, STATUS, Package, fields, read_file_list
@@ -18,7 +19,6 @@ _INFO = "/var/lib/dpkg/info"
 _LOCAL_FIELDS = ("Status", "Conffiles", "Config-Version", "Triggers-Pending", "Triggers-Awaited")
 # Minimal images tell dpkg to leave these out.
 _DISPENSABLE = re.compile(r"/usr/share/(doc|man|info|locale|lintian|groff|linda)(/|$)")
-_AR_HEADER_SIZE = 60
 
 
 def control_file(status: str, package: Package) -> str:
@@ -47,56 +47,38 @@ def missing_files(system: System, package: Package) -> list[str]:
 
 def repack(system: System, package: Package, target: str) -> None:
     present = {path: at for path, at in locations(system, package).items() if lexists(system, at)}
-    with open(system.path(target), "wb") as deb:
-        deb.write(b"!<arch>\n")
-        _member(deb, "debian-binary", lambda: deb.write(b"2.0\n"))
-        _member(deb, "control.tar.gz", lambda: _write_control(system, package, present, deb))
-        _member(deb, "data.tar.gz", lambda: _write_data(system, present, deb))
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(system.path(target))) as tree:
+        os.chmod(tree, 0o755)
+        _copy_files(system, present, tree)
+        _copy_control(system, package, present, f"{tree}/DEBIAN")
+        # Saving takes the node's time while it serves, so speed counts for more than size.
+        system.check(["dpkg-deb", "--nocheck", "-Zgzip", "-z1", "--build", tree, system.path(target)], 1800)
 
 
-def open_archive(file: BinaryIO) -> tarfile.TarFile:
-    # Saving takes the node's time while it serves, so speed counts for more than size.
-    return tarfile.open(name="", fileobj=file, mode="w:gz", compresslevel=1, format=tarfile.GNU_FORMAT)
-
-
-def _member(deb: BinaryIO, name: str, write: Callable[[], object]) -> None:
-    """An ar member of a size that is known only afterwards."""
-    start = deb.tell()
-    deb.write(b" " * _AR_HEADER_SIZE)
-    write()
-    size = deb.tell() - start - _AR_HEADER_SIZE
-    deb.seek(start)
-    deb.write(f"{name:<16}{0:<12}{0:<6}{0:<6}{100644:<8}{size:<10}`\n".encode())
-    deb.seek(0, os.SEEK_END)
-    deb.write(b"\n" * (size % 2))
-
-
-def _write_control(system: System, package: Package, present: dict[str, str], deb: BinaryIO) -> None:
+def _copy_control(system: System, package: Package, present: dict[str, str], folder: str) -> None:
+    os.mkdir(folder, 0o755)
     texts = {
         "control": control_file(system.read_text(STATUS, DATABASE_LIMIT) or "", package),
         "conffiles": "".join(f"{path}\n" for path in package.conffiles if path in present),
     }
-    with open_archive(deb) as archive:
-        for name, text in texts.items():
-            if text:
-                entry = tarfile.TarInfo(f"./{name}")
-                entry.size = len(text.encode())
-                archive.addfile(entry, io.BytesIO(text.encode()))
-        stem = package.id if system.exists(f"{_INFO}/{package.id}.list") else package.name
-        for file in system.listdir(_INFO):
-            owner, _dot, name = file.rpartition(".")
-            if owner == stem and name not in ("list", "conffiles"):
-                archive.add(system.path(f"{_INFO}/{file}"), f"./{name}")
+    for name, text in texts.items():
+        if text:
+            Path(folder, name).write_text(text, encoding="utf-8")
+    stem = package.id if system.exists(f"{_INFO}/{package.id}.list") else package.name
+    for file in system.listdir(_INFO):
+        owner, _dot, name = file.rpartition(".")
+        if owner == stem and name not in ("list", "conffiles"):
+            shutil.copy2(system.path(f"{_INFO}/{file}"), f"{folder}/{name}")
 
 
-def _write_data(system: System, present: dict[str, str], deb: BinaryIO) -> None:
-    parents = {os.path.dirname(path) for path in present}
-    with open_archive(deb) as archive:
-        # Links go last, as dpkg-deb has it, so that none is unpacked before its target.
-        entries = []
-        for path, location in present.items():
-            # /lib is a folder in the package, and a link on a host with a merged /usr.
-            source = system.resolve(location) if path in parents else location
-            entries.append((system.path(source, follow=False), f".{path}"))
-        for source, name in sorted(entries, key=lambda entry: (os.path.islink(entry[0]), entry[1])):
-            archive.add(source, name, recursive=False)
+def _copy_files(system: System, present: dict[str, str], tree: str) -> None:
+    parents = {str(parent) for path in present for parent in Path(path).parents}
+    for path, location in sorted(present.items()):
+        # /lib is a folder in the package, and a link on a host with a merged /usr.
+        source, copy = system.path(system.resolve(location) if path in parents else location, follow=False), tree + path
+        status = os.lstat(source)
+        os.makedirs(copy if stat.S_ISDIR(status.st_mode) else os.path.dirname(copy), exist_ok=True)
+        if not stat.S_ISDIR(status.st_mode):
+            shutil.copyfile(source, copy, follow_symlinks=False)
+        os.lchown(copy, status.st_uid, status.st_gid)
+        shutil.copystat(source, copy, follow_symlinks=False)  # after the owner, whose change drops a setuid bit

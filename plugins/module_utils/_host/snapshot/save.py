@@ -7,6 +7,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import tarfile
 import tempfile
 import time
 from dataclasses import dataclass, replace
@@ -25,7 +26,7 @@ from ..purge.plan import PurgePlan, make_plan
 from ..system import HostError, System
 from ..unattended import BLACKLIST
 from ..versions import kernel_key, same_version
-from . import debs, files, repack, store
+from . import debs, files, store
 from .restore_plan import module_problems, uses_dkms
 from .store import DEPENDENCY, KEPT, REMOVED, SavedFile, SavedPackage, Snapshot
 
@@ -220,7 +221,8 @@ def _obstacles(system: System, plan: PurgePlan, options: Options, contents: Cont
         fix = "Finish it with the role host_driver_purge. There is no way back but to install the driver anew."
         return [Problem("rollback-unavailable", "The host is no longer whole.", evidence, fix)]
     contents = contents or _survey(system, plan, options)
-    size = sum(package.installed_size for package in contents.debs.values())
+    sizes = [package.installed_size for package in contents.debs.values()]
+    size = sum(sizes) + max(sizes, default=0)  # a package that is repacked is copied first
     size += sum(os.lstat(system.path(path, follow=False)).st_size for path in contents.driver_files)
     space = guards.data_space_problems(system, store.FOLDER, size, "the snapshot")
     unbootable = _boot_problems(system, _describe(system, contents, options), plan)
@@ -306,7 +308,8 @@ def _fill(system: System, contents: Contents, folder: str) -> dict[str, str]:
             if store.sha256(system, copy) != file.sha256:
                 raise HostError(f"{file.path} changed while it was being saved. Run again.")
     if contents.driver_files:
-        with open(system.path(f"{folder}/{store.DRIVER_FILES}"), "wb") as out, repack.open_archive(out) as archive:
+        target = system.path(f"{folder}/{store.DRIVER_FILES}")
+        with tarfile.open(target, "w:gz", compresslevel=1, format=tarfile.GNU_FORMAT) as archive:
             for path in contents.driver_files:
                 archive.inodes.clear()  # type: ignore[attr-defined]  # no hard links: each entry must stand alone
                 archive.add(system.path(path, follow=False), path, recursive=False)

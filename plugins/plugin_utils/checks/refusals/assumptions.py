@@ -12,6 +12,7 @@ from ...cluster.plan import MigrationPlan, NodePlan
 from ...cluster.survey import Cluster
 from ...kube.api import Object
 from ...kube.values import env_of
+from ...model.facts import Facts
 from ...model.finding import OPERATOR, WARNING, Finding
 from ...model.lookup import dig, name_of, some, taint_text
 from ...model.node import Node
@@ -149,11 +150,11 @@ def _check_runtime_class(work: Sequence[NodePlan], values: Object, cluster: Clus
     name = dig(values, "operator.runtimeClass") or "nvidia"
     handlers = {"nvidia": dig(cluster.runtime_class, "handler", "nvidia"), **cluster.runtime_handlers}
     # The operator tells its toolkit the name only under containerd.
-    others = sorted({dig(step.host.facts, "runtime.name", "containerd") for step in work} - {"containerd"})
+    others = sorted({(step.host.facts.runtime.name or "containerd") for step in work} - {"containerd"})
     added = env_of(values, "toolkit.env").get("NVIDIA_RUNTIME_NAME") or ("nvidia" if others else name)
     if (handler := handlers.get(name, name)) != name:
         # Under the name of the host's handler, the operator's toolkit goes on serving the pods of that class.
-        of_hosts = {found["name"] for step in work for found in dig(step.host.facts, "runtime.handlers", ())}
+        of_hosts = {found.name for step in work for found in step.host.facts.runtime.handlers}
         kept = handler in of_hosts and handler not in _TOOLKITS_OTHER_HANDLERS
         free = handler if kept and handlers.get(handler, handler) == handler else f"{name}-operator"
         also = f", and NVIDIA_RUNTIME_NAME={free} in toolkit.env" if others else ""
@@ -170,11 +171,11 @@ def _check_driver_values(plan: MigrationPlan, cluster: Cluster) -> Iterator[Find
     values = plan.effective_values
     if dig(values, "driver.nvidiaDriverCRD.enabled"):
         return
-    facts = {step.host.node: dig(step.host.facts, "os", {}) for step in plan.nodes}
+    facts = {step.host.node: step.host.facts for step in plan.nodes}
     systems = defaultdict(list)
     for name, node in cluster.gpu_nodes.items():
-        system = node.labels.get(label.OS_ID) or facts.get(name, {}).get("id")
-        release = node.labels.get(label.OS_VERSION) or facts.get(name, {}).get("version_id")
+        read = facts.get(name, Facts()).os
+        system, release = node.labels.get(label.OS_ID) or read.id, node.labels.get(label.OS_VERSION) or read.version_id
         if system and release:
             systems[f"{system} {release}"].append(name)
     if len(systems) > 1:

@@ -8,12 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from ....module_utils._host.processes import KEEP_OFF, is_workload
+from ....module_utils._host.runtime.model import Problem
 from ...cluster import eviction
 from ...cluster.plan import CLEAN_AGAIN, MIGRATE, Choices, NodePlan
 from ...cluster.survey import Cluster
 from ...model.finding import WARNING, Finding
 from ...model.hosts import Host
-from ...model.lookup import dig, name_of, some
+from ...model.lookup import name_of, some
 from ...model.node import Node, describe_resources, gpu_resources
 from ...model.workloads import Budget, Pod, free_resources
 from ...operator.holders import NOT_DRAINABLE
@@ -102,7 +103,7 @@ def check(steps: Sequence[NodePlan], choices: Choices, cluster: Cluster, control
         yield from _check_room(name, pods, room)
         if name in planes and working_planes <= {name} and not choices.allow_control_plane:
             yield CONTROL_PLANE(name, "", [f"Control plane nodes: {some(sorted(planes))}"])
-        on_node = controller_boot_id and controller_boot_id == step.host.facts.get("boot_id")
+        on_node = controller_boot_id and controller_boot_id == step.host.facts.boot_id
         if on_node and not choices.allow_controller_node:
             yield CONTROLLER(name, "", [f"Both have the boot ID {controller_boot_id}"])
 
@@ -146,13 +147,13 @@ def check_unload(host: Host, cluster: Cluster) -> Iterator[Finding]:
 def _holders(host: Host, wanted: Sequence[Pod], known: Sequence[Pod]) -> dict[str, list[str]]:
     """For each wanted pod that the host saw holding a device, the names of its processes."""
     holders = {}
-    for seen in dig(host.facts, "gpu_pods", ()):
+    for seen in host.facts.gpu_pods:
         # A static pod's uid is a hash without dashes. Its mirror has another, or may not exist.
-        title, static = f"{seen['namespace']}/{seen['name']}", seen["uid"].isalnum()
-        pod = next((pod for pod in known if pod.title == title or (pod.uid and pod.uid == seen["uid"])), None)
+        title, static = f"{seen.namespace}/{seen.name}", seen.uid.isalnum()
+        pod = next((pod for pod in known if pod.title == title or (pod.uid and pod.uid == seen.uid)), None)
         if (pod in wanted) if pod else static:
-            name = pod.title if pod else title if seen["name"] else f"the static pod {seen['uid']}"
-            holders[name] = sorted({process["name"] for process in seen["processes"]})
+            name = pod.title if pod else title if seen.name else f"the static pod {seen.uid}"
+            holders[name] = sorted({process.name for process in seen.processes})
     return holders
 
 
@@ -176,7 +177,7 @@ def _check_workloads(host: Host, pods: Sequence[Pod]) -> Iterator[Finding]:
     evidence = [f"{title}: {_holds(names)}" for title, names in holders.items() if names]
     if evidence:
         summary = "A pod that no drain moves holds a GPU open, so the host would refuse the change."
-        problem = {"id": "gpu-in-use", "summary": summary, "evidence": evidence, "fix": KEEP_OFF}
+        problem = Problem("gpu-in-use", summary, evidence, KEEP_OFF)
         yield from_problem(name_of(host), problem)
 
 

@@ -109,23 +109,23 @@ def check_baseline(step: NodePlan, cluster: Cluster) -> Iterator[Finding]:
             faults.append(f"{offers}; the record says {describe_resources(step.resources)}")
         elif gpus_short(host, node, node.allocatable):
             faults.append(f"{offers}, and has {len(own_gpus(host))} GPUs on the PCI bus")
-        if host.facts.get("mismatch"):
-            versions = host.facts["versions"]
-            faults.append(f"The loaded module is {versions['loaded']}, and the library {versions['library']}")
+        if host.facts.mismatch:
+            versions = host.facts.versions
+            faults.append(f"The loaded module is {versions.loaded}, and the library {versions.library}")
     if faults:
         yield BASELINE(node.name, "", faults)
 
 
 def check_processes(host: Host, choices: Choices) -> Iterator[Finding]:
     """For a host that is going to reboot."""
-    processes = dig(host.facts, "gpu_processes", ())
+    processes = host.facts.gpu_processes
     if processes and not choices.allow_host_processes:
-        yield PROCESSES(name_of(host), "", (f"{process['name']} (PID {process['pid']})" for process in processes))
+        yield PROCESSES(name_of(host), "", (f"{process.name} (PID {process.pid})" for process in processes))
 
 
 def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Finding]:
     host, node = step.host, cluster.nodes[name_of(step.host)]
-    gaps = {part: why for part, why in dig(host.facts, "unread", {}).items() if part not in _ONLY_FOR_DIAGNOSIS}
+    gaps = {part: why for part, why in host.facts.unread.items() if part not in _ONLY_FOR_DIAGNOSIS}
     if gaps and step.action != RESUME:
         yield INCOMPLETE(node.name, "", (f"{part}: {why}" for part, why in gaps.items()))
     if step.action == RESUME or not plan.effective_values:
@@ -133,10 +133,10 @@ def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Fin
     if plan.choices.driver_owner != "host":
         driver = driver_settings(plan.effective_values, node, cluster)
         for module, setting, kind in _COMPANIONS:
-            if module in dig(host.facts, "modules_loaded", ()) and not dig(driver, f"{setting}.enabled"):
+            if module in host.facts.modules_loaded and not dig(driver, f"{setting}.enabled"):
                 yield kind(node.name, "", [f"{module} is loaded", f"{setting}.enabled is off"])
         yield from check_mofed(node, driver, cluster)
-    before = Injection.of_host(dig(host.facts, "runtime", {}))
+    before = Injection.of_host(host.facts.runtime)
     yield from check_injection(node, before, plan.effective_values, plan.chart_version, cluster)
     yield from check_default_lasts(node, before)
     yield from check_plugin_config(node, plan.effective_values)
@@ -147,7 +147,7 @@ def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Fin
 
 
 def _check_strategy(step: NodePlan, values: Object) -> Iterator[Finding]:
-    if step.resources and any(gpu.get("mig_devices") for gpu in own_gpus(step.host)):
+    if step.resources and any(gpu.mig_devices for gpu in own_gpus(step.host)):
         strategy = dig(values, "mig.strategy", "single")
         if (strategy == "mixed") != any(name.startswith(label.MIG_RESOURCE) for name in step.resources):
             evidence = [f"mig.strategy is {strategy}", f"The node must offer {describe_resources(step.resources)}"]
@@ -157,7 +157,7 @@ def _check_strategy(step: NodePlan, values: Object) -> Iterator[Finding]:
 def _check_toolkit(host: Host, values: Object, cluster: Cluster) -> Iterator[Finding]:
     """What the host's toolkit does today, and the operator's wouldn't."""
     added = {dig(values, "operator.runtimeClass", "nvidia"), "nvidia-cdi", "nvidia-legacy"}
-    lost = {found["name"] for found in dig(host.facts, "runtime.handlers", ()) if found["owner"] == "host"} - added
+    lost = {found.name for found in host.facts.runtime.handlers if found.owner == "host"} - added
     classes = {name: handler for name, handler in cluster.runtime_handlers.items() if handler in lost}
     pods = [
         f"{pod.title}: RuntimeClass {pod.runtime_class}, handler {classes[pod.runtime_class]}"
@@ -170,7 +170,7 @@ def _check_toolkit(host: Host, values: Object, cluster: Cluster) -> Iterator[Fin
 
 def _check_isolation(host: Host, plan: MigrationPlan) -> Iterator[Finding]:
     """Without CDI, a toolkit that ignores the variable must get the plugin's answer as mounts."""
-    if not dig(host.facts, "runtime.restricts_envvar"):
+    if not host.facts.runtime.restricts_envvar:
         return
     values = plan.effective_values
     needed: dict[tuple[str, str], tuple[str, ...]] = {("toolkit", _ACCEPT_ENVVAR): ("false", "0")}

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ...cluster.plan import RESUME, NodePlan
 from ...model.finding import DRIVER, INFO, WARNING, Finding
-from ...model.lookup import dig, name_of
+from ...model.lookup import name_of
 from ..catalogue import declare
 from ..problems import DPKG_BROKEN, from_problem
 from .supply import JETSON
@@ -24,12 +24,12 @@ LEFT_ALONE = declare(
 
 def check(step: NodePlan) -> Iterator[Finding]:
     host, node = step.host, name_of(step.host)
-    for problem in (*dig(host.rehearsal, "problems", ()), *dig(host.facts, "runtime.problems", ())):
-        if problem["id"] == JETSON.id and host.facts.get("platform") == "jetson":
+    for problem in (*host.rehearsal.problems, *host.facts.runtime.problems):
+        if problem.id == JETSON.id and host.facts.platform == "jetson":
             continue  # refused already
         # An interrupted purge leaves dpkg like that, and going on is what mends it.
-        ours = step.action == RESUME and problem["id"] == DPKG_BROKEN.id
+        ours = step.action == RESUME and problem.id == DPKG_BROKEN.id
         yield from_problem(node, problem, WARNING if ours else "")
-    names = dig(host.rehearsal, "left_alone", ())
+    names = host.rehearsal.left_alone
     if names:
         yield LEFT_ALONE(node, "", [", ".join(names[start : start + 10]) for start in range(0, len(names), 10)])

@@ -7,14 +7,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from ....module_utils._host.runtime.model import Runtime
 from ....module_utils._host.versions import version_key
 from ...cluster.plan import MigrationPlan, NodePlan
 from ...cluster.survey import Cluster
-from ...kube.api import Object
 from ...kube.values import env_of
 from ...model.finding import RUNTIME, WARNING, Finding
 from ...model.hosts import Host
-from ...model.lookup import dig, name_of, some
+from ...model.lookup import name_of, some
 from ...model.node import Node
 from ..catalogue import declare
 
@@ -55,12 +55,10 @@ def check(work: Sequence[NodePlan], plan: MigrationPlan, cluster: Cluster) -> It
     if env.get("CONTAINERD_CONFIG", "").endswith(".tmpl"):
         yield TEMPLATE(None, "", [f"CONTAINERD_CONFIG={env['CONTAINERD_CONFIG']}"])
     for step in work:
-        runtime, node = dig(step.host.facts, "runtime", {}), cluster.nodes[name_of(step.host)]
-        if runtime.get("managed_by"):
-            summary = (
-                f"{runtime['managed_by']} writes the runtime's config, and its next run will put the old one back."
-            )
-            yield MANAGED(node.name, summary, runtime.get("config_files") or ())
+        runtime, node = step.host.facts.runtime, cluster.nodes[name_of(step.host)]
+        if runtime.managed_by:
+            summary = f"{runtime.managed_by} writes the runtime's config, and its next run will put the old one back."
+            yield MANAGED(node.name, summary, runtime.config_files)
         if step.drains and node.runtime.startswith("containerd://"):
             yield from _check_containerd(node, runtime, plan)
 
@@ -68,9 +66,9 @@ def check(work: Sequence[NodePlan], plan: MigrationPlan, cluster: Cluster) -> It
 def _check_alike(hosts: Sequence[Host]) -> Iterator[Finding]:
     kinds = defaultdict(list)
     for host in hosts:
-        if dig(host.facts, "runtime.name"):
-            settings = (f"{name}={value}" for name, value in sorted(dig(host.facts, "runtime.toolkit_env", {}).items()))
-            kinds[" ".join([host.facts["runtime"]["name"], *settings])].append(name_of(host))
+        if host.facts.runtime.name:
+            settings = (f"{name}={value}" for name, value in sorted(host.facts.runtime.toolkit_env.items()))
+            kinds[" ".join([host.facts.runtime.name, *settings])].append(name_of(host))
     if len(kinds) > 1:
         yield MIXED(None, "", (f"{kind}: {some(names)}" for kind, names in sorted(kinds.items())))
 
@@ -83,7 +81,7 @@ def _check_like_served(hosts: Sequence[Host], cluster: Cluster) -> Iterator[Find
     socket = env_of(cluster.policy or {}, "spec.toolkit.env").get("CONTAINERD_SOCKET")
     for host in hosts:
         node = cluster.nodes[name_of(host)]
-        needed = dig(host.facts, "runtime.toolkit_env.CONTAINERD_SOCKET", socket)
+        needed = host.facts.runtime.toolkit_env.get("CONTAINERD_SOCKET", socket)
         if not cluster.operands_on(node.name, "toolkit") and (_family(node) != _family(served) or needed != socket):
             evidence = [f"{n.name}: {n.runtime}" for n in (served, node)]
             yield MIXED(node.name, "", [*evidence, "" if needed == socket else f"It needs CONTAINERD_SOCKET={needed}"])
@@ -93,12 +91,10 @@ def _family(node: Node) -> tuple[str, bool]:
     return node.runtime.partition(":")[0], "-k3s" in node.runtime
 
 
-def _check_containerd(node: Node, runtime: Object, plan: MigrationPlan) -> Iterator[Finding]:
+def _check_containerd(node: Node, runtime: Runtime, plan: MigrationPlan) -> Iterator[Finding]:
     values, version = plan.effective_values, version_key(node.runtime)
     chart = version_key(plan.chart_version)[:2]
     from_file = env_of(values, "toolkit.env").get("RUNTIME_CONFIG_SOURCE", "").startswith("file")
-    drop_in = chart != (25, 3) and runtime.get("distribution") == "generic" and not from_file
-    if drop_in and version >= (2, 3) and runtime.get("config_version") in (2, 3):
-        yield DROP_IN(
-            node.name, "", [node.runtime, f"{runtime['config_path']} has version {runtime['config_version']}"]
-        )
+    drop_in = chart != (25, 3) and runtime.distribution == "generic" and not from_file
+    if drop_in and version >= (2, 3) and runtime.config_version in (2, 3):
+        yield DROP_IN(node.name, "", [node.runtime, f"{runtime.config_path} has version {runtime.config_version}"])

@@ -81,10 +81,10 @@ def driver_settings(values: Object, node: Node, cluster: Cluster) -> Object:
 
 def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Finding]:
     host = step.host
-    if host.facts.get("platform") == "jetson":
+    if host.facts.platform == "jetson":
         yield JETSON(name_of(host), "", ["The host runs NVIDIA's L4T"])
     elif plan.choices.driver_owner == "host":
-        rehearsed = {problem["id"] for problem in dig(host.rehearsal, "problems", ())}
+        rehearsed = {problem.id for problem in host.rehearsal.problems}
         if step.action == MIGRATE and next_boot.NO_MODULE.id not in rehearsed:
             yield from next_boot.check_host_module(host)
     elif plan.effective_values:
@@ -99,7 +99,7 @@ def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Fin
 
 
 def _check_image(host: Host, driver: Object, chart_version: str) -> Iterator[Finding]:
-    node, system, release = name_of(host), dig(host.facts, "os.id", ""), dig(host.facts, "os.version_id", "")
+    node, system, release = name_of(host), (host.facts.os.id or ""), (host.facts.os.version_id or "")
     repository = str(driver.get("repository") or tables.STOCK_REPOSITORY).rstrip("/")
     stock = repository == tables.STOCK_REPOSITORY
     tag = f"{driver.get('version')}-{system_tag(system, release, chart_version)}"
@@ -107,15 +107,15 @@ def _check_image(host: Host, driver: Object, chart_version: str) -> Iterator[Fin
     if stock and release not in tables.STOCK_IMAGES.get(system, ()):
         kind = OLD_OS if system in tables.STOCK_IMAGES else NO_IMAGE
         yield kind(node, f"NVIDIA publishes no driver image for {system} {release}.", [f"The node would pull {image}"])
-    if host.facts.get("secure_boot") and not driver.get("usePrecompiled"):
-        loaded = [name for name in _BUILT_IN_THE_POD.values() if name in dig(host.facts, "modules_loaded", ())]
+    if host.facts.secure_boot and not driver.get("usePrecompiled"):
+        loaded = [name for name in _BUILT_IN_THE_POD.values() if name in host.facts.modules_loaded]
         fix = f"Signed images lack {' and '.join(loaded)}. Turn Secure Boot off, or {_KEEP}." if loaded else ""
         evidence = ["driver.usePrecompiled is off", "The host's signing key is of no use to the pod"]
         yield UNSIGNED(node, "", evidence, fix=fix)
     if chart_version.removeprefix("v").startswith("25.3."):  # its CRD drops that field in silence
         driver = merge(driver, {"licensingConfig": {"secretName": None}})
     licence = has_licence(driver)
-    if host.facts.get("platform") == "vgpu" and (stock or not licence):
+    if host.facts.platform == "vgpu" and (stock or not licence):
         evidence = [f"{image} is the public image" if stock else "", "" if licence else "No licence is configured"]
         yield VGPU(node, "", evidence)
 

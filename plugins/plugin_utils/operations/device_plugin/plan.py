@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
 from ...checks import run_kinds as kinds
 from ...checks.problems import from_problem
@@ -34,7 +35,7 @@ def decide(host: Host, node: Node, cluster: Cluster) -> NodePlan:
     if not own_gpus(host):
         return NodePlan(host, SKIP, "it has no NVIDIA GPU")
     reasons = {
-        "the toolkit is missing or of another version": dig(host.rehearsal, "toolkit.needed"),
+        "the toolkit is missing or of another version": host.rehearsal.toolkit_needed,
         "NVIDIA's runtime isn't the default": not _default_works(host),
     }
     if reason := ", and ".join(text for text, holds in reasons.items() if holds):
@@ -55,14 +56,14 @@ def check_host(plan: NodePlan, cluster: Cluster, has_repository: bool) -> Iterat
     elif not host.has_host_driver:
         fix = "Install the driver, reboot, and run again. Or let the operator bring it, with `install`."
         yield kinds.DRIVER_NOT_WORKING(name, "The host has no NVIDIA driver.", fix=fix)
-    elif host.facts.get("mismatch") or dig(host.facts, "smi.status") != "ok":
-        versions = [f"{place}: {dig(host.facts, f'versions.{place}')}" for place in ("loaded", "on_disk", "library")]
-        answer = f"nvidia-smi: {dig(host.facts, 'smi.message') or dig(host.facts, 'smi.status')}"
+    elif host.facts.mismatch or host.facts.smi.status != "ok":
+        versions = [f"{place}: {version}" for place, version in asdict(host.facts.versions).items() if version]
+        answer = f"nvidia-smi: {host.facts.smi.message or host.facts.smi.status}"
         yield kinds.DRIVER_NOT_WORKING(name, "", [answer, *versions])
     elif plan.drains:
-        problems = [*dig(host.rehearsal, "toolkit.problems", ()), *dig(host.rehearsal, "runtime.problems", ())]
-        yield from (from_problem(name, each) for each in problems if each["id"] != "runtime-toolkit-missing")
-        if not dig(host.rehearsal, "toolkit.offered", True) and not has_repository:
+        problems = host.rehearsal.problems
+        yield from (from_problem(name, each) for each in problems if each.id != "runtime-toolkit-missing")
+        if not host.rehearsal.toolkit_offered and not has_repository:
             yield kinds.TOOLKIT_UNAVAILABLE(name)
 
 
@@ -87,6 +88,6 @@ def check_plugin(wanted: Wanted, nodes: Sequence[Node], cluster: Cluster) -> Ite
 
 
 def _default_works(host: Host) -> bool:
-    runtime = dig(host.facts, "runtime", {})
-    usable = [handler["name"] for handler in dig(runtime, "handlers", ()) if handler["binary_exists"]]
-    return runtime.get("default_handler") in usable
+    runtime = host.facts.runtime
+    usable = [handler.name for handler in runtime.handlers if handler.binary_exists]
+    return runtime.default_handler in usable

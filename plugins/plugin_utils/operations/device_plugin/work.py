@@ -4,9 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 from ...cluster.node_update import update_node
 from ...engine import proof
@@ -14,6 +12,7 @@ from ...engine.operation import Proof, TakeOut, Tasks, Work
 from ...engine.outcome import Outcome, Status
 from ...engine.proof import Goal
 from ...engine.tools import Tools
+from ...model.facts import Facts
 from ...model.lookup import own_gpus
 from ...model.node import Node
 from ...operator.probes import run_gpu_pod
@@ -34,7 +33,7 @@ class SetRuntime(Work):
     def take_out(self, tools: Tools, node: Node, turn: Turn | None) -> TakeOut:
         return replace(super().take_out(tools, node, turn), work={"goal": asdict(Goal(self.plan.resources))})
 
-    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+    def prove(self, tools: Tools, facts: Facts) -> Proof:
         _prove_runtime(tools, self.name)
         if self.plan.resources:
             proof.prove_drained(tools, self.name, Goal(self.plan.resources))
@@ -45,7 +44,7 @@ class SetRuntime(Work):
 class ProveRuntime(Work):
     """For a node whose runtime needs no change, and which offers no GPUs yet."""
 
-    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+    def prove(self, tools: Tools, facts: Facts) -> Proof:
         _prove_runtime(tools, self.name)
         return Proof(Outcome(Status.WAITING))
 
@@ -56,7 +55,7 @@ class ProvePlugin(Work):
     needs_label: bool
     is_stuck: bool
 
-    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+    def prove(self, tools: Tools, facts: Facts) -> Proof:
         host = self.plan.host
         if self.needs_label:
             update_node(tools.api, self.name, {label.GPU_PRESENT: "true"})

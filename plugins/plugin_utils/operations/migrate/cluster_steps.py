@@ -32,6 +32,7 @@ from ...operator.proof import resource_complaint
 from ...operator.release import ReleasePlan, apply_release, plan_release, prepare_namespace, wait_for_operands
 from ...operator.settings import STRATEGY, OperatorSettings
 from ...state import labels as label
+from ...state.labels import Phase
 from ...state.record import STATE_NAMESPACE, ClusterRecord, SavedPlugin, delete_cluster_record, store_cluster_record
 
 _OWN_CONFIG = {"app.kubernetes.io/managed-by": "gpuops.nvidia"}
@@ -86,7 +87,7 @@ class ClusterSteps:
         """`try_first` gets a namespace for its pods, and is called before the first change."""
         release = inherited.plan(self.api, self.helm, self.cluster, self.settings, self.cache)
         enrolments = plan_enrolments(self.cluster, known, self.settings.driver_owner)
-        record = self._record_for(release, reopen=any(e.labels.get(label.PHASE) == label.PENDING for e in enrolments))
+        record = self._record_for(release, reopen=any(e.labels.get(label.PHASE) == Phase.PENDING for e in enrolments))
         changes = [record != self.cluster.record, bool(enrolments)]
         if enrolments or release.changed or release.groups.changed:
             # A namespace that doesn't exist yet holds no pull secret either.
@@ -112,7 +113,7 @@ class ClusterSteps:
     def finish(self) -> bool:
         """Does nothing while a node still needs the old plugin."""
         record = self.cluster.record
-        if record is None or record.finished or self._nodes_not_in(label.DONE):
+        if record is None or record.finished or self._nodes_not_in(Phase.DONE):
             return False
         for plugin in record.plugins:
             chart = standalone_chart(self.helm, self.plugin_chart, plugin, self.cache)
@@ -133,7 +134,7 @@ class ClusterSteps:
     def revert(self) -> bool:
         """Does nothing while a node still needs the operator."""
         record = self.cluster.record
-        if record is None or self._nodes_not_in(label.PENDING) or needing_operator(self.cluster, record):
+        if record is None or self._nodes_not_in(Phase.PENDING) or needing_operator(self.cluster, record):
             return False
         if record.adopted_values is None:
             self._remove_operator(record)
@@ -151,7 +152,7 @@ class ClusterSteps:
             self._wait_for_restored_plugin(record.operator_namespace)
         return True
 
-    def _nodes_not_in(self, phase: str) -> list[str]:
+    def _nodes_not_in(self, phase: Phase) -> list[str]:
         others = (name for name, node in self.cluster.nodes.items() if node.phase not in (None, phase))
         return sorted({*others, *(set(self.cluster.turns) & set(self.cluster.nodes))})
 

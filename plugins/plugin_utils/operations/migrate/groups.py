@@ -18,7 +18,7 @@ from ...operator.driver_groups import driver_object
 from ...operator.driver_settings import Group
 from ...operator.drivers import source_of
 from ...operator.release import ReleasePlan
-from ...state import labels as label
+from ...state.labels import Phase
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def plan_grouping(
     if not release.by_groups:
         return Grouping({}, cluster, {}, [])
     recorded = {name: node.record.group_labels for name, node in cluster.nodes.items() if node.record}
-    waiting = {name: labels for name, labels in recorded.items() if cluster.nodes[name].phase != label.DONE}
+    waiting = {name: labels for name, labels in recorded.items() if cluster.nodes[name].phase != Phase.DONE}
     change = Change(release.namespace, release, labels={**waiting, **group_labels(groups, hosts, cluster.nodes)})
     sources = {name: spec for name, spec in change.sources(cluster).items() if name not in change.groups.to_remove}
     nodes = {name: change.labelled(node) for name, node in cluster.nodes.items()}

@@ -117,7 +117,7 @@ def _mig(
             profiles[host.node] = applied or mig.profile_name(layout)
             layouts += [] if applied else [layout]
         elif host.node and _should_offer_slices(host, cluster.nodes[host.node]):
-            findings.append(kinds.MIG_UNKNOWN(host.node, evidence=[lookup(host.facts, "smi.message", "")]))
+            findings.append(kinds.MIG_UNKNOWN(host.node, evidence=[(host.facts.smi.message or "")]))
     if not layouts:
         return Inheritance(mig_profiles=profiles, findings=tuple(findings))
     # Naming a config replaces the operator's own, so its profiles come along.
@@ -158,7 +158,7 @@ def _module_options(hosts: Sequence[Host], chosen: Object, read: Callable[[str],
 
 
 def _module_files(host: Host) -> dict[str, str]:
-    options = {name.replace("_", "-"): given for name, given in (host.facts.get("module_options") or {}).items()}
+    options = {name.replace("_", "-"): given for name, given in (host.facts.module_options or {}).items()}
     return {f"{name}.conf": "\n".join(sorted(options[name])) + "\n" for name in _MODULES if options.get(name)}
 
 
@@ -171,8 +171,8 @@ def _differs(files: Mapping[str, str], common: Mapping[str, str], exactly: bool)
 
 def _toolkit(cluster: Cluster, hosts: Sequence[Host], stated: Object, own: Object) -> Inheritance:
     """The API server doesn't show an image's NVIDIA_VISIBLE_DEVICES, so the runtime is kept as it is for all pods."""
-    paths: dict[str, str] = next((found for host in hosts if (found := lookup(host.facts, "runtime.toolkit_env"))), {})
-    found = {name_of(host): Injection.of_host(lookup(host.facts, "runtime", {})) for host in hosts}
+    paths: dict[str, str] = next(filter(None, (host.facts.runtime.toolkit_env for host in hosts)), {})
+    found = {name_of(host): Injection.of_host(host.facts.runtime) for host in hosts}
     today = {name: injection for name, injection in found.items() if injection}
     running = running_injection(cluster)
     chosen = keeping(today[min(today)], stated) if today and not running else []

@@ -7,11 +7,11 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import yaml
 
+from ....module_utils._host.gpus import Gpu
 from ...kube.api import Object
 from ...model.node import Node
 from ...operator.mig_profiles import PROFILE_PREFIX
@@ -21,13 +21,13 @@ DISABLED = "all-disabled"
 _DISABLED_PROFILE = [{"devices": "all", "mig-enabled": False}]
 
 
-def layout_of(gpus: Iterable[Mapping[str, Any]]) -> list[Object]:
+def layout_of(gpus: Iterable[Gpu]) -> list[Object]:
     """In the MIG manager's format, by the GPUs' order on the bus. Empty if no GPU has MIG on."""
     layout = []
     for index, gpu in enumerate(gpus):
-        entry: Object = {"devices": [index], "mig-enabled": gpu.get("mig_mode") == "enabled"}
+        entry: Object = {"devices": [index], "mig-enabled": gpu.mig_mode == "enabled"}
         if entry["mig-enabled"]:
-            entry["mig-devices"] = dict(sorted(Counter(gpu.get("mig_devices") or ()).items()))
+            entry["mig-devices"] = dict(sorted(Counter(gpu.mig_devices).items()))
         layout.append(entry)
     return layout if any(entry["mig-enabled"] for entry in layout) else []
 

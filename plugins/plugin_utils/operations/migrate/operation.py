@@ -28,7 +28,7 @@ from ...model.lookup import name_of, own_gpus
 from ...operator.release import ReleasePlan, rehearse_release
 from ...operator.standalone import plugins_to_save
 from ...operator.trial import FirstPull, try_images, untried
-from ...state import labels as label
+from ...state.labels import Phase
 from . import decisions
 from .cluster_steps import ClusterSteps, InheritedValues, standalone_chart
 from .groups import plan_grouping
@@ -54,7 +54,7 @@ class Migrate(Operation):
         plan = MigrationPlan(fleet.choices, order.plan_nodes(fleet, decisions.decide_migration))
         findings = _owner_changes(cluster, settings.driver_owner)
         self._work = [
-            MigrateNode(node, untouched=cluster.nodes[name_of(node.host)].phase in (None, label.PENDING))
+            MigrateNode(node, untouched=cluster.nodes[name_of(node.host)].phase in (None, Phase.PENDING))
             for node in order.with_work(plan.nodes)
         ]
         unfinished = cluster.record is not None and not cluster.record.finished
@@ -84,7 +84,7 @@ class Migrate(Operation):
         plan = replace(plan, enrolments=tuple(plan_enrolments(cluster, self._known, settings.driver_owner)))
         findings += [kinds.VALUE_CHOSEN(None, str(choice)) for choice in inheritance.chosen]
         findings += [*inheritance.findings, *check_migration(plan, foreseen), *check_systems(plan, cluster)]
-        finishing = unfinished and all(node.phase in (None, label.DONE) for node in cluster.nodes.values())
+        finishing = unfinished and all(node.phase in (None, Phase.DONE) for node in cluster.nodes.values())
         new_release = release is None or release.changed or release.groups.changed
         return Plan(
             nodes=plan.nodes,
@@ -109,7 +109,7 @@ class Migrate(Operation):
         went_back = any(outcome.status is Status.ROLLED_BACK for outcome in outcomes.values())
         steps = ClusterSteps(tools, self._plugin_chart)
         changed = steps.revert() if went_back else not failed and steps.finish()
-        return Ending(changed, nodes_waiting(steps.cluster, label.DONE) if not (went_back and changed) else ())
+        return Ending(changed, nodes_waiting(steps.cluster, Phase.DONE) if not (went_back and changed) else ())
 
     def advice(self, host: str) -> str:
         limit = f", and with --limit {host}" if host else ""
@@ -140,7 +140,7 @@ def _owner_changes(cluster: Cluster, wanted: str) -> list[Finding]:
 
 def _untouched(plan: NodePlan, cluster: Cluster) -> bool:
     return plan.host.node is not None and (
-        plan.action == MIGRATE or cluster.nodes[plan.host.node].phase == label.PENDING
+        plan.action == MIGRATE or cluster.nodes[plan.host.node].phase == Phase.PENDING
     )
 
 
@@ -150,9 +150,9 @@ def _takes_part(plan: NodePlan) -> bool:
 
 
 def _known(plan: NodePlan, mig_profiles: dict[str, str]) -> Known:
-    if plan.reason == decisions.LOST_RECORD:
-        return Known(resources=plan.resources, driver=plan.host.facts["snapshot"]["driver_version"], lost_record=True)
+    if plan.reason == decisions.LOST_RECORD and plan.host.facts.snapshot:
+        return Known(resources=plan.resources, driver=plan.host.facts.snapshot.driver_version, lost_record=True)
     driverless = plan.reason == decisions.NO_HOST_DRIVER
     profile = mig_profiles.get(str(plan.host.node))
-    layout = [list(gpu.get("mig_devices") or ()) for gpu in own_gpus(plan.host)] if profile else []
+    layout = [list(gpu.mig_devices) for gpu in own_gpus(plan.host)] if profile else []
     return Known(driverless, plan.resources, plan.host.driver_version, profile, layout)

@@ -33,6 +33,7 @@ from ...operator.proof import (
 )
 from ...operator.trial import Trial, try_node
 from ...state import labels as label
+from ...state.labels import Phase
 from ...state.record import NodeRecord, load_cluster_record, store_cluster_record
 from ...state.turns import Turn
 
@@ -66,7 +67,7 @@ class Phases:
             driver=driver,
             kernel=kernel,
             # On a migrated node, host packages have come back, and their purge is the cure.
-            known_broken=known_broken or self.node.phase == label.DONE,
+            known_broken=known_broken or self.node.phase == Phase.DONE,
         )
         try_node(self.api, trial, self.timeouts, self.tools.probe)
 
@@ -84,7 +85,7 @@ class Phases:
         if not self.record.way_back:
             raise ClusterError(f"{self.name} has no host driver to go back to. Finish it with migrate.")
 
-    def remove_plugins(self, turn: Turn, phase: str) -> None:
+    def remove_plugins(self, turn: Turn, phase: Phase) -> None:
         """Fences both plugins off the drained node, and enters the phase."""
         record = self.record
         if record.timeline.get("cordoned") != turn.since:
@@ -98,7 +99,7 @@ class Phases:
 
     def prove_runtime(self) -> bool:
         """The pod needs to run nothing: its sandbox is itself a container of the default runtime."""
-        self._require(label.DRAINED)
+        self._require(Phase.DRAINED)
         pull_images(
             self.api,
             self.name,
@@ -108,25 +109,25 @@ class Phases:
         return False
 
     def mark_cleaned(self) -> bool:
-        self._require(label.DRAINED, label.CLEANED)
-        self._enter(label.CLEANED)
+        self._require(Phase.DRAINED, Phase.CLEANED)
+        self._enter(Phase.CLEANED)
         return True
 
     def hand_over(self) -> bool:
-        self._require(label.CLEANED, label.HANDED_OVER, label.DONE)
-        if self.node.phase == label.DONE:
+        self._require(Phase.CLEANED, Phase.HANDED_OVER, Phase.DONE)
+        if self.node.phase == Phase.DONE:
             return False
-        if self.node.phase == label.HANDED_OVER:
+        if self.node.phase == Phase.HANDED_OVER:
             restart_stuck_pods(self.api, self.name, operator_stack(self._policy()))
             return False
         self._wait_until_blank()
-        self._enter(label.HANDED_OVER, fence.handed_over(self.node, self.record), operator_ran=True)
+        self._enter(Phase.HANDED_OVER, fence.handed_over(self.node, self.record), operator_ran=True)
         return True
 
     def prove_first_boot(self) -> bool:
         """So that a second reboot meets the runtime's config as the operator's toolkit leaves it."""
-        self._require(label.HANDED_OVER, label.DONE)
-        if self.node.phase == label.DONE or self.record.proven_boot not in ("", self.node.boot_id):
+        self._require(Phase.HANDED_OVER, Phase.DONE)
+        if self.node.phase == Phase.DONE or self.record.proven_boot not in ("", self.node.boot_id):
             return False
         self._prove(operator_stack(self._policy()), self.tools.probe)
         record = replace(self.record, proven_boot=read_node(self.api, self.name).boot_id)
@@ -135,18 +136,18 @@ class Phases:
 
     @property
     def owes_second_reboot(self) -> bool:
-        return self.node.phase == label.HANDED_OVER and self.record.proven_boot == self.node.boot_id
+        return self.node.phase == Phase.HANDED_OVER and self.record.proven_boot == self.node.boot_id
 
     def await_second_boot(self) -> bool:
-        self._require(label.HANDED_OVER)
+        self._require(Phase.HANDED_OVER)
         stack = operator_stack(self._policy())
         wait_for_fresh_status(self.api, self.name, self.record.proven_boot, stack, self.timeouts)
         return False
 
     def prove_migrated(self) -> NodeRecord:
         """Proves the node under the operator. Returns the record that it gets with the phase `done`."""
-        self._require(label.HANDED_OVER, label.DONE)
-        if self.node.phase == label.DONE:
+        self._require(Phase.HANDED_OVER, Phase.DONE)
+        if self.node.phase == Phase.DONE:
             return self.record
         driver, probe = self._driver(), self.tools.probe
         if driver and has_licence(driver.spec):
@@ -157,8 +158,8 @@ class Phases:
 
     def prove_rolled_back(self) -> NodeRecord:
         """Lets the earlier plugin back, and proves it. Returns the record that it gets with the phase `pending`."""
-        self._require(label.ROLLING_BACK, label.PENDING)
-        if self.node.phase == label.PENDING:
+        self._require(Phase.ROLLING_BACK, Phase.PENDING)
+        if self.node.phase == Phase.PENDING:
             return self.record
         self._reopen_migration()
         self._wait_until_blank()
@@ -211,11 +212,11 @@ class Phases:
         pods = wait_in_turn(self.tools, self.name, stack)
         prove_gpus(self.api, self.name, self.record.resources, pods, self.timeouts, probe)
 
-    def _enter(self, phase: str, labels: fence.Labels | None = None, operator_ran: bool = False) -> None:
+    def _enter(self, phase: Phase, labels: fence.Labels | None = None, operator_ran: bool = False) -> None:
         record = stamped(replace(self.record, operator_ran=self.record.operator_ran or operator_ran), phase)
         self.node = update_node(self.api, self.name, {**(labels or {}), label.PHASE: phase}, record, cordoned=True)
 
-    def _require(self, *phases: str) -> None:
+    def _require(self, *phases: Phase) -> None:
         if self.node.phase not in phases:
             raise ClusterError(f"{self.name} is in the phase {self.node.phase}; this step follows {phases[0]}.")
 

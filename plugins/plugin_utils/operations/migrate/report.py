@@ -15,6 +15,7 @@ from ...kube.api import Object
 from ...kube.values import lookup
 from ...model.finding import Finding
 from ...reports import NodeRow
+from ...state.labels import Phase
 
 
 def planned_rows(plan: MigrationPlan, cluster: Cluster) -> list[NodeRow]:
@@ -26,7 +27,7 @@ def changed_objects(cluster: Cluster) -> dict[str, Object]:
     return {**plugins, POLICY: cluster.policy} if cluster.policy else plugins
 
 
-def nodes_waiting(cluster: Cluster, goal: str) -> list[Finding]:
+def nodes_waiting(cluster: Cluster, goal: Phase) -> list[Finding]:
     others = [f"{name}: {node.phase}" for name, node in cluster.nodes.items() if node.phase not in (None, goal)]
     return [kinds.NODES_WAITING(None, evidence=others)] if others else []
 
@@ -40,8 +41,8 @@ def _row(node_plan: NodePlan, plan: MigrationPlan, cluster: Cluster) -> NodeRow:
     if node_plan.action == SKIP:
         return replace(row, driver_before=before, group=group)
     details = {
-        "packages": host.rehearsal.get("packages", []),
-        "config_changes": host.rehearsal.get("config_changes", []),
+        "packages": host.rehearsal.packages,
+        "config_changes": host.rehearsal.config_changes,
         "evictions": [pod.title for pod in node_plan.evictions],
     }
     after = recorded if node_plan.action == ROLL_BACK else after

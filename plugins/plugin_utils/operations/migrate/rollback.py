@@ -18,7 +18,7 @@ from ...engine.tools import Tools
 from ...kube.chart import fetch_chart
 from ...kube.errors import ClusterError
 from ...model.finding import Finding
-from ...state import labels as label
+from ...state.labels import Phase
 from . import decisions
 from .cluster_steps import ClusterSteps
 from .report import changed_objects, nodes_waiting, planned_rows
@@ -46,7 +46,7 @@ class Rollback(Operation):
                 )
             except ClusterError as error:
                 findings.append(kinds.CHART_UNUSABLE(None, evidence=str(error).splitlines(), severity="warning"))
-        all_back = all(node.phase in (None, label.PENDING) for node in cluster.nodes.values())
+        all_back = all(node.phase in (None, Phase.PENDING) for node in cluster.nodes.values())
         has_work = bool(plan.work) or (record is not None and all_back)
         changes = changed_objects(cluster) if has_work else {}
         return Plan(plan.nodes, planned_rows(plan, cluster), findings, has_work, changes=changes)
@@ -59,16 +59,16 @@ class Rollback(Operation):
         if steps.revert():
             return Ending(changed=True)
         kept = [kinds.OPERATOR_KEPT(None)] if steps.cluster.record else []
-        return Ending(findings=nodes_waiting(steps.cluster, label.PENDING) or kept)
+        return Ending(findings=nodes_waiting(steps.cluster, Phase.PENDING) or kept)
 
 
 def _way_back_problems(plan: NodePlan, cluster: Cluster) -> list[Finding]:
     if not plan.drains:
         return []
     record = cluster.nodes[str(plan.host.node)].record
-    if not (plan.host.rehearsal.get("exists") and (record is None or record.way_back)):
+    if not (plan.host.rehearsal.exists and (record is None or record.way_back)):
         return [kinds.SNAPSHOT_MISSING(plan.host.node)]
     return [
-        Finding(problem["id"], "error", plan.host.node, problem["summary"], tuple(problem["evidence"]), problem["fix"])
-        for problem in plan.host.rehearsal["problems"]
+        Finding(problem.id, "error", plan.host.node, problem.summary, tuple(problem.evidence), problem.fix)
+        for problem in plan.host.rehearsal.problems
     ]

@@ -11,7 +11,6 @@ from ...cluster.plan import MIGRATE, MigrationPlan
 from ...cluster.survey import Cluster
 from ...model.finding import Finding
 from ...model.hosts import Host
-from ...model.lookup import dig
 from ...operator.change import Change
 from ...operator.drivers import first_pull, source_of
 from ...operator.images import with_kernel
@@ -27,7 +26,7 @@ def first_pulls(plan: MigrationPlan, release: ReleasePlan, cluster: Cluster) -> 
     for step in plan.work:
         node = cluster.nodes.get(step.host.node or "")
         if node and step.action == MIGRATE and (source := source_of(sources, node)) is not None:
-            labels = with_kernel({**_system_labels(step.host), **node.labels}, dig(step.host.facts, "kernel.next", ""))
+            labels = with_kernel({**_system_labels(step.host), **node.labels}, (step.host.facts.kernel.next or ""))
             pulls.append(first_pull(sources[source], replace(node, labels=labels), release.chart.version))
     return one_per_image(filter(None, pulls))
 
@@ -45,5 +44,5 @@ def check_systems(plan: MigrationPlan, cluster: Cluster) -> list[Finding]:
 
 
 def _system_labels(host: Host) -> dict[str, str]:
-    found = {label.OS_ID: dig(host.facts, "os.id"), label.OS_VERSION: dig(host.facts, "os.version_id")}
+    found = {label.OS_ID: host.facts.os.id, label.OS_VERSION: host.facts.os.version_id}
     return {name: value for name, value in found.items() if value}

@@ -13,8 +13,10 @@ from ...cluster.plan import RESUME, ROLL_BACK
 from ...engine.operation import Proof, TakeOut, Tasks, Work
 from ...engine.outcome import Outcome, Status
 from ...engine.tools import Tools
+from ...model.facts import Facts
 from ...model.node import Node
 from ...state import labels as label
+from ...state.labels import Phase
 from ...state.turns import Turn
 from .phases import Phases
 
@@ -30,7 +32,7 @@ class MigrateNode(Work):
 
     def try_first(self, tools: Tools) -> None:
         host = self.plan.host
-        kernel = host.facts.get("kernel", {}).get("next") or ""
+        kernel = host.facts.kernel.next or ""
         _phases(self, tools).try_first(kernel, known_broken=bool(host.expected_resources) or self.plan.action == RESUME)
 
     def take_out(self, tools: Tools, node: Node, turn: Turn | None) -> TakeOut:
@@ -43,14 +45,14 @@ class MigrateNode(Work):
 
     def on_drained(self, tools: Tools, turn: Turn) -> Mapping[str, Any]:
         if self.plan.drains:
-            Phases(tools, self.name).remove_plugins(turn, label.DRAINED)
+            Phases(tools, self.name).remove_plugins(turn, Phase.DRAINED)
         return {}
 
-    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+    def prove(self, tools: Tools, facts: Facts) -> Proof:
         record = Phases(tools, self.name).prove_migrated()
         driver = record.driver_after or record.driver_before
         outcome = Outcome(Status.MIGRATED, timeline=record.timeline, driver=driver, snapshot=True)
-        return Proof(outcome, {label.PHASE: label.DONE}, record)
+        return Proof(outcome, {label.PHASE: Phase.DONE}, record)
 
     def undo(self, tools: Tools) -> Work | None:
         begun = read_node(tools.api, self.name).phase in label.OUT_OF_SERVICE
@@ -74,14 +76,14 @@ class RollBackNode(Work):
         if not self.plan.drains:
             return {}
         phases = Phases(tools, self.name)
-        phases.remove_plugins(turn, label.ROLLING_BACK)
+        phases.remove_plugins(turn, Phase.ROLLING_BACK)
         record = phases.record
         return {"mig_layout": record.mig_layout, "operator_ran": record.operator_ran, "hook": phases.borrowed_hook()}
 
-    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+    def prove(self, tools: Tools, facts: Facts) -> Proof:
         record = Phases(tools, self.name).prove_rolled_back()
         outcome = Outcome(Status.ROLLED_BACK, timeline=record.timeline, driver=record.driver_before, snapshot=False)
-        return Proof(outcome, {label.PHASE: label.PENDING}, record)
+        return Proof(outcome, {label.PHASE: Phase.PENDING}, record)
 
 
 def _phases(work: Work, tools: Tools) -> Phases:

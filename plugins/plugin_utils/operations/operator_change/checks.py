@@ -24,7 +24,7 @@ from ...operator.change import Change
 from ...operator.chosen_values import running_injection
 from ...operator.drivers import sources_of, title
 from ...operator.release import ReleasePlan
-from ...state import labels as label
+from ...state.labels import Phase
 from . import steps
 from .steps import Scope, Step, as_host
 
@@ -35,7 +35,7 @@ _SKIPPED = {steps.ON_THE_HOST: kinds.ON_THE_HOST, steps.NO_GROUP: kinds.NO_GROUP
 def check_rollout(change: Change, cluster: Cluster, todo: Sequence[Step], scope: Scope) -> list[Finding]:
     findings = [*_check_restarts(change, cluster, todo), *_check_nodes(cluster, todo)]
     # After a rollback that had to keep the operator, the record stays open and the other nodes' version may change.
-    begun = change.only is None or any(node.phase not in (None, label.PENDING) for node in cluster.nodes.values())
+    begun = change.only is None or any(node.phase not in (None, Phase.PENDING) for node in cluster.nodes.values())
     if cluster.record and not cluster.record.finished and begun:
         fix = "Finish it with `migrate`, or roll it back."
         findings.append(kinds.NEEDS_MIGRATION(None, "A migration is under way.", fix=fix))

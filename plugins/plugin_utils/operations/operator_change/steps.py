@@ -12,6 +12,7 @@ from ...cluster import holds
 from ...cluster.eviction import pods_to_evict
 from ...cluster.plan import NodePlan
 from ...cluster.survey import Cluster
+from ...model.facts import Facts
 from ...model.hosts import Host
 from ...model.node import Node, gpu_resources
 from ...operator.change import Change
@@ -100,7 +101,7 @@ def as_host(node: Node, scope: Scope) -> Host:
     gpu = {"address": "GPU", "name": node.labels.get("nvidia.com/gpu.product"), "device_id": f"{first_id or 0:#06x}"}
     modes = {"enabled" if name.startswith("nvidia.com/mig-") else "disabled" for name in gpu_resources(node.capacity)}
     gpus = [{**gpu, "mig_mode": mode} for mode in sorted(modes) or ["disabled"]]
-    return replace(given or Host(node.name, node.name), facts={"boot_id": node.boot_id, "gpus": gpus})
+    return replace(given or Host(node.name, node.name), facts=Facts.parse({"boot_id": node.boot_id, "gpus": gpus}))
 
 
 def serves(node: Node) -> bool:

@@ -4,9 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ...cluster import holds
 from ...cluster.node_update import read_node, update_node
@@ -15,6 +13,7 @@ from ...engine.outcome import Outcome, Status
 from ...engine.tools import Tools
 from ...kube.errors import ClusterError
 from ...kube.values import lookup
+from ...model.facts import Facts
 from ...model.node import Node
 from ...model.workloads import Pod
 from ...operator.drivers import read_sources
@@ -80,7 +79,7 @@ class RenewNode(_OperatorWork):
             work=turn.work if turn else {steps.HOST_DRIVER: self.step.source is None},
         )
 
-    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+    def prove(self, tools: Tools, facts: Facts) -> Proof:
         self._prove_gpus(tools, Renewal(tools, self.namespace, self.step).renew())
         node = update_node(tools.api, self.name, annotations={holds.KEEP_CORDON: None})
         outcome = Outcome(Status.ROLLED_BACK if self.going_back else _DONE[self.step.action], driver=self.step.wanted)
@@ -92,7 +91,7 @@ class RenewNode(_OperatorWork):
 class AwaitNode(_OperatorWork):
     """For a node that needs no turn, and doesn't serve yet."""
 
-    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+    def prove(self, tools: Tools, facts: Facts) -> Proof:
         api, name, step = tools.api, self.name, self.step
 
         def meanwhile(component: str) -> None:

@@ -20,9 +20,10 @@ from ...diagnosis import driver, mismatch, plugin
 from ...engine.proof import Goal
 from ...model.finding import DRIVER, ERROR, RUNTIME, Finding
 from ...model.hosts import Host
-from ...model.lookup import dig, gpus_short, name_of, own_gpus
+from ...model.lookup import gpus_short, name_of, own_gpus
 from ...model.node import Node, describe_resources, gpu_resources
 from ...state import labels as label
+from ...state.labels import Phase
 from ...state.turns import Turn
 
 OPERATION = "repair"
@@ -80,14 +81,14 @@ def check(cure: Cure, cluster: Cluster) -> Iterator[Finding]:
     if cure.resumed:
         return  # what the rehearsal finds wrong is our own unfinished work
     yield from _check_proof(cure, cluster)
-    if cure.action == GO_BACK and not host.rehearsal.get("exists"):
+    if cure.action == GO_BACK and not host.rehearsal.exists:
         yield kinds.SNAPSHOT_MISSING(name, fix="Run `repair` without gpu_repair_rollback.")
-    if cure.action == REBOOT and host.facts.get("dpkg_interrupted"):
+    if cure.action == REBOOT and host.facts.dpkg_interrupted:
         yield DPKG_BROKEN(name, "dpkg is at work or was cut off, so the host may not come back from a reboot.")
     if cure.action != REBOOT:
-        yield from (from_problem(name, problem) for problem in host.rehearsal.get("problems", ()))
+        yield from (from_problem(name, problem) for problem in host.rehearsal.problems)
     if cure.action == CHANGE_VERSION:
-        yield from check_driver_target(cure.version, host.facts.get("module_type"), [host])
+        yield from check_driver_target(cure.version, host.facts.module_type, [host])
         if _in_migration(cluster.nodes[name]):
             yield kinds.SNAPSHOT_TAKEN(name, "", [f"It is in the phase {cluster.nodes[name].phase}"])
 
@@ -111,8 +112,8 @@ def _least(host: Host, errors: Sequence[Finding]) -> Cure:
     faults = {finding.id for finding in errors if finding.layer == DRIVER}
     if mismatch.has_stray_library(host):
         return Cure(host, SKIP, "no cure for a stray library", uncured=tuple(errors))
-    version, library = host.rehearsal.get("version", ""), dig(host.facts, "versions.library")
-    moves = version and (version != library or host.rehearsal.get("install") or driver.FABRIC_MISMATCH.id in faults)
+    version, library = host.rehearsal.version, host.facts.versions.library
+    moves = version and (version != library or host.rehearsal.install or driver.FABRIC_MISMATCH.id in faults)
     if host.has_host_driver and moves and faults <= _BY_VERSION:
         return Cure(host, CHANGE_VERSION, f"from {library} to {version}", version=version)
     if host.has_host_driver and faults and faults <= _BY_REBUILD:
@@ -127,12 +128,12 @@ def _least(host: Host, errors: Sequence[Finding]) -> Cure:
 
 
 def _go_back(host: Host, node: Node) -> Cure:
-    saved = dig(host.facts, "snapshot.driver_version") or ""
-    if not host.rehearsal.get("exists"):
+    saved = _saved_version(host)
+    if not host.rehearsal.exists:
         return Cure(host, SKIP, "it has no snapshot")
     if _in_migration(node) or not host.has_host_driver:
         return Cure(host, SKIP, "its snapshot is a migration's, which `rollback` restores")
-    if not (host.rehearsal.get("packages") or host.rehearsal.get("problems")) and saved == host.driver_version:
+    if not (host.rehearsal.packages or host.rehearsal.problems) and saved == host.driver_version:
         return Cure(host, SKIP, "it is as in its snapshot")
     return Cure(host, GO_BACK, f"from {host.driver_version} back to {saved}", version=saved)
 
@@ -143,7 +144,7 @@ def _resume(host: Host, turn: Turn, afresh: Cure, going_back: bool) -> Cure:
     if begun == GO_BACK or (begun == CHANGE_VERSION and going_back):
         if host.has_lost_snapshot and host.has_host_driver:
             return Cure(host, PROVE, f"{reason}, its snapshot is lost, and it has a driver", resumed=True)
-        saved = dig(host.facts, "snapshot.driver_version") or ""
+        saved = _saved_version(host)
         return Cure(host, GO_BACK, reason, version=saved, resumed=begun == GO_BACK)
     if begun == CHANGE_VERSION:
         return Cure(host, CHANGE_VERSION, reason, version=turn.work["version"], resumed=True)
@@ -169,12 +170,16 @@ def _goal(host: Host, node: Node, cluster: Cluster, errors: Sequence[Finding]) -
     return Goal(gpus=max(len(own_gpus(host)), 1))
 
 
+def _saved_version(host: Host) -> str:
+    return (host.facts.snapshot and host.facts.snapshot.driver_version) or ""
+
+
 def _has_plugin(node: Node, cluster: Cluster) -> bool:
     return any(pod.component == "plugin" for pod in cluster.pods_on(node.name))
 
 
 def _mig_layout(host: Host, node: Node) -> list[list[str]]:
-    layout = [list(gpu.get("mig_devices") or ()) for gpu in own_gpus(host)]
+    layout = [list(gpu.mig_devices) for gpu in own_gpus(host)]
     return layout if any(layout) and not _has_mig_manager(node) else []
 
 
@@ -185,4 +190,4 @@ def _has_mig_manager(node: Node) -> bool:
 
 def _in_migration(node: Node) -> bool:
     """A node that still waits is whole, and the migration takes its snapshot anew."""
-    return node.phase not in (None, label.PENDING) and (node.record is None or node.record.way_back)
+    return node.phase not in (None, Phase.PENDING) and (node.record is None or node.record.way_back)

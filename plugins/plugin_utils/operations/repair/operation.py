@@ -18,6 +18,7 @@ from ...engine.fleet import Fleet
 from ...engine.operation import CONTINUE, Operation, Plan, Round
 from ...engine.rows import planned_row
 from ...engine.tools import Tools
+from ...model.facts import Rehearsal
 from . import cures
 from .cures import Cure
 from .work import RepairNode
@@ -57,13 +58,13 @@ class Repair(Operation):
 
 
 def _driver_after(cure: Cure) -> str | None:
-    return cure.version or cure.host.facts["versions"]["library"]
+    return cure.version or cure.host.facts.versions.library
 
 
 def _diff(cure: Cure) -> dict[str, str]:
-    moves = cure.host.rehearsal if cure.action in (cures.CHANGE_VERSION, cures.GO_BACK) else {}
-    before = (f"driver {cure.host.driver_version}", *moves.get("remove", ()))
-    after = (f"driver {_driver_after(cure)}", *moves.get("install", ()), *moves.get("packages", ()))
+    moves = cure.host.rehearsal if cure.action in (cures.CHANGE_VERSION, cures.GO_BACK) else Rehearsal()
+    before = (f"driver {cure.host.driver_version}", *moves.remove)
+    after = (f"driver {_driver_after(cure)}", *moves.install, *moves.packages)
     return {
         "after_header": f"{cure.host.name}: {cure.action}",
         "before": "".join(f"{line}\n" for line in before),

@@ -12,6 +12,7 @@ from ...engine import proof
 from ...engine.operation import Proof, TakeOut, Tasks, Work
 from ...engine.outcome import Outcome, Status
 from ...engine.tools import Tools
+from ...model.facts import Facts
 from ...model.node import Node
 from ...state.turns import Turn, read_turns
 from . import cures
@@ -35,7 +36,7 @@ class RepairNode(Work):
     def tasks(self) -> Tasks:
         cure, host = self.plan, self.plan.host
         # Kernel upgrades are paused before the move begins, so without the pause the host is still whole.
-        whole = not cure.resumed or (bool(host.facts.get("snapshot")) and not host.pauses_kernel_upgrades)
+        whole = not cure.resumed or (bool(host.facts.snapshot) and not host.pauses_kernel_upgrades)
         variables = {"version": cure.version, "mig_layout": cure.mig_layout, "whole": whole}
         return replace(_TASKS.get(cure.action, Tasks()), variables=variables)
 
@@ -52,7 +53,7 @@ class RepairNode(Work):
     def on_drained(self, tools: Tools, turn: Turn) -> Mapping[str, Any]:
         return {"boot_id": ""} if self.rebooted else {}
 
-    def prove(self, tools: Tools, facts: Mapping[str, Any]) -> Proof:
+    def prove(self, tools: Tools, facts: Facts) -> Proof:
         cure = self.plan
         if cure.action == cures.RELEASE:
             return Proof(Outcome(Status.RELEASED))
@@ -61,12 +62,12 @@ class RepairNode(Work):
             return Proof(
                 replace(proof.prove_serving(tools, self.name, cure.goal), status=Status.REPAIRED), changed=True
             )
-        proof.wait_for_boot(tools, self.name, facts["boot_id"])
+        proof.wait_for_boot(tools, self.name, facts.boot_id or "")
         if cure.goal:
             proof.prove_drained(tools, self.name, cure.goal)
         status = Status.ROLLED_BACK if cure.action == cures.GO_BACK else Status.REPAIRED
-        snapshot = bool(facts["snapshot"]) and not self.tasks.returned
-        return Proof(Outcome(status, driver=facts["versions"]["loaded"], snapshot=snapshot))
+        snapshot = bool(facts.snapshot) and not self.tasks.returned
+        return Proof(Outcome(status, driver=facts.versions.loaded, snapshot=snapshot))
 
     def undo(self, tools: Tools) -> Work | None:
         if self.plan.action == cures.CHANGE_VERSION and read_turns(tools.api)[self.name].touched:
