@@ -12,17 +12,47 @@ removed_features:
   - >-
     device_plugin role - ``device_plugin_kubeconfig``, ``device_plugin_context`` and ``device_plugin_helm_binary`` are
     refused. Use ``gpu_kubeconfig``, ``gpu_context`` and ``gpu_helm_binary``.
+  - >-
+    The modules ``gpu_operator_release``, ``gpu_driver_groups`` and ``gpu_driver_upgrade`` are gone, since a module can't
+    run a turn's tasks. Use the role ``gpu_operator``, with ``tasks_from`` set to ``main``, ``driver_groups`` or
+    ``upgrade_driver``. On localhost it takes one node at a time; run it on the GPU hosts for more.
+  - >-
+    The modules ``gpu_operator_plan``, ``gpu_repair_plan``, ``gpu_node_service`` and ``gpu_device_plugin`` are gone. Used
+    alone, they bypassed the guards. Import the playbook ``plan``, ``migrate``, ``rollback`` or ``repair``, or use the role
+    ``device_plugin``.
+  - >-
+    gpu_operator_migrate - it works only within the playbook ``migrate``, which you can import. Its options ``cluster``,
+    ``node``, ``operator``, ``pace``, ``proof``, ``plan``, ``standalone_chart`` and ``expected_resources`` are gone, with the
+    results ``phase``, ``mig_layout``, ``operator_ran`` and ``borrowed_hook``. The engine takes the steps that ``phase`` had
+    beyond those between drain and proof.
+  - >-
+    gpu_run - it is internal, and has lost ``node``, ``deadline``, ``in_flight``, ``plan`` and ``out_of_service``, and
+    any ``operation`` but ours. Import the playbooks.
 breaking_changes:
+  - >-
+    An object that Argo CD, Flux or a k3s HelmChart manages is changed only while its owner is paused, by every playbook.
+    If we see that it isn't, no waiver helps. Let the account list the owner's kind, as ``docs/examples/rbac.yml`` does, or
+    waive ``gitops-managed``. ``policy-not-helms`` is a refusal; waive it once the policy's source has the new version.
   - >-
     Every playbook that takes nodes out runs ``gpu_checks`` at its end. Give checks that hold only under the operator
     with ``-e``, to the playbooks that they are meant for.
   - >-
-    Every such playbook refuses hosts that disagree on ``gpu_kubeconfig``, ``gpu_context``, ``gpu_max_unavailable`` or
-    ``gpu_skip_nodes``, and those of the operator also on the driver's version and owner. The first host's value won.
+    Every such playbook refuses hosts that disagree on ``gpu_kubeconfig``, ``gpu_context``, the pace, a consent, a timeout
+    of the drain or the proof, or its own settings, such as the operator's values and the driver's version. The first host's value won.
     Set each once, for the group. ``gpu_operator_driver_version`` must not contradict ``gpu_driver_version``.
   - rollback - GPU processes outside Kubernetes are refused. Stop them, or set ``gpu_allow_host_processes``.
   - upgrade_driver - it is refused while a migration is open. Finish that, or roll it back.
+minor_changes:
+  - The next node starts as soon as any is back in service, and no longer waits for its whole batch.
+  - nvidia_driver_repair - ``operation=download`` fetches a version's packages.
+  - nvidia_driver_snapshot - ``pause_kernel_upgrades=false`` saves without the pause.
 bugfixes:
+  - After Ctrl-C in the drain or the wait for jobs, the untouched node is released and gets its kernel updates.
+  - A rollback whose snapshot is lost can end, once the driver is installed by hand.
+  - repair - the new version is downloaded before the cordon.
+  - device_plugin - an installation of the toolkit that a power cut has ended is finished by the next run.
+  - A host that becomes unreachable in its turn is in the report, also if it is the run's only host.
+  - Operands that the driver manager has left paused are started again.
   - >-
     A run that was frozen, and whose work another run has taken over, changes no host and no Node when it wakes. It
     could purge and reboot a serving node.
@@ -35,4 +65,4 @@ bugfixes:
   - Hints no longer name a command that drops your ``--limit`` and variables.
   - No playbook starts a node while the operator's own upgrade has another out.
   - repair - a node that waits for its migration can change its driver version.
-  - rollback - a host whose Node was deleted and registered anew can be rolled back.
+  - rollback - a host whose Node was deleted and registered anew can be rolled back, or migrated.

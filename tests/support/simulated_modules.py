@@ -223,7 +223,7 @@ def run_module(host, full_name, arguments, environment):
         return {"ping": "pong"}
     if name not in _SIMULATIONS:
         return {"failed": True, "msg": f"A simulated host can't run {full_name}."}
-    if not arguments["_ansible_check_mode"]:
+    if environment and not arguments["_ansible_check_mode"]:  # in a turn
         host.wait_if_paused(name)
     module, simulation = importlib.import_module(full_name), _SIMULATIONS[name](host)
     replaced = {name: getattr(simulation, name) for name in vars(type(simulation)) if not name.startswith("_")}

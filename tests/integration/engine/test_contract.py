@@ -14,7 +14,11 @@ from support.simulated_host import BOOT_ID
 
 TURNS = "/api/v1/namespaces/kube-system/configmaps"
 PODS = "/api/v1/namespaces/default/pods"
-OWNABLE = ("/apis/apps/v1/namespaces/nvidia-device-plugin/daemonsets", "/apis/nvidia.com/v1/clusterpolicies")
+OWNABLE = (
+    "/apis/apps/v1/namespaces/nvidia-device-plugin/daemonsets",
+    "/apis/nvidia.com/v1/clusterpolicies",
+    "/apis/nvidia.com/v1alpha1/nvidiadrivers",
+)
 # For what `set_obstacles` puts in the way.
 CONSENT = {
     "gpu_delete_bare_pods": True,

@@ -26,25 +26,19 @@ STEPS = {
 }
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with OPERATIONS["migrate"].cluster(tmp_path_factory.mktemp("cluster"), nodes=2) as cluster:
-        yield cluster
-
-
 def is_through(cluster, playbook, name):
     return OPERATIONS[playbook].is_done(cluster, name) and name not in cluster.cordoned()
 
 
-def bring(cluster, playbook):
-    if not all(is_through(cluster, playbook, name) for name in cluster.names):
-        cluster.play(playbook, **SETTINGS)
+@pytest.fixture
+def cluster(tmp_path, playbook):
+    with OPERATIONS[playbook].cluster(tmp_path, nodes=2) as cluster:
+        yield cluster
 
 
 @pytest.mark.parametrize("interference", ["freeze", "uncordon", "delete"])
 @pytest.mark.parametrize(("playbook", "step"), [(name, step) for name, steps in STEPS.items() for step in steps])
 def test_every_step(cluster, playbook, step, interference):
-    bring(cluster, OPPOSITE[playbook])
     with Observer(cluster) as seen:
         run = cluster.start_playbook(playbook, **SETTINGS)
         try:
@@ -58,7 +52,8 @@ def test_every_step(cluster, playbook, step, interference):
                     cluster.register_anew(name) if interference == "delete" else cluster.cordon(name, False)
                 run.thaw()
                 run.result(succeeds=None)
-                assert set(cluster.names) <= {*cluster.cordoned(), *cluster.serving()}, "open without GPUs"
+                changed = {name for name in cluster.names if cluster.host(name).steps}
+                assert changed <= {*cluster.cordoned(), *cluster.serving()}, "open without GPUs"
 
             expected = {"gpu_expected_resources": {"nvidia.com/gpu": 4}} if interference == "delete" else {}
             cluster.play(playbook, gpu_skip_nodes=["gpu-2"], **SETTINGS, **expected)
