@@ -1,21 +1,36 @@
 """What one node costs the API server from drain to verify, in a large cluster and in a small one."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster import fence
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.node_update import read_node, update_node
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import MIGRATE, NodePlan
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.admission import admit
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.operation import Work
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.queue import Entry, Queue
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.run import Run
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.settings import ProofSettings, Settings
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.tools import Tools
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.turn import NodeTurn, Terms
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.turn_taking import Pace
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.access import Access
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.api import Api
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.facts import Facts
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import Host
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.phases import Phases
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.work import MigrateNode
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.proof import Timeouts
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import NodeRecord
 from bench import objects
 from bench.fleet import pod_path, start_pod
-from bench.measure import TOOLS, Line, run, say
+from bench.measure import Line, say
 from bench.relay import Relay
 
 NODE = "gpu-0000"
-PLAYBOOK = Path(__file__).with_suffix(".yml")
 
 
 def measure(folder, fleets):
@@ -29,17 +44,38 @@ def _migrate(folder, server):
     _make_it_wait(api)
     with Relay(server) as relay, ThreadPoolExecutor() as pool:
         acting = pool.submit(_act_as_kubelet_and_operator, api, ended)
-        variables = ["-e", f"kubeconfig={relay.kubeconfig}", "-e", f"node={NODE}"]
+        start = time.monotonic()
         try:
-            cost = run([TOOLS / "ansible-playbook", "-i", "localhost,", *variables, PLAYBOOK], folder)
+            _take_turn(Api(Access(str(relay.kubeconfig))), folder)
         finally:
             ended.set()
             acting.result()
     node = read_node(api, NODE)
     if (node.phase, node.cordoned) != (labels.Phase.DONE, False):
         raise RuntimeError(f"{NODE} didn't get back in service: its phase is {node.phase}.")
-    say(f"{cost.seconds:.1f} s, {sum('/leases' in request for request in relay.requests)} requests for the lease")
+    for_lease = sum("/leases" in request for request in relay.requests)
+    say(f"{time.monotonic() - start:.1f} s, {for_lease} requests for the lease")
     return relay
+
+
+def _take_turn(api, folder):
+    """The cluster's side of turn.yml and migrate_node.yml."""
+    run, settings = Run(), Settings(proof=ProofSettings("test", timeouts=Timeouts(60, 60)))
+    run.clear()
+    run.start(api, 0, say)
+    run.save(Terms, Terms(settings, Pace(), "migrate", {}))
+    run.save(Work, MigrateNode(NodePlan(Host(NODE, NODE), MIGRATE)), NODE)
+    run.save(Queue, Queue([Entry(NODE, NODE)]))
+    admit(run, NODE, [NODE], in_order=True)
+    tools = Tools(api, settings, folder, lambda _message: None)
+    turn = NodeTurn(run, tools, NODE)
+    turn.take_out()
+    for _change in ("runtime", "purge", "reboot"):
+        turn.keep_drained()
+    Phases(tools, NODE).mark_cleaned()
+    Phases(tools, NODE).hand_over()
+    turn.put_back(Facts())
+    run.release_lease(lambda: api)
 
 
 def _make_it_wait(api):

@@ -229,6 +229,7 @@ def run_module(host, full_name, arguments, environment):
     replaced = {name: getattr(simulation, name) for name in vars(type(simulation)) if not name.startswith("_")}
     config = host.path(CONFIG).read_text()
     with ExitStack() as patches:
+        patches.enter_context(host.folder.with_suffix(".lock").open("w"))  # tells a test that a module is at work
         patches.enter_context(mock.patch.multiple(module, AnsibleModule=_module_class(arguments), **replaced))
         patches.enter_context(mock.patch.dict(os.environ, environment))
         for user in (module, adapter):
