@@ -25,12 +25,16 @@ from ..plugin_utils.model.hosts import Host
 from ..plugin_utils.operations import OPERATIONS
 from ..plugin_utils.reports import Report
 
+_EACH_HOST_ALONE = ("free", "host_pinned")  # the strategies that ignore run_once
+
 
 class ActionModule(ClusterAction):
     MODULE = "gpu_run"
 
     def execute(self, options: dict[str, Any]) -> dict[str, Any]:
         self.options, self.host = options, self.task_vars["inventory_hostname"]
+        if options["state"] in ("started", "planned") and self._task.get_play().strategy.endswith(_EACH_HOST_ALONE):
+            raise ClusterError("In this play every host would plan for itself. Give the play `strategy: linear`.")
         if self.check_mode and options["state"] != "planned":
             return {}
         steps = {
@@ -117,7 +121,7 @@ class ActionModule(ClusterAction):
     def _try(self) -> dict[str, Any]:
         turn = self._turn()
         turn.try_first()
-        return _steps(turn.work.tasks, turn.serves)
+        return _steps(turn.work.tasks)
 
     def _take_out(self) -> dict[str, Any]:
         turn = self._turn()
@@ -132,7 +136,7 @@ class ActionModule(ClusterAction):
     def _fail(self) -> dict[str, Any]:
         note_failure(self.this_run, self.host, self.options["cause"])
         back = self._turn().after_failure(self.options["may_go_back"])
-        return _steps(back.tasks, serves=False) if back else {}
+        return _steps(back.tasks) if back else {}
 
 
 def _round(queue: Queue) -> dict[str, Any]:
@@ -140,6 +144,6 @@ def _round(queue: Queue) -> dict[str, Any]:
     return {"hosts": list(batches), "batches": batches}
 
 
-def _steps(tasks: Tasks, serves: bool) -> dict[str, Any]:
-    files = {"serving": tasks.serving if serves else "", "drained": tasks.drained, "returned": tasks.returned}
+def _steps(tasks: Tasks) -> dict[str, Any]:
+    files = {"serving": tasks.serving, "drained": tasks.drained, "returned": tasks.returned}
     return {"work": {**tasks.variables, **files, "on_host": any(files.values())}}

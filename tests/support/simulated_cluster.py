@@ -167,7 +167,7 @@ class SimulatedCluster:
 
     def expire_lease(self):
         """Spares the next run the 20 seconds after which it would take the lease over."""
-        self.api.call("DELETE", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/gpuops-nvidia-run")
+        self.api.call("DELETE", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases")
 
     def cordon(self, name, cordoned=True):
         self.api.patch(f"{NODES}/{name}", {"spec": {"unschedulable": cordoned}})

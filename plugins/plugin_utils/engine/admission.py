@@ -14,6 +14,7 @@ from .run import Run
 
 _POLL_SECONDS = 0.1
 _FIRST_LOOK_SECONDS = 20
+_LAST_LOOK_SECONDS = 7200  # for those further back, should the next in line be dropped
 
 
 class Answer(Enum):
@@ -28,8 +29,8 @@ def admit(run: Run, host: str, hosts_left: Collection[str], in_order: bool) -> A
     A waiting task can't learn that Ansible has dropped a host, and only a new one can. So the next in line is told to
     ask again, at intervals that grow with the turn that it waits for.
     """
-    asked, seen, give_up = time.time(), None, None
-    while give_up is None or time.time() < give_up:
+    asked, seen, give_up = time.time(), None, time.time() + _LAST_LOOK_SECONDS
+    while time.time() < give_up:
         if seen != (seen := run.queue_version()):
             with run.queue() as queue:
                 queue.drop_lost(hosts_left)

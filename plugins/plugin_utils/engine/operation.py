@@ -32,7 +32,7 @@ CONTINUE = "Remove the cause. To continue, run the same command again."
 class Tasks:
     """The task files of the role `gpu` that a node goes through, and the variables that they read."""
 
-    serving: str = ""  # before the cordon, unless the node is out already
+    serving: str = ""  # before the turn is claimed
     drained: str = ""
     returned: str = ""
     variables: Mapping[str, Any] = field(default_factory=dict)
@@ -119,7 +119,7 @@ class Ending:
     changed: bool = False
     findings: Sequence[Finding] = ()
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # as seen now; the run's own say more
-    outdated: Sequence[str] = ()  # the ids of the plan's warnings that no longer hold
+    outdated: Sequence[str] = ()  # the ids of the plan's findings that no longer hold
 
 
 class Operation(ABC):

@@ -38,6 +38,10 @@ class Outcome:
     driver: str | None = None  # None: not known
     snapshot: bool | None = None  # None: as in the plan
 
+    @property
+    def failed(self) -> bool:
+        return bool(self.error) or self.status is Status.INTERRUPTED
+
     def after(self, earlier: Outcome | None) -> Outcome:
         """This outcome, with what it leaves open taken from the earlier one. No error is forgotten."""
         if earlier is None:

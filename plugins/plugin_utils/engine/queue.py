@@ -81,14 +81,17 @@ class Queue:
         return self.has_room_for(entry) and (entry.has_turn or not entry.takes_turn or self.is_next(entry))
 
     def batches(self) -> dict[str, list[int]]:
-        """For each host, the batches in which it works, for a play that can't slide. Batch 0 has its turns already."""
+        """For each host, the batches in which it works, for a play that can't slide.
+
+        Batch 0 has its turns already, and the negative ones are out of service without one.
+        """
         found: dict[str, list[int]] = {}
         batch, size, out = 0, self.limit, True
         for entry in self.entries:
             own = found.setdefault(entry.host, [])
             full = entry.takes_turn and size >= self.limit
-            if (batch in own) or (not entry.has_turn and (full or out != entry.out)):
+            if (batch in map(abs, own)) or (not entry.has_turn and (full or out != entry.out)):
                 batch, size = batch + 1, 0
-            own.append(batch)
+            own.append(-batch if entry.out and not entry.has_turn else batch)
             size, out = size + entry.takes_turn, entry.out
         return found

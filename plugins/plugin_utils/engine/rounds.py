@@ -13,7 +13,7 @@ from ..checks.rollout_kinds import ROLLOUT_FAILED
 from ..cluster.survey import read_cluster
 from ..kube import paths
 from ..kube.errors import ClusterError
-from ..model.finding import WARNING, Finding
+from ..model.finding import Finding
 from ..model.node import Node
 from ..reports import NodeRow, Report
 from .operation import CONTINUE, Ending, Round, Work
@@ -83,9 +83,7 @@ class Rounds:
             outcomes[name] = replace(own, driver=outcome.driver or own.driver)
 
         planned = self._progress.checked.report(going=True)
-        findings = [
-            found for found in planned.findings if found.severity == WARNING and found.id not in ending.outdated
-        ]
+        findings = [found for found in planned.findings if found.id not in ending.outdated]
         findings += [*ending.findings, *self._failures(outcomes, nodes)]
         if not self._failed(outcomes):
             findings += check_findings(api, self._tools.settings.checks)
@@ -133,12 +131,12 @@ class Rounds:
         return {name: self._run.find(Outcome, name) or Outcome(Status.WAITING) for name in self._progress.nodes}
 
     def _failed(self, outcomes: dict[str, Outcome]) -> bool:
-        return bool(self._progress.errors) or any(map(_has_failed, outcomes.values()))
+        return bool(self._progress.errors) or any(outcome.failed for outcome in outcomes.values())
 
     def _failures(self, outcomes: dict[str, Outcome], nodes: dict[str, Node]) -> list[Finding]:
         found = [failure(ROLLOUT_FAILED, None, error, self._operation.advice("")) for error in self._progress.errors]
         for name, outcome in outcomes.items():
-            if _has_failed(outcome):
+            if outcome.failed:
                 node = nodes.get(name)
                 phase = f", in the phase {node.phase}" if node and node.phase else ""
                 state = f"It is {'cordoned' if node.cordoned else 'in service'}{phase}. " if node else ""
@@ -154,10 +152,6 @@ class Rounds:
                     )
                 )
         return found
-
-
-def _has_failed(outcome: Outcome) -> bool:
-    return bool(outcome.error) or outcome.status is Status.INTERRUPTED
 
 
 def failure(kind: Kind, node: str | None, error: str, fix: str) -> Finding:

@@ -44,13 +44,8 @@ class NodeTurn:
         self._name = self._entry.node
         self.work: Work = run.load(Work, self._name)  # type: ignore[type-abstract]
 
-    @property
-    def serves(self) -> bool:
-        """Whether the node is about to leave service."""
-        return self._entry.takes_turn and not self._entry.out
-
     def try_first(self) -> None:
-        if self.serves:
+        if self._entry.takes_turn and not self._entry.out:
             self.work.try_first(self._tools)
 
     def may_go_on(self, hosts_left: Collection[str]) -> bool:

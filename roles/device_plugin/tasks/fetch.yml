@@ -1,5 +1,6 @@
 ---
 - name: Add the toolkit's repository
+  ignore_unreachable: true  # the next step fails for it, and so gets it into the report
   when: not _device_plugin_toolkit.offered
   block:
     - name: Fetch the repository's key

@@ -12,6 +12,7 @@
   when: _gpu_drained.mig_layout | length > 0
 
 - name: Lend the host's CDI hook to the operator's plugin
+  ignore_unreachable: true  # the next step fails for it, and so gets it into the report
   when: _gpu_drained.hook | length > 0
   block:
     - name: Make the folder in which the plugin looks

@@ -4,8 +4,15 @@
   when: 0 in _gpu_batches
 
 # Under the linear strategy, hosts that include a file with the same item go through it together, and the others wait.
+# The items of one loop come in any order.
+- name: Finish the nodes that are out of service without a turn
+  ansible.builtin.include_tasks: turn.yml
+  loop: "{{ _gpu_batches | select('lt', 0) }}"
+  loop_control:
+    loop_var: _gpu_batch
+
 - name: Take the other nodes
   ansible.builtin.include_tasks: turn.yml
-  loop: "{{ _gpu_batches | select }}"
+  loop: "{{ _gpu_batches | select('gt', 0) }}"
   loop_control:
     loop_var: _gpu_batch

@@ -30,7 +30,10 @@ CONSENT = {
 }
 
 
-@pytest.fixture(scope="module", params=OPERATIONS)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=pytest.mark.slow if name.startswith("role ") else ()) for name in OPERATIONS],
+)
 def cluster(request, tmp_path_factory):
     with OPERATIONS[request.param].cluster(tmp_path_factory.mktemp("cluster"), nodes=3) as cluster:
         cluster.operation = OPERATIONS[request.param]

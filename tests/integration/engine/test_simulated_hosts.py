@@ -78,6 +78,21 @@ def test_a_node_that_is_opened_during_its_turn_is_not_purged(cluster, interferen
         assert_rolls_back(cluster)
 
 
+@pytest.mark.slow
+def test_a_rollback_whose_last_node_is_deleted_keeps_the_record(cluster):
+    cluster.play("migrate", gpu_confirm=True, gpu_driver_version=VERSION)
+    host = cluster.host("gpu-1")
+    host.pause_before("nvidia_driver_snapshot")
+    run = cluster.start_playbook("rollback", gpu_confirm=True)
+    run.wait_until(lambda: host.paused, "the restore")
+    cluster.client("kubectl", "delete", "node", "gpu-1")
+
+    host.resume()
+
+    assert run.result(succeeds=False).errors("rollback") == {"node-failed"}
+    assert "gpuops-nvidia-record" in cluster.client("kubectl", "get", "secrets", "--namespace=kube-system")
+
+
 def assert_rolls_back(cluster):
     assert cluster.play("rollback", gpu_confirm=True).statuses("rollback") == {"gpu-1": "rolled-back"}
     host = cluster.host("gpu-1")

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.observer import Observer
+from support.operations import ROLES
 from support.simulated_cluster import SimulatedCluster
 
 OLD, NEW = "580.126.20", "580.105.08"
@@ -57,6 +58,11 @@ def test_a_step_outside_a_run_changes_nothing(cluster, tmp_path):
     (tmp_path / "play.yml").write_text(json.dumps([play]))
     assert cluster.play(tmp_path / "play.yml").output.count("msg: This step belongs to a run") == 2
     assert cluster.cordoned() == []
+
+
+def test_a_role_refuses_a_play_in_which_each_host_runs_alone(cluster):
+    result = cluster.play(ROLES, succeeds=False, gpu_confirm=True, environment={"ANSIBLE_STRATEGY": "free"})
+    assert "Give the play `strategy: linear`" in result.output
 
 
 def test_two_versions_are_refused(cluster):

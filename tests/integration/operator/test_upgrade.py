@@ -55,6 +55,7 @@ def helm_upgrade(cluster):
     return cluster.api.get("/apis/nvidia.com/v1/clusterpolicies/cluster-policy")["spec"]["driver"]["version"]
 
 
+@pytest.mark.slow
 def test_without_confirmation_it_plans(cluster):
     pods = cluster.driver_pods()
     result = upgrade(cluster, cluster.new, gpu_confirm="false")
@@ -79,6 +80,7 @@ def test_a_version_that_yaml_read_as_a_number_is_refused(cluster):
     assert cluster.values()["driver"]["version"] == cluster.old
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_continued_and_a_stale_upgrade_done_fools_neither(cluster):
     lab.wait_for(lambda: cluster.state("gpu-2") == "upgrade-done", "the label from before")
     cluster.set_fault("gpu-2", stalls=cluster.new)
@@ -105,6 +107,7 @@ def test_a_killed_run_is_continued_and_a_stale_upgrade_done_fools_neither(cluste
     assert upgrade(cluster, cluster.new).changed == 0
 
 
+@pytest.mark.slow
 def test_a_bad_tag_from_kubectl_costs_one_node_which_is_restored(cluster):
     pods = cluster.driver_pods()
     with Observer(cluster) as observer:
@@ -140,6 +143,7 @@ def test_a_rollout_from_kubectl_is_joined(cluster):
     assert helm_upgrade(cluster) == cluster.new
 
 
+@pytest.mark.slow
 def test_a_node_cordoned_beforehand_stays_so_and_stalls_nothing(cluster):
     cluster.cordon("gpu-3")
     result = upgrade(cluster, cluster.new)

@@ -45,10 +45,11 @@ def test_the_window_is_always_full_and_never_over_the_limit(kinds, limit, random
 def test_batches_keep_the_limit_too(kinds, limit):
     queue = queue_of(*kinds, limit=limit)
     batches = queue.batches()
-    for batch in range(1, len(kinds) + 1):
+    for batch in filter(None, range(-len(kinds), len(kinds) + 1)):
         turns = [entry for entry in queue.entries if batches[entry.host] == [batch] and entry.takes_turn]
         assert len(turns) <= limit
     assert all(entry.has_turn for entry in queue.entries if entry.takes_turn and batches[entry.host] == [0])
+    assert all((batches[entry.host][0] <= 0) == entry.out for entry in queue.entries if entry.takes_turn)
 
 
 @given(FLEETS, st.integers(1, 4))

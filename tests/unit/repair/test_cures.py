@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import Choices
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.proof import Goal
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.repair import cures
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.repair.work import RepairNode
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import NodeRecord, encode
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
@@ -185,6 +186,12 @@ def test_a_node_that_is_out_elsewhere_keeps_others_from_starting():
 def test_a_way_back_whose_snapshot_is_lost_ends_with_a_proof(begun, going_back):
     assert cure(b.host(), stopped_in(begun), going_back).action == "prove"
     assert cure(b.host(**SAVED), stopped_in(begun), going_back).action == "go-back"
+
+
+def test_a_change_of_version_saves_first_even_on_a_node_that_is_out():
+    host = b.host(rehearsal=ASKED)
+    assert RepairNode(cure(host, stopped_in("reboot"))).tasks.serving == "repair_fetch"
+    assert RepairNode(cure(host, stopped_in("change-version", TARGET))).tasks.serving == ""
 
 
 def test_a_migration_refuses_a_node_in_repair():

@@ -7,6 +7,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, replace
 
 from ...cluster.node_update import update_node
+from ...cluster.plan import RESUME
 from ...engine import proof
 from ...engine.operation import Proof, TakeOut, Tasks, Work
 from ...engine.outcome import Outcome, Status
@@ -25,7 +26,9 @@ from .release import wait_for_rollout
 class SetRuntime(Work):
     @property
     def tasks(self) -> Tasks:
-        return Tasks(serving="device_plugin_fetch", drained="device_plugin_runtime")
+        return Tasks(
+            serving="" if self.plan.action == RESUME else "device_plugin_fetch", drained="device_plugin_runtime"
+        )
 
     def try_first(self, tools: Tools) -> None:
         proof.pull_test_images(tools, self.name)

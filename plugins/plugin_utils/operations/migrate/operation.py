@@ -106,7 +106,8 @@ class Migrate(Operation):
         return Round(self._work, ClusterSteps(tools, self._plugin_chart).begin(self._known, self._inherited, try_first))
 
     def finish(self, tools: Tools, outcomes: Mapping[str, Outcome], failed: bool) -> Ending:
-        went_back = any(outcome.status is Status.ROLLED_BACK for outcome in outcomes.values())
+        troubled = {outcome.status for outcome in outcomes.values() if outcome.failed}
+        went_back = troubled == {Status.ROLLED_BACK}
         steps = ClusterSteps(tools, self._plugin_chart)
         changed = steps.revert() if went_back else not failed and steps.finish()
         return Ending(changed, nodes_waiting(steps.cluster, Phase.DONE) if not (went_back and changed) else ())

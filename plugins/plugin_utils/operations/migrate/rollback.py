@@ -56,7 +56,7 @@ class Rollback(Operation):
 
     def finish(self, tools: Tools, outcomes: Mapping[str, Outcome], failed: bool) -> Ending:
         steps = ClusterSteps(tools, self._plugin_chart)
-        if steps.revert():
+        if not failed and steps.revert():
             return Ending(changed=True)
         kept = [kinds.OPERATOR_KEPT(None)] if steps.cluster.record else []
         return Ending(findings=nodes_waiting(steps.cluster, Phase.PENDING) or kept)

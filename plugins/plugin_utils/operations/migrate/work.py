@@ -28,7 +28,8 @@ class MigrateNode(Work):
     @property
     def tasks(self) -> Tasks:
         variables = {"cleans": self.plan.drains, "untouched": self.untouched}
-        return Tasks(serving="migrate_save", drained="migrate_node", variables=variables)
+        saves = self.plan.drains and (self.plan.action != RESUME or self.untouched)
+        return Tasks(serving="migrate_save" if saves else "", drained="migrate_node", variables=variables)
 
     def try_first(self, tools: Tools) -> None:
         host = self.plan.host
@@ -63,7 +64,9 @@ class MigrateNode(Work):
 class RollBackNode(Work):
     @property
     def tasks(self) -> Tasks:
-        return Tasks(drained="rollback_node" if self.plan.drains else "", returned="discard_snapshot")
+        if self.plan.drains:
+            return Tasks(drained="rollback_node", returned="discard_snapshot")
+        return Tasks(drained="discard_snapshot")  # it has done its job, or is lost
 
     def take_out(self, tools: Tools, node: Node, turn: Turn | None) -> TakeOut:
         phases = _phases(self, tools)

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
@@ -48,7 +49,7 @@ class OperatorChange(Operation):
     _planned: Progress
     _scope: Scope
     _may_disrupt: bool
-    _applied = False
+    _applied = _changed = False
 
     @abstractmethod
     def wanted(self, planner: ChangePlanner, settings: OperatorSettings) -> Change:
@@ -105,8 +106,8 @@ class OperatorChange(Operation):
         findings = check_skipped(after.steps)
         if behind := [f"{step.node}: {step.reason}" for step in after.steps if step.behind]:
             findings.append(kinds.HELD(None, evidence=behind))
-        left_out = {name for name, outcome in outcomes.items() if outcome.status is Status.WAITING}
-        if self._may_disrupt and not failed and any(step.node not in left_out for step in after.doing(*steps.TURNS)):
+        in_time = tools.settings.deadline is None or time.time() < tools.settings.deadline
+        if self._may_disrupt and in_time and not failed and after.doing(*steps.TURNS):
             summary = "The operator's DaemonSets keep changing. Does something else change the ClusterPolicy?"
             findings.append(kinds.ROLLOUT_FAILED(None, summary))
         seen = {
@@ -128,7 +129,10 @@ class OperatorChange(Operation):
 
     def _roll_out(self, tools: Tools, planned: Progress, going_back: bool = False) -> Round:
         rollout, self._applied = Rollout(tools, self._change, self._scope), False
-        rollout.apply(planned)
+        try:
+            rollout.apply(planned)
+        finally:
+            self._changed = rollout.changed
         self._applied = True
         turns = self._turns(rollout, rollout.label_new_nodes(_joining(planned)), going_back)
         return Round(turns, rollout.changed)
@@ -161,6 +165,7 @@ class UpgradeDriver(OperatorChange):
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._groups = names(options["upgrade_groups"])
         self._earlier: dict[str, str] = {}
+        self._went_back = False
 
     def wanted(self, planner: ChangePlanner, settings: OperatorSettings) -> Change:
         if not settings.driver_version:
@@ -175,19 +180,22 @@ class UpgradeDriver(OperatorChange):
 
     def go_back(self, tools: Tools) -> Round:
         """No refusal holds this up: the nodes ran that version a moment ago."""
-        if not self._earlier:
+        if not (self._earlier and self._changed):
             return Round()
         tools.say(f"Going back to {', '.join(sorted(set(self._earlier.values())))}")
         cluster = read_cluster(tools.api)
         planner = ChangePlanner(tools.api, tools.helm, cluster, (), tools.cache)
         self._change = planner.versions(tools.settings.operator, self._earlier)
-        return self._roll_out(tools, self._foresee(tools, cluster), going_back=True)
+        back = self._roll_out(tools, self._foresee(tools, cluster), going_back=True)
+        self._went_back = True
+        return back
 
     def advice(self, host: str) -> str:
-        lines = [CONTINUE]
+        lines = ["The version was set back. Remove the cause, and try again." if self._went_back else CONTINUE]
+        verb = "finish going back" if self._went_back else "go back"
         for source, version in sorted(self._earlier.items()):
             arguments = f"-e gpu_driver_version={version}" + (f" -e gpu_upgrade_groups={source}" if source else "")
-            lines.append(f"To go back, add {arguments}.")
+            lines.append(f"To {verb}, add {arguments}.")
         return "\n".join(lines)
 
 

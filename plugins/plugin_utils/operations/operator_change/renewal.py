@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from ...cluster import holds
+from ...cluster.eviction import DrainPolicy
 from ...cluster.node_update import read_node, read_pods_on, update_node
 from ...cluster.waiting import node_states, states, wait_until_none
 from ...engine.proof import wait_in_turn
@@ -75,7 +76,16 @@ class Renewal:
         return self._moves or "driver" in self._operands.outdated(read_pods_on(self._api, self._name))
 
     @property
-    def upgrade_policy(self) -> Object:
+    def drain_policy(self) -> DrainPolicy:
+        """Without a wait of the user's, it has the controller's. Our drain would evict what that waits for."""
+        drain = self._tools.pace.drain
+        if drain.wait_for_jobs:
+            return drain
+        wait = lookup(self._upgrade_policy(), "waitForCompletion", {})
+        timeout = wait.get("timeoutSeconds") or drain.wait_for_jobs_timeout
+        return replace(drain, wait_for_jobs=wait.get("podSelector", ""), wait_for_jobs_timeout=timeout)
+
+    def _upgrade_policy(self) -> Object:
         if "default" in self._spec or "upgradePolicy" in self._spec:  # from v26.7.0, each group has its own
             return self._spec.get("upgradePolicy", {})
         return lookup(next(self._api.items(paths.CLUSTER_POLICIES), None), "spec.driver.upgradePolicy", {})

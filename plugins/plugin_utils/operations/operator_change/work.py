@@ -11,8 +11,8 @@ from ...cluster.node_update import read_node, update_node
 from ...engine.operation import Proof, TakeOut, Work
 from ...engine.outcome import Outcome, Status
 from ...engine.tools import Tools
+from ...engine.turn_taking import keep_drained
 from ...kube.errors import ClusterError
-from ...kube.values import lookup
 from ...model.facts import Facts
 from ...model.node import Node
 from ...model.workloads import Pod
@@ -66,21 +66,20 @@ class RenewNode(_OperatorWork):
     def take_out(self, tools: Tools, node: Node, turn: Turn | None) -> TakeOut:
         if not node.ready:
             raise ClusterError(f"{node.name} isn't Ready. Fix it, or name it in gpu_skip_nodes.")
-        renewal, drain = Renewal(tools, self.namespace, self.step), tools.pace.drain
+        renewal = Renewal(tools, self.namespace, self.step)
         needs_drain = renewal.needs_drain
-        if not drain.wait_for_jobs:  # our drain would evict what the controller is told to wait for
-            wait = lookup(renewal.upgrade_policy, "waitForCompletion", {})
-            timeout = wait.get("timeoutSeconds") or drain.wait_for_jobs_timeout
-            drain = replace(drain, wait_for_jobs=wait.get("podSelector", ""), wait_for_jobs_timeout=timeout)
         return TakeOut(
-            drain=drain if needs_drain else None,
+            drain=renewal.drain_policy if needs_drain else None,
             was_cordoned=holds.cordoned_by_others(node),
             touched=not needs_drain or holds.in_controllers_hands(node),
             work=turn.work if turn else {steps.HOST_DRIVER: self.step.source is None},
         )
 
     def prove(self, tools: Tools, facts: Facts) -> Proof:
-        self._prove_gpus(tools, Renewal(tools, self.namespace, self.step).renew())
+        renewal = Renewal(tools, self.namespace, self.step)
+        if renewal.needs_drain:
+            keep_drained(tools.api, self.name, replace(tools.pace, drain=renewal.drain_policy), tools.say)
+        self._prove_gpus(tools, renewal.renew())
         node = update_node(tools.api, self.name, annotations={holds.KEEP_CORDON: None})
         outcome = Outcome(Status.ROLLED_BACK if self.going_back else _DONE[self.step.action], driver=self.step.wanted)
         # Held again until the run ends, should the DaemonSet change once more.

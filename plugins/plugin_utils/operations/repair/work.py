@@ -20,7 +20,7 @@ from .cures import Cure
 
 _TASKS = {
     cures.REBOOT: Tasks(drained="repair_reboot"),
-    cures.PROVE: Tasks(drained="repair_reboot", returned="discard_snapshot"),
+    cures.PROVE: Tasks(drained="repair_prove"),
     cures.REBUILD: Tasks(drained="repair_rebuild"),
     cures.CHANGE_VERSION: Tasks(serving="repair_fetch", drained="repair_change_version"),
     cures.GO_BACK: Tasks(drained="repair_go_back", returned="discard_snapshot"),
@@ -38,7 +38,8 @@ class RepairNode(Work):
         # Kernel upgrades are paused before the move begins, so without the pause the host is still whole.
         whole = not cure.resumed or (bool(host.facts.snapshot) and not host.pauses_kernel_upgrades)
         variables = {"version": cure.version, "mig_layout": cure.mig_layout, "whole": whole}
-        return replace(_TASKS.get(cure.action, Tasks()), variables=variables)
+        tasks = _TASKS.get(cure.action, Tasks())
+        return replace(tasks, serving="" if cure.resumed else tasks.serving, variables=variables)
 
     def try_first(self, tools: Tools) -> None:
         if self.plan.goal:
