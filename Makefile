@@ -59,9 +59,9 @@ lint: .venv/ready ## Run ruff, mypy, import-linter and ansible-lint
 	PYTHONPATH="$(COLLECTIONS)" lint-imports --no-cache --no-logo
 	ansible-lint
 
-# The lab spends much of its time waiting, so the tests that need none run beside it.
-test: lint ## Everything that CI runs: lint, pytest and Molecule (as root)
-	$(MAKE) --no-print-directory --jobs=2 --keep-going SIDE_BY_SIDE=1 test-in-lab test-without-lab
+# The lab spends much of its time waiting, so all that needs none runs beside it.
+test: .venv/ready ## Everything that CI runs: lint, pytest and Molecule (as root)
+	$(MAKE) --no-print-directory --jobs=4 --keep-going SIDE_BY_SIDE=1 lint test-in-lab test-engine test-without-lab
 
 test-unit: .venv/ready ## Run the tests that need neither root nor a cluster
 	pytest tests/unit
@@ -70,9 +70,11 @@ test-in-lab: .venv/ready
 	pytest -m "lab and not slow"
 	molecule test --all
 
-# Its output comes in one piece, at its end.
-test-without-lab: .venv/ready
-	output=$$(nice pytest -m "not lab and not slow" 2>&1); code=$$?; printf '%s\n' "$$output"; exit $$code
+# The output of each comes in one piece, at its end.
+test-engine: SELECTION := tests/integration/engine
+test-without-lab: SELECTION := --ignore=tests/integration/engine
+test-engine test-without-lab: .venv/ready
+	output=$$(nice pytest -m "not lab and not slow" $(SELECTION) 2>&1); code=$$?; printf '%s\n' "$$output"; exit $$code
 
 test-faults: .venv/ready ## Run the whole fault matrix
 	pytest -m faults

@@ -13,7 +13,7 @@ from support.observer import Observer
 from support.state import assert_migrated, phase_of
 from support.toolboxes import PYTHON38, ROOT, controller, give_python38
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
 TEAM_CONFIG = """\
 [defaults]

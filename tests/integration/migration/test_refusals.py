@@ -69,6 +69,7 @@ def test_all_problems_are_reported_at_once_and_nothing_changes(start_lab, tmp_pa
     assert first.run("test -e /var/lib/gpuops-nvidia/snapshot", check=False).returncode != 0
 
 
+@pytest.mark.slow
 def test_unfit_hosts_and_values_are_refused_and_nothing_changes(start_lab, tmp_path):
     cluster = start_lab("standalone", nodes=2)
     first, second = cluster.nodes
