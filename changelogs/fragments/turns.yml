@@ -41,6 +41,9 @@ breaking_changes:
     of the drain or the proof, or its own settings, such as the operator's values and the driver's version. The first host's value won.
     Set each once, for the group. ``gpu_operator_driver_version`` must not contradict ``gpu_driver_version``.
   - rollback - GPU processes outside Kubernetes are refused. Stop them, or set ``gpu_allow_host_processes``.
+  - >-
+    migrate - a migration that an earlier version began, and that has handed a node over, may be refused with
+    ``mixed-runtimes``. Set ``NVIDIA_RUNTIME_SET_AS_DEFAULT`` in ``toolkit.env``, as the refusal says.
   - upgrade_driver - it is refused while a migration is open. Finish that, or roll it back.
 minor_changes:
   - The next node starts as soon as any is back in service, and no longer waits for its whole batch.

@@ -151,6 +151,11 @@ def test_a_host_that_differs_from_the_canary_needs_a_decision(canary, like, unli
     assert migration(cluster, [unlike], values=toolkit(**{AS_DEFAULT: canary}))[1] == set()
 
 
+def test_an_operator_that_has_served_no_node_yet_takes_the_hosts_setting():
+    values, errors = migration(replace(after_canary({}), pods=(b.plugin_pod(),)), [b.host()])
+    assert (env_of(values, "toolkit.env")[AS_DEFAULT], errors) == ("true", set())
+
+
 def test_a_migration_takes_no_gpus_from_the_nodes_that_are_done():
     installed = toolkit(**{AS_DEFAULT: "false", MODE: "auto"})
     cluster = after_canary(installed, b.workload("train", "gpu-2"), node=b.node(runtime=OLD))

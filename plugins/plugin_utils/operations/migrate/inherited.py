@@ -174,7 +174,9 @@ def _toolkit(cluster: Cluster, hosts: Sequence[Host], stated: Object, own: Objec
     paths: dict[str, str] = next(filter(None, (host.facts.runtime.toolkit_env for host in hosts)), {})
     found = {name_of(host): Injection.of_host(host.facts.runtime) for host in hosts}
     today = {name: injection for name, injection in found.items() if injection}
-    running = running_injection(cluster)
+    in_use = any(pod.operand and pod.component == "toolkit" for pod in cluster.pods)
+    # A release that has neither served a node nor been told, as one that an earlier version installed, decides nothing.
+    running = running_injection(cluster) if in_use or AS_DEFAULT in env_of(stated, "toolkit.env") else None
     chosen = keeping(today[min(today)], stated) if today and not running else []
     findings = []
     defaults = {name: now.by_default for name, now in today.items() if not cluster.operands_on(name, "toolkit")}
