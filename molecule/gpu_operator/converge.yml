@@ -5,8 +5,8 @@
   roles:
     - role: gpuops.nvidia.gpu_operator
       vars:
+        gpu_driver_version: "580.105.08"
         gpu_report_dir: "{{ molecule_ephemeral_directory }}/reports"
-      gpu_operator_driver_version: "580.105.08"
       gpu_operator_values:
         mig: {strategy: mixed}
   post_tasks:

@@ -63,6 +63,8 @@ class NodeTurn:
         how = self.work.take_out(self._tools, node, read_turns(self._api).get(self._name))
         claim = Turn(self._terms.claims_as, how.was_cordoned, _now(), how.touched, how.work)
         pace = replace(self._tools.pace, drain=how.drain or self._tools.pace.drain)
+        if how.drain:
+            self._tools.say(f"{self._name}: cordoning and draining")
         turn = take_out(self._api, node, claim, pace, self._tools.say, drains=how.drain is not None)
         if how.drain or how.touched:
             mark_touched(self._api, self._name, how.work)

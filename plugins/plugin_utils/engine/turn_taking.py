@@ -33,7 +33,6 @@ def take_out(api: Api, node: Node, claim: Turn, pace: Pace, say: Callable[[str],
     turn = claim_turn(api, node.name, claim, pace.limit, pace.set_aside)
     update_node(api, node.name, cordoned=True)
     if drains:
-        say(f"{node.name}: cordoning and draining")
         try:
             drain(api, node.name, pace.drain, say, pace.limit, pace.set_aside)
         except ClusterError as error:

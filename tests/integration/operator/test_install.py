@@ -55,6 +55,7 @@ def test_it_waits_for_the_nodes_and_a_second_run_changes_nothing(cluster):
     assert cluster.play("install", **SETTINGS).changed == 0
 
 
+@pytest.mark.slow
 def test_a_chart_upgrade_takes_the_nodes_in_turn_and_keeps_the_driver(installed):
     values, pods = installed.values(), installed.driver_pods()
     newer = {"gpu_operator_chart": str(installed.charts["v26.7.0"]), "gpu_operator_chart_version": "26.7.0"}

@@ -22,7 +22,7 @@ def test_a_release_keeps_its_values_and_gains_tolerations(api_server, tmp_path, 
     api = api_server.api()
     helm = Helm(api, str(lab.binary(binary)))
     stand_in_charts(tmp_path / "charts")
-    plain = PluginSettings(chart=str(tmp_path / "charts/nvidia-device-plugin"), namespace=binary)
+    plain = PluginSettings(chart=str(tmp_path / "charts/nvidia-device-plugin"), release_name=binary, namespace=binary)
 
     def converge(settings, taint):
         nodes = [b.node(taints=({"key": taint, "effect": "NoSchedule"},))]
@@ -36,11 +36,11 @@ def test_a_release_keeps_its_values_and_gains_tolerations(api_server, tmp_path, 
     assert converge(plain, "pool").changed
     assert not converge(plain, "team").changed
 
-    values = read_release(api, binary, "nvdp").values
+    values = read_release(api, binary, binary).values
     assert values["migStrategy"] == "mixed"
     assert [each["key"] for each in values["tolerations"]] == ["CriticalAddonsOnly", b.GPU, "team", "pool"]
 
-    api.delete(f"/apis/apps/v1/namespaces/{binary}/daemonsets/nvdp-nvidia-device-plugin")
+    api.delete(f"/apis/apps/v1/namespaces/{binary}/daemonsets/{binary}-nvidia-device-plugin")
     assert converge(plain, "team").changed
     assert not converge(plain, "team").changed
     with pytest.raises(ClusterError, match=r"not 0\.19\.3"):
