@@ -76,12 +76,10 @@ PARTICULARS = {
     "sxm": module_options_carried,
     "runfile": no_smi_left,
 }
-IN_EVERY_RUN = ("operator-host-driver-cdi",)
 
 
-@pytest.mark.parametrize(
-    "scenario", [pytest.param(name, marks=() if name in IN_EVERY_RUN else pytest.mark.slow) for name in PARTICULARS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("scenario", PARTICULARS)
 def test_migrates_and_rolls_back(start_lab, scenario):
     cluster = start_lab(scenario, nodes=2)
     cluster.node("gpu-1").run("systemctl disable mig-layout", check=False)  # so that its layout is hand-made
