@@ -63,9 +63,10 @@ class ActionModule(ClusterAction):
             settings = Settings.from_options(self.options)
             checked, go = self._checked_plan(settings)
         except ClusterError as error:
-            found = failure(ROLLOUT_FAILED, None, self.explain(error), ROLLOUT_FAILED.fix)
+            message = self.explain(error)
+            found = failure(ROLLOUT_FAILED, None, message, ROLLOUT_FAILED.fix)
             result = publish(self, Report(operation.PLAN_NAME or operation.NAME, [found]), self.options["report_dir"])
-            return {**result, "msg": self.explain(error)}
+            return {**result, "msg": message}
         finally:
             if not go:
                 self.this_run.release_lease(self.connect)

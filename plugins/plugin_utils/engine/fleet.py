@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from ..checks.refusals.drain import is_out
 from ..cluster.holds import in_operators_upgrade
 from ..cluster.plan import SKIP, UNREAD, Choices, NodePlan
 from ..cluster.rights import missing_rights
@@ -17,7 +18,6 @@ from ..cluster.survey import Cluster, read_cluster
 from ..cluster.waiting import node_states
 from ..kube.api import Api
 from ..model.hosts import Host, match_nodes
-from ..state import labels as label
 from ..state.turns import unavailable_limit
 
 _KUBELET_SECONDS = 60
@@ -54,9 +54,7 @@ class Fleet:
 def nodes_out(cluster: Cluster) -> set[str]:
     """Those that a turn of ours, a migration's phase or the operator's own upgrade has out of service."""
     return {
-        name
-        for name, node in cluster.nodes.items()
-        if name in cluster.turns or node.phase in label.OUT_OF_SERVICE or in_operators_upgrade(node, cluster)
+        name for name, node in cluster.nodes.items() if is_out(node, cluster) or in_operators_upgrade(node, cluster)
     }
 
 
@@ -65,7 +63,8 @@ def read_fleet(api: Api, given: Sequence[Host], choices: Choices, inventory: Col
     cluster = read_cluster(api)
     fleet = Fleet(cluster, match_nodes(given, cluster.nodes), choices)
     # A host that an interrupted run has just rebooted is back before its kubelet has said so.
-    boots = {h.node: h.facts.boot_id for h in fleet.hosts if h.node in fleet.out - fleet.set_aside and h.facts}
+    resumed = fleet.out - fleet.set_aside
+    boots = {host.node: host.facts.boot_id for host in fleet.hosts if host.node in resumed and host.facts}
     late = {name: boot for name, boot in boots.items() if name and boot != cluster.nodes[name].boot_id}
     for name, boot in late.items():
         any(node.boot_id == boot for node in node_states(api, name, _KUBELET_SECONDS))

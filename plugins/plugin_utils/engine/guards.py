@@ -14,7 +14,7 @@ from ..checks.refusals.assumptions import check_rights
 from ..checks.refusals.losses import check_processes
 from ..cluster.plan import MIGRATE, SKIP, NodePlan
 from ..model.finding import WARNING, Finding
-from ..model.hosts import Host
+from ..model.hosts import Host, without
 from ..model.lookup import name_of
 from ..state import labels as label
 from ..state.labels import Phase
@@ -74,7 +74,7 @@ def check_turns(plans: Sequence[NodePlan], fleet: Fleet, own: Sequence[str]) -> 
 
 
 def _check_names(fleet: Fleet) -> Iterator[Finding]:
-    wanted = [host for host in fleet.hosts if not {host.name, host.node} & fleet.set_aside]
+    wanted = without(fleet.hosts, fleet.set_aside)
     yield from (access.NO_NODE(host.name) for host in wanted if not host.node)
     yield from access.check_shared_nodes(wanted)
 

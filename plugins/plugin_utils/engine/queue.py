@@ -50,8 +50,9 @@ class Queue:
 
     def drop_lost(self, hosts_left: Collection[str]) -> None:
         """Ends the entries of hosts that Ansible has dropped, which it does without running their `rescue`."""
+        left = set(hosts_left)
         for entry in self.entries:
-            if entry.state is not State.OVER and entry.host not in hosts_left:
+            if entry.state is not State.OVER and entry.host not in left:
                 if entry.state is State.AT_WORK:
                     self.stop_at(entry.node)
                 entry.state = State.OVER

@@ -51,7 +51,7 @@ def open_run(run: Run, checked: CheckedPlan, settings: Settings) -> None:
 
 
 class Rounds:
-    def __init__(self, run: Run, tools: Tools, explain: Callable[[ClusterError], str] = str) -> None:
+    def __init__(self, run: Run, tools: Tools, explain: Callable[[ClusterError], str]) -> None:
         self._explain = explain
         self._run, self._tools, self._progress = run, tools, run.load(Progress)
         self._operation, self._fleet = self._progress.checked.operation, self._progress.checked.fleet
@@ -113,16 +113,15 @@ class Rounds:
         if not todo.work:
             return []
         # The operator may have taken a node since the plan, and a first round has changed who is out.
-        current = self._fleet if self._operation.ON_HOSTS and not self._progress.nodes else None
-        cluster = current.cluster if current else read_cluster(self._tools.api)
-        fleet = replace(self._fleet, cluster=cluster)
+        as_planned = self._operation.ON_HOSTS and not self._progress.nodes
+        fleet = self._fleet if as_planned else replace(self._fleet, cluster=read_cluster(self._tools.api))
         return [
             Entry(
                 node=work.name,
                 host=work.plan.host.name if fleet.hosts else _STAND_IN,
                 takes_turn=fleet.takes_turn(work.plan),
                 out=work.name in fleet.out,
-                has_turn=work.name in cluster.turns,
+                has_turn=work.name in fleet.cluster.turns,
             )
             for work in todo.work
         ]

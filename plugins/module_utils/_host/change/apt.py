@@ -17,6 +17,7 @@ from ..system import HostError, Result, System
 from . import detached, module_build
 from .journal import read_journal
 
+CACHE = "/var/cache/apt/archives"
 CONFIGURE = ("dpkg", "--force-confold", "--configure", "--pending")
 _LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/cache/apt/archives/lock")
 _DOWNLOAD = ("apt-get", "-o", "APT::Sandbox::User=root", "-o", "Acquire::Retries=1", "-o", "Acquire::http::Timeout=15")

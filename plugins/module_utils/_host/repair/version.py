@@ -24,7 +24,6 @@ from ..versions import driver_version
 from .counterparts import Move, candidates, plan_move, tied_packages
 from .rebuild import build_problems
 
-_CACHE = "/var/cache/apt/archives"
 _FIX = "Run `apt-get update`, add a repository that has it, or choose a version that `apt-cache madison` lists."
 
 
@@ -99,7 +98,7 @@ def _try_build(system: System, move: Move, target: str) -> list[Problem]:
     if not (kernel and uses_dkms(move.install)):
         return []
     sources = {key: version for key, version in move.install.items() if module_build.holds_source(key)}
-    cached = [system.glob(f"{_CACHE}/{key}_{version.replace(':', '%3a')}_*.deb") for key, version in sources.items()]
+    cached = [system.glob(f"{apt.CACHE}/{key}_{version.replace(':', '%3a')}_*.deb") for key, version in sources.items()]
     if all(cached):  # so a drained node needs no mirror
         return build_problems(system, target, kernel, sorted(found[0] for found in cached))
     with tempfile.TemporaryDirectory(prefix="gpuops-source-") as folder:

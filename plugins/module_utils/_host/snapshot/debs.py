@@ -13,8 +13,6 @@ from ..dpkg import Package
 from ..system import System
 from . import repack
 
-_CACHE = "/var/cache/apt/archives"
-
 
 def file_name(package: Package) -> str:
     """As apt names it."""
@@ -25,7 +23,7 @@ def availability_problems(system: System, packages: Mapping[str, Package]) -> li
     incomplete = {
         key: package
         for key, package in packages.items()
-        if not system.is_file(f"{_CACHE}/{file_name(package)}") and repack.missing_files(system, package)
+        if not system.is_file(f"{apt.CACHE}/{file_name(package)}") and repack.missing_files(system, package)
     }
     offered = _offered(system, incomplete)
     return _unavailable(system, {key: package for key, package in incomplete.items() if key not in offered})
@@ -35,8 +33,8 @@ def collect(system: System, packages: Mapping[str, Package], folder: str) -> dic
     """Put the debs into the folder, and say where each came from."""
     origins = {}
     for key, package in packages.items():
-        if _is_whole(system, f"{_CACHE}/{file_name(package)}"):
-            shutil.copyfile(system.path(f"{_CACHE}/{file_name(package)}"), system.path(_at(folder, package)))
+        if _is_whole(system, f"{apt.CACHE}/{file_name(package)}"):
+            shutil.copyfile(system.path(f"{apt.CACHE}/{file_name(package)}"), system.path(_at(folder, package)))
             origins[key] = "cache"
     offered = _offered(system, {key: package for key, package in packages.items() if key not in origins})
     if offered:
@@ -76,4 +74,4 @@ def _unavailable(system: System, packages: Mapping[str, Package]) -> list[Proble
     if not evidence:
         return []
     summary = "Some packages can't be saved: no repository supplies their version, and files of theirs are gone."
-    return [Problem("rollback-unavailable", summary, evidence, f"Put their debs into {_CACHE}, or reinstall them.")]
+    return [Problem("rollback-unavailable", summary, evidence, f"Put their debs into {apt.CACHE}, or reinstall them.")]
