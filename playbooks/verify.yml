@@ -6,5 +6,8 @@
   hosts: "{{ gpu_hosts | default('gpu_nodes') }}"
   strategy: ansible.builtin.linear
   gather_facts: false
-  roles:
-    - role: gpuops.nvidia.gpu
+  tasks:
+    - name: Verify
+      ansible.builtin.import_role:
+        name: gpuops.nvidia.gpu
+        rolespec_validate: false  # the input is checked, and an empty variable is none of its faults

@@ -4,12 +4,7 @@
   become: true
   gather_facts: false
   tasks:
-    - name: Secure a way back
-      ansible.builtin.import_role:
-        name: gpuops.nvidia.host_driver_purge
-        tasks_from: save
-
-    - name: Purge
+    - name: Purge, which takes a snapshot first
       ansible.builtin.import_role:
         name: gpuops.nvidia.host_driver_purge
 

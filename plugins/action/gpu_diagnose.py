@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from dataclasses import replace
@@ -16,11 +17,11 @@ from ..plugin_utils.diagnosis import diagnose
 from ..plugin_utils.diagnosis.pod_evidence import with_pod_evidence
 from ..plugin_utils.diagnosis.report import build_report, bundle_members
 from ..plugin_utils.diagnosis.view import ClusterView
-from ..plugin_utils.engine.settings import names
-from ..plugin_utils.kube.errors import ClusterError
-from ..plugin_utils.kube.redaction import HIDDEN
+from ..plugin_utils.kube.errors import ApiError, ClusterError
 from ..plugin_utils.model.hosts import Host, match_nodes
+from ..plugin_utils.model.lookup import names
 from ..plugin_utils.reports import write_bundle
+from ..plugin_utils.state import lease
 
 _RETRY_SECONDS = 3
 
@@ -29,8 +30,6 @@ class ActionModule(ClusterAction):
     MODULE = "gpu_diagnose"
 
     def execute(self, options: dict[str, Any]) -> dict[str, Any]:
-        if options["stuck_after"] < 0:
-            raise ClusterError(f"gpu_diagnose_stuck_after is {options['stuck_after']}. Give seconds, from 0 up.")
         view = ClusterView(
             now=time.time(),
             hosts=tuple(map(Host.parse, options["hosts"])),
@@ -42,7 +41,7 @@ class ActionModule(ClusterAction):
             view = self._with_cluster(view)
         else:
             view = _with_hosts(view, [replace(host, node=None) for host in view.hosts])
-        report = build_report(view, diagnose(view))
+        report = build_report(view, [*self.judged_input(options), *diagnose(view)])
         result = publish(self, report, options["report_dir"])
         if options["bundle"]:
             result["bundle"] = write_bundle(report, options["report_dir"], bundle_members(view))
@@ -59,9 +58,12 @@ class ActionModule(ClusterAction):
             api = self.connect(_RETRY_SECONDS)
             cluster = read_cluster(api)
         except ClusterError as error:
-            cause = str(error).replace(self.access.api_key, HIDDEN) if self.access.api_key else str(error)
-            return _with_hosts(replace(view, cluster_error=cause), [replace(host, node=None) for host in view.hosts])
+            return _with_hosts(
+                replace(view, cluster_error=str(error)), [replace(host, node=None) for host in view.hosts]
+            )
         view = _with_hosts(replace(view, cluster=cluster, now=time.time()), match_nodes(view.hosts, cluster.nodes))
+        with contextlib.suppress(ApiError):  # an account that only views may not see it
+            view = replace(view, run_at_work=lease.holder(api) is not None)
         return with_pod_evidence(api, view)
 
 

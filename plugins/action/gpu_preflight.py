@@ -4,26 +4,22 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.vars import load_extra_vars
 
-from ..plugin_utils.ansible.variables import (
-    Options,
-    complaint,
-    is_checkable,
-    misspellings,
-    role_options,
-    unread_settings,
-)
+from ..plugin_utils.ansible.variables import inspect
 
 _ARGUMENTS = {
     "hosts": {"type": "list", "elements": "str", "required": True},
     "allow_empty": {"type": "bool", "default": False},
+    "strict": {"type": "bool", "default": False},
 }
+_MISSPELT = "setting-misspelt"
+_DEFAULT_INVENTORY = "/etc/ansible/hosts"
 
 
 class ActionModule(ActionBase):
@@ -34,33 +30,23 @@ class ActionModule(ActionBase):
         super().run(tmp, task_vars)
         variables = task_vars or {}
         arguments = self.validate_argument_spec(_ARGUMENTS)[1]
-        roles = role_options()
-        options = {name: option for role in roles.values() for name, option in role.items()}
-        scopes = [variables["hostvars"][host] for host in arguments["hosts"]]
-
-        names = {name for scope in (variables, *scopes) for name in scope}
-        for name, nearest in misspellings(names, options, roles).items():
-            self._display.warning(f"The variable {name} has no effect in gpuops.nvidia. Is it {nearest}?")
-
-        problems = {problem for scope in (variables, *scopes) for problem in self._complaints(scope, options)}
-        problems.update(unread_settings(names))
-        if any("gpu_hosts" in scope for scope in scopes) and "gpu_hosts" not in load_extra_vars(self._loader):
-            problems.add("gpu_hosts is set in the inventory, where a play can't see it. Give it with -e.")
+        hosts = arguments["hosts"]
+        problems, misspelt = inspect(variables, hosts, self._templar.template)
+        strict = arguments["strict"] and _MISSPELT not in str(self._templar.template(variables.get("gpu_waive")))
+        for found in misspelt:
+            if found.harmful and strict:
+                problems.append(f"{found} If it is your own, add {_MISSPELT} to gpu_waive.")
+            else:
+                self._display.warning(str(found))
+        problems += _unread_inventories(variables)
+        in_inventory = any("gpu_hosts" in variables["hostvars"][host] for host in hosts)
+        if in_inventory and "gpu_hosts" not in load_extra_vars(self._loader):
+            problems.append("gpu_hosts is set in the inventory, where a play can't see it. Give it with -e.")
         elif variables.get("gpu_hosts", "unset") in ("", None):
-            problems.add("gpu_hosts is empty. Give a host pattern, or unset it for the group gpu_nodes.")
-        elif not scopes and not arguments["allow_empty"]:
-            problems.add(self._no_hosts(variables))
-        return {"failed": True, "msg": " ".join(sorted(problems))} if problems else {"changed": False}
-
-    def _complaints(self, scope: Mapping[str, Any], options: Options) -> Iterator[str]:
-        for name in options.keys() & set(scope):
-            if is_checkable(options[name]):
-                try:
-                    problem = complaint(name, self._templar.template(scope[name]), options[name])
-                except AnsibleError:
-                    continue  # it may rest on a fact that a later task sets
-                if problem:
-                    yield problem
+            problems.append("gpu_hosts is empty. Give a host pattern, or unset it for the group gpu_nodes.")
+        elif not hosts and not (arguments["allow_empty"] and "gpu_hosts" not in variables):
+            problems.append(self._no_hosts(variables))
+        return {"failed": True, "msg": " ".join(problems)} if problems else {"changed": False}
 
     def _no_hosts(self, variables: Mapping[str, Any]) -> str:
         pattern = self._templar.template(variables.get("gpu_hosts", "gpu_nodes"))
@@ -70,3 +56,14 @@ class ActionModule(ActionBase):
             f"No host matches {pattern}{within} (inventory: {sources}). "
             "Put the GPU hosts in the group gpu_nodes, or name them with -e gpu_hosts=PATTERN."
         )
+
+
+def _unread_inventories(variables: Mapping[str, Any]) -> Iterator[str]:
+    """Ansible only warns of them, and goes on without their hosts, skip lists and consents."""
+    manager = getattr(variables["hostvars"], "_inventory", None)
+    read = getattr(getattr(manager, "_inventory", None), "processed_sources", None)  # it has no public name
+    for source in variables.get("ansible_inventory_sources") or ():
+        if "," not in source and not os.path.isdir(source):
+            missing = not os.path.exists(source)
+            if source != _DEFAULT_INVENTORY if missing else read is not None and source not in read:
+                yield f"The inventory {source} {'does not exist' if missing else 'could not be read: see above'}."

@@ -70,7 +70,7 @@ class ActionModule(ClusterAction):
         finally:
             if not go:
                 self.this_run.release_lease(self.connect)
-        result, plan = publish(self, checked.report(go), settings.report_dir), checked.plan
+        result, plan = publish(self, checked.report(go), settings.report_dir, ends=not go), checked.plan
         if go:
             open_run(self.this_run, checked, settings)
         elif plan.has_work and not checked.refused:
@@ -89,7 +89,9 @@ class ActionModule(ClusterAction):
 
         def plan(api: Api) -> CheckedPlan:
             operation = OPERATIONS[self.options["operation"]](self.options)
-            return make_plan(operation, Tools(api, settings, self.this_run.folder, self.say), hosts, inventory)
+            return make_plan(
+                operation, Tools(api, settings, self.this_run.folder, self.say), hosts, inventory, self.input_findings()
+            )
 
         if settings.confirmed and not self.check_mode:
             checked = plan(self.connect_to_change())

@@ -11,11 +11,15 @@ from ..plugin_utils.ansible.cluster_action import ClusterAction
 from ..plugin_utils.ansible.publish import GO_AHEAD, publish
 from ..plugin_utils.checks import run_kinds as kinds
 from ..plugin_utils.checks.access import check_identity
+from ..plugin_utils.checks.catalogue import apply_waivers
 from ..plugin_utils.cluster.node_update import update_node
 from ..plugin_utils.cluster.survey import read_whole_cluster
 from ..plugin_utils.engine.fleet import nodes_out
-from ..plugin_utils.engine.settings import names
+from ..plugin_utils.engine.settings import ProofSettings
+from ..plugin_utils.engine.verification import verify_serving
+from ..plugin_utils.model.finding import ERROR
 from ..plugin_utils.model.hosts import Host, match_nodes, without
+from ..plugin_utils.model.lookup import names
 from ..plugin_utils.reports import NodeRow, Report
 from ..plugin_utils.state.labels import Phase
 
@@ -28,7 +32,7 @@ class ActionModule(ClusterAction):
         api = self.connect_to_change() if acting else self.connect()
         cluster = read_whole_cluster(api)
         hosts = without(match_nodes(map(Host.parse, options["hosts"]), cluster.nodes), names(options["skip_nodes"]))
-        holders = [host for host in hosts if host.facts.snapshot]
+        holders = [host for host in hosts if host.facts.snapshot or host.facts.snapshot_paths]
         out = nodes_out(cluster)
         findings = [
             kinds.SNAPSHOT_NEEDED(host.node or host.name) for host in holders if not host.node or host.node in out
@@ -37,7 +41,17 @@ class ActionModule(ClusterAction):
             kinds.SNAPSHOT_UNSEEN(host.node or host.name, evidence=[host.error]) for host in hosts if host.error
         ]
         findings += [found for host in holders if host.node for found in check_identity(host, cluster)]
-        acting = acting and not findings
+        if not findings:
+            proof = ProofSettings.from_options(options["proof"])
+            usable = [host for host in holders if host.facts.snapshot]  # without its manifest it is no way back
+            _rows, failures = verify_serving(
+                api, cluster, usable, proof.probe(api, self.say) if acting else None, False
+            )
+            unproven = (kinds.SNAPSHOT_UNPROVEN(found.node, "", [found.summary, *found.evidence]) for found in failures)
+            findings = apply_waivers(unproven, proof.waive)
+        findings += self.judged_input(options)
+        refused = any(found.severity == ERROR for found in findings)
+        acting = acting and not refused
         for node in (cluster.nodes[host.node] for host in hosts if acting and host.node):
             if node.phase == Phase.DONE and node.record and node.record.way_back:
                 update_node(api, node.name, record=replace(node.record, way_back=False))
@@ -46,7 +60,7 @@ class ActionModule(ClusterAction):
             for host in holders
         ]
         result = publish(self, Report("discard_snapshots", findings, rows), options["report_dir"])
-        if holders and not acting and not findings:
+        if holders and not acting and not refused:
             self.say(GO_AHEAD)
         self.this_run.release_lease(lambda: api)
         return {**result, "changed": bool(holders) and self.check_mode, "hosts": [h.name for h in holders if acting]}

@@ -9,9 +9,11 @@ from typing import Any
 from ..plugin_utils.ansible.cluster_action import ClusterAction
 from ..plugin_utils.ansible.publish import publish
 from ..plugin_utils.cluster.survey import read_whole_cluster
-from ..plugin_utils.engine.settings import ProofSettings, names
-from ..plugin_utils.engine.verification import check_findings, verify_hosts
+from ..plugin_utils.engine.gates import run_checks
+from ..plugin_utils.engine.settings import ProofSettings
+from ..plugin_utils.engine.verification import verify_serving
 from ..plugin_utils.model.hosts import Host, match_nodes, without
+from ..plugin_utils.model.lookup import names
 from ..plugin_utils.reports import Report
 
 
@@ -24,6 +26,12 @@ class ActionModule(ClusterAction):
         matched = match_nodes(map(Host.parse, options["hosts"]), cluster.nodes)
         hosts = without(matched, names(options["skip_nodes"]))
         probe = None if self.check_mode else ProofSettings.from_options(options["proof"]).probe(api, self.say)
-        rows, findings = verify_hosts(api, cluster, hosts, probe)
-        findings += check_findings(api, options["checks"])
-        return publish(self, Report("verify", findings, rows), options["report_dir"])
+        rows, findings = verify_serving(api, cluster, hosts, probe, open_only=True)
+        checks = run_checks(api, options["checks"])
+        summary = {
+            "left_out": sorted(set(cluster.gpu_nodes) - {host.node for host in hosts}),
+            "checks_passed": [check.title for check in checks.passed],
+        }
+        unseen = [f"The host {host.name}: {host.error}" for host in hosts if host.error]
+        findings += [*checks.findings, *self.judged_input(options)]
+        return publish(self, Report("verify", findings, rows, summary, unseen), options["report_dir"])

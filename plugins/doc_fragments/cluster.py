@@ -32,6 +32,11 @@ options:
       validate_certs:
         description: Whether to verify the server's certificate. Falls back to E(K8S_AUTH_VERIFY_SSL).
         type: bool
+      waive:
+        description: Waived findings. E(K8S_AUTH_VERIFY_SSL) can switch verification off only with V(server-unverified).
+        type: list
+        elements: str
+        default: []
       helm_binary:
         description: Helm 3 or 4 on the controller, for the steps that need it.
         type: str

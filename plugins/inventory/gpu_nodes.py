@@ -35,6 +35,9 @@ options:
   context:
     description: The context in the kubeconfig. The hosts get it as C(gpu_context). Falls back to E(K8S_AUTH_CONTEXT).
     type: str
+  validate_certs:
+    description: With V(false), the server's certificate isn't verified. E(K8S_AUTH_VERIFY_SSL) alone doesn't do that.
+    type: bool
   label_selector:
     description: Only Nodes that match this selector, written as for C(kubectl get nodes -l).
     type: str
@@ -86,11 +89,11 @@ from typing import Any
 from ansible.errors import AnsibleParserError
 from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
 
+from ..module_utils._host.redaction import redact_text
 from ..plugin_utils.ansible.inventory import Variables, group_names, pick_address, read_hosts
 from ..plugin_utils.kube.access import Access
 from ..plugin_utils.kube.api import Api
 from ..plugin_utils.kube.errors import ClusterError
-from ..plugin_utils.kube.redaction import HIDDEN
 
 GROUP = "gpu_nodes"
 
@@ -108,12 +111,11 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         if "kubeconfig" in given:
             folder = os.path.dirname(os.path.abspath(path))
             given["kubeconfig"] = os.path.join(folder, os.path.expanduser(given["kubeconfig"]))
-        access = Access.from_options(given, os.environ)
+        access = Access.from_options({**given, "validate_certs": self.get_option("validate_certs")}, os.environ)
         try:
             hosts = self._hosts(access, path, refresh=not cache)
         except ClusterError as error:
-            message = str(error).replace(access.api_key, HIDDEN) if access.api_key else str(error)
-            raise AnsibleParserError(message) from None
+            raise AnsibleParserError(redact_text(str(error))) from None
         self.inventory.add_group(GROUP)
         for variables in hosts:
             self._add_host({**variables, **{f"gpu_{name}": value for name, value in given.items()}})

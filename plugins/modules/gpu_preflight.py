@@ -11,7 +11,7 @@ version_added: 0.1.0
 author: gpuops.nvidia contributors (!UNKNOWN)
 description:
   - Warns of a variable whose name is nearly that of one of the roles' variables, and names the nearest.
-  - Fails if there is no host, or if a switch, a number or a choice has a value that doesn't fit.
+  - Fails if there is no host, if an inventory couldn't be read, or if a variable's value has the wrong form.
 options:
   hosts:
     description: The inventory hosts that the playbook will work on. The variables of each are checked.
@@ -20,6 +20,12 @@ options:
     required: true
   allow_empty:
     description: Whether the playbook has a use without hosts.
+    type: bool
+    default: false
+  strict:
+    description:
+      - Whether a near miss of a variable that protects or limits fails too, unless C(gpu_waive) has
+        V(setting-misspelt). A playbook that makes a plan refuses it there.
     type: bool
     default: false
 notes:

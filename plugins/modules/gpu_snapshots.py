@@ -10,11 +10,12 @@ short_description: Decide whose rollback snapshots may be discarded
 version_added: 0.1.0
 author: gpuops.nvidia contributors (!UNKNOWN)
 description:
-  - Refuses if a node that is out of service would lose its only way back. Otherwise it notes in each migrated node's
+  - Refuses if a node is out of service, or fails the proof of C(verify). Otherwise it notes in each migrated node's
     record that the way back is given up. The role C(gpuops.nvidia.host_driver_purge) deletes the snapshot itself.
 extends_documentation_fragment:
   - gpuops.nvidia.cluster
   - gpuops.nvidia.rollout.hosts
+  - gpuops.nvidia.rollout.proof
   - gpuops.nvidia.rollout.report
 options:
   confirm:

@@ -66,7 +66,9 @@ ansible_facts:
       type: dict
       contains:
         install_method:
-          description: V(none), V(apt), V(runfile), V(operator), or V(mixed) for more than one.
+          description: >-
+            V(none), V(apt), V(runfile), V(operator), V(mixed) for more than one, or V(unknown) if the packages
+            couldn't be read.
           type: str
         install_methods:
           description: Each of V(apt), V(runfile) and V(operator) that was found.
@@ -319,7 +321,7 @@ ansible_facts:
               type: list
               elements: str
             uncovered:
-              description: Installed driver packages that are neither blacklisted nor held.
+              description: Installed driver packages that are neither blacklisted nor held. Null if that is unknown.
               type: list
               elements: str
             kernel_withheld:
@@ -337,6 +339,10 @@ ansible_facts:
             The rollback snapshot on this node, with C(format), C(created), C(driver_version), C(size) and
             C(kernel_upgrades_paused).
           type: dict
+        snapshot_paths:
+          description: What discarding the snapshot would delete. One that has lost its manifest shows only here.
+          type: list
+          elements: str
         turn:
           description: The token of the last turn that a playbook took on this host. Empty before the first.
           type: str

@@ -86,6 +86,10 @@ reset_runtime:
   description: Whether the container runtime is to be reset before this purge.
   returned: unless O(operation=verify)
   type: bool
+resumed:
+  description: Whether earlier work on the driver was cut off, so that the host is no longer whole.
+  returned: O(operation=purge)
+  type: bool
 marked_manual:
   description: Packages marked as manually installed, since what pulled them in goes.
   returned: O(operation=purge)

@@ -12,7 +12,7 @@ description:
   - A package that no repository offers any more is repacked from its installed files.
   - Saving and restoring are refused if the kernel that boots next would get no module. If it has none yet, DKMS
     compiles one as a trial, which installs nothing and can take minutes.
-  - Unattended kernel upgrades pause until the snapshot is discarded.
+  - Until a snapshot with a driver is discarded, unattended-upgrades installs no kernel that it may not fit.
   - Saving restarts and reloads nothing. Restoring leaves the container runtime's files and the reboot to the role
     P(gpuops.nvidia.host_driver_purge#role).
 author: gpuops.nvidia contributors (!UNKNOWN)

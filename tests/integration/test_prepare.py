@@ -2,9 +2,14 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.families import kernel_patterns
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.snapshot import kernel_pause
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.snapshot.store import SavedPackage, Snapshot
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import System
 from lab.debs import Deb, build_repository
 from lab.downloads import debian_image
 from lab.machine import chroot, write
@@ -13,6 +18,7 @@ from support.apt_host import AptHost
 from support.host_tree import driver_facts, run_ansible
 
 DROP_IN = "etc/apt/apt.conf.d/zz-gpuops-nvidia"
+SAVED = Snapshot("", "", ["driver"], "550.90.07", None, "6.8.0-40-generic", [], [], [], [], [], {}, 0)
 SECURITY = "origin=Debian,label=Debian-Security"  # of whichever release the root is
 
 
@@ -130,3 +136,25 @@ def test_the_kernel_waits_until_its_headers_come_with_it(tmp_path):
         node.sh("apt-get install --yes linux-headers-generic=6.8.0-40")
         assert not node.call("apt_blacklist")["kernel_withheld"]
         assert host.nightly_run() == {deb.name for deb in kernel(45)}
+
+
+def test_kernel_fixes_are_withheld_only_for_a_driver_or_a_way_back(tmp_path):
+    newer_series = [
+        Deb("linux-image-6.14.0-1-generic", "6.14.0-1"),
+        Deb("linux-image-oem", "2", "linux-image-6.14.0-1-generic"),
+    ]
+    with throwaway_root() as root:
+        host = Host(
+            root,
+            tmp_path,
+            [*kernel(40), Deb("linux-image-oem", "1"), Deb("linux-headers-oem", "1")],
+            [*kernel(45), *newer_series],
+        )
+        system, snapshot = (
+            System(root=str(root)),
+            replace(SAVED, packages=[SavedPackage("nvidia-dkms-550", "1", "removed", False, False)]),
+        )
+        assert kernel_pause.patterns(system, replace(snapshot, components=["toolkit"])) == []
+        assert kernel_pause.patterns(system, SAVED) == kernel_patterns()
+        kernel_pause.write(system, kernel_pause.patterns(system, snapshot))
+        assert host.nightly_run() == {"site-tools", *(deb.name for deb in kernel(45))}

@@ -19,9 +19,9 @@ INTRODUCTION = f"""\
 
 # Findings
 
-`diagnose`, `plan` and the playbooks that change something share one set of rules. A finding has an `id`, a `severity`,
-a `node` (null for the cluster as a whole), a `layer`, a `summary`, `evidence` and a `fix`. An error fails the playbook,
-after its report is written.
+`diagnose` reports what is broken, and a plan what stands against a change. A finding has an `id`, a `severity`, a
+`node` (null for the cluster as a whole), a `layer`, a `summary`, `evidence` and a `fix`. An error fails the playbook,
+after its report is written: see [the exit status](reports.md#the-exit-status).
 
 ## Diagnosing
 
@@ -43,16 +43,23 @@ ansible-playbook gpuops.nvidia.diagnose -i hosts.yml --limit gpu-7 -e gpu_diagno
 - Events and logs are read for at most {MAX_INSPECTED} pods. Of a pod outside the GPU stack, only a line that shows a
   known fault is quoted.
 - An operator's pod that hasn't failed gets {START_SECONDS // 60} minutes to become ready.
-- The report's `unseen` says what couldn't be read. The account needs to list Nodes, pods, DaemonSets, events,
-  ClusterPolicies and NVIDIADrivers, and to get pods' logs.
+- A host, a part of one or a cluster that can't be read is an error. The account must list Nodes, pods, DaemonSets,
+  ClusterPolicies and NVIDIADrivers. Without events and pods' logs it names fewer causes, as `unseen` says.
 
 The rules have run on built-up facts and in the lab, whose GPUs are stand-ins. None has run on a real GPU.
 
 ## Waivers
 
-A refusal marked *waivable* rests on a guess. Its id in `gpu_waive` turns it into a warning, for all nodes of that run.
-`diagnose` has no waivers. The tables give each finding's usual severity; one that is less certain or less urgent in
-the case at hand is reported lower, and many have a more exact fix.
+A refusal marked *waivable* rests on a guess, or on a choice that may be yours. Its id in `gpu_waive` turns it into a
+warning, for all nodes of that run. A diagnosis has no waivers. The tables give each finding's usual severity. In the
+case at hand it may be another, and many have a more exact fix.
+"""
+
+
+WARNINGS = """\
+## Warnings that a run goes past
+
+Nobody reads a warning in a confirmed run. So it goes past only these and what you have waived. Any other is a refusal.
 """
 
 
@@ -62,6 +69,11 @@ def cell(text):
 
 def render():
     lines = [INTRODUCTION]
+    lines += [WARNINGS, "| Id | Why it costs nothing |", "|---|---|"]
+    lines += [
+        *(f"| `{name}` | {cell(kind.harmless)} |" for name, kind in sorted(CATALOGUE.items()) if kind.harmless),
+        "",
+    ]
     for layer, title in SECTIONS.items():
         lines += [f"## {title}", "", "| Id | Severity | Cause | Fix |", "|---|---|---|---|"]
         for name, kind in sorted(CATALOGUE.items()):

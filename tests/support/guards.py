@@ -1,6 +1,6 @@
 """An operation's own findings, together with those that the engine adds for every operation."""
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import apply_waivers
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import apply_waivers, for_a_run
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.ownership import check_owners
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.refusals import check_migration
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import Choices
@@ -13,7 +13,12 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.r
 def with_guards(operation, plans, cluster, own=(), choices=None, rights=(), controller=""):
     choices, hosts = choices or Choices(), [plan.host for plan in plans]
     fleet = Fleet(cluster, hosts, choices, {host.name for host in hosts}, tuple(rights), controller)
-    return apply_waivers([*check_run(OPERATIONS[operation], plans, fleet), *own], choices.waive)
+    return apply_waivers(
+        for_a_run(
+            [*check_run(OPERATIONS[operation], plans, fleet), *own, *(found for plan in plans for found in plan.unmet)]
+        ),
+        choices.waive,
+    )
 
 
 def migration_findings(migration, cluster, rights=(), controller="", owners=()):

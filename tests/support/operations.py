@@ -8,7 +8,7 @@ from pathlib import Path
 from support.simulated_cluster import SimulatedCluster
 from support.simulated_host import DRIVER
 
-OLD, NEW, HOST_NEW = "580.126.20", "580.105.08", "570.195.03"
+OLD, NEW, HOST_NEW = "580.105.08", "580.126.20", "570.195.03"
 ROLES = Path(__file__).with_name("roles_alone.yml")
 
 

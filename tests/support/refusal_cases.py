@@ -20,6 +20,13 @@ SPLIT = b.node_plan(b.host(gpus=MIXED_MIG, expected_resources=SLICES), resources
 RESTRICTED = b.host(runtime__restricts_envvar=True)
 RENAMED = b.host(runtime__handlers=[b.handler(name="gpu")])
 BY_CLASS = b.cluster(pods=[b.workload("job", "gpu-2", runtime_class="fast")], runtime_handlers={"fast": "gpu"})
+ON_550 = {"versions__loaded": "550.90.07"}
+KNOWN_BAD = {"driver__version": "570.124.06", "mig__strategy": "mixed"}
+FOUR_WAY = "version: v1\nsharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}\n"
+TIME_SLICED = b.cluster(b.node(offers={b.GPU: 16}))
+STRIPPED = b.cluster(
+    pods=[b.workload("job", gpus=0, runtime_class="nvidia")], runtime_extras={"nvidia": ["scheduling"]}
+)
 WEB = b.workload("web", gpus=0)
 NVIDIA_ENV = b.workload("monitor", gpus=0, visible_devices="all")
 
@@ -33,6 +40,12 @@ def plan(*steps, cluster=None, choices=None, chart="v26.3.3", rights=(), control
         chart_version=chart,
     )
     return migration_findings(migration, cluster or b.cluster(), rights, controller, owners)
+
+
+def time_sliced(**config):
+    step, values = b.node_plan(resources={b.GPU: 16}), b.values(devicePlugin__config=config)
+    migration = b.migration_plan(step, effective_values=values, plugin_configs={"four": FOUR_WAY})
+    return migration_findings(migration, TIME_SLICED)
 
 
 def beginning(cluster, **values):
@@ -85,8 +98,8 @@ def env(**entries):
     return [{"name": name, "value": value} for name, value in entries.items()]
 
 
-def cards(device_id):
-    return b.host(gpus=[b.gpu(index, device_id=device_id) for index in range(b.GPUS)])
+def cards(device_id, **changes):
+    return b.host(gpus=[b.gpu(index, device_id=device_id) for index in range(b.GPUS)], **changes)
 
 
 def loaded(module):
@@ -159,14 +172,18 @@ CASES = {
         plan(cards("0x1db4"), driver__version="595.91.07"),
         plan(cards("0x1db4"), driver__version="580.126.20"),
     ),
-    "gpu-too-new": (plan(cards("0x2901"), driver__version="550.90.07"), plan(cards("0x2901"))),
+    "gpu-too-new": (plan(cards("0x2901", **ON_550), driver__version="550.90.07"), plan(cards("0x2901"))),
     "gpu-module-type": (
         plan(cards("0x1db4"), driver__kernelModuleType="open"),
         plan(cards("0x1eb8"), driver__kernelModuleType="open"),
     ),
     "driver-known-bad": (
-        plan(b.host(gpus=MIXED_MIG), driver__version="570.124.06"),
-        plan(b.host(gpus=MIXED_MIG[:1]), driver__version="570.124.06"),
+        plan(
+            b.node_plan(b.host(gpus=MIXED_MIG, **ON_550), resources=SLICES),
+            cluster=with_node(offers=SLICES),
+            **KNOWN_BAD,
+        ),
+        plan(b.host(**ON_550), **KNOWN_BAD),
     ),
     "next-boot-no-driver": (
         plan(b.host(kernel__next_has_module=False), choices={"driver_owner": "host"}),
@@ -264,8 +281,13 @@ CASES = {
         plan(cluster=with_pods(NVIDIA_ENV), toolkit__env=env(NVIDIA_RUNTIME_SET_AS_DEFAULT="true")),
     ),
     "plugin-config-unselected": (
-        plan(devicePlugin__config={"name": "slicing"}),
-        plan(devicePlugin__config={"name": "slicing", "default": "any"}),
+        time_sliced(name="slicing"),
+        time_sliced(name="slicing", default="four"),
+    ),
+    "driver-downgrade": (plan(driver__version="570.86.15"), plan(driver__version="570")),
+    "runtime-class-would-be-stripped": (
+        plan(cluster=STRIPPED),
+        plan(cluster=b.cluster(runtime_extras={"nvidia": [], "kata": ["overhead"]})),
     ),
     "taint-not-tolerated": (
         plan(cluster=tainted(TAINT), daemonsets__tolerations=[TAINT]),

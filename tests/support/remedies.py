@@ -118,6 +118,7 @@ DRAINED = b.cluster(b.node(), recorded(b.node("gpu-2"), "drained"), turns={"gpu-
 IN_REPAIR = b.cluster(b.node(), b.node("gpu-2"), turns={b.NODE: Turn("repair", False, 0)})
 SLICED = "version: v1\nsharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}\n"
 CONFIGS = {"kube-system/sliced": {"sliced": SLICED}, "kube-system/whole": {"whole": "version: v1\n"}}
+OWN_CONFIG = {"config_maps": {"gpu-operator/own": {"four": SLICED}}, **values(devicePlugin__config__name="own")}
 OPTIONS = on(
     b.host(module_options={"nvidia": ["NVreg_EnableGpuFirmware=0"]}),
     b.host("gpu-2", module_options={"nvidia_uvm": ["uvm_disable_hmm=1"]}),
@@ -339,7 +340,7 @@ REMEDIES = {
                 values(driver__nvidiaDriverCRD__enabled=True),
                 values(driver__kernelModuleType="proprietary"),
                 {"gpu_driver_groups": [group("a", "a")]},
-                {"gpu_driver_version": "550.90.07"},
+                {"gpu_driver_version": "550.90.07", **on(b.host(**cases.ON_550))},
             )
         ),
         Remedy(
@@ -432,7 +433,50 @@ REMEDIES = {
         Remedy("gpu_expected_resources", SHORT, on(b.host(expected_resources={b.GPU: 4}))),
     ],
     "plugin-config-missing": [
-        Remedy("Create the ConfigMap", within(b.cluster(daemonsets=(plugin("a", "sliced"),))), {"config_maps": CONFIGS})
+        Remedy(
+            "Create the ConfigMap",
+            within(replace(cases.TIME_SLICED, daemonsets=(plugin("a", "sliced"),))),
+            {"config_maps": CONFIGS},
+        )
+    ],
+    "plugin-config-unselected": [
+        Remedy(says, within(cases.TIME_SLICED, **OWN_CONFIG), then)
+        for says, then in (
+            ("devicePlugin.config.default", values(devicePlugin__config__default="four")),
+            ("label the node", within(b.cluster(b.node(labels={label.PLUGIN_CONFIG: "four"}, offers={b.GPU: 16})))),
+            ("gpu_expected_resources", on(b.host(expected_resources={b.GPU: 4}))),
+        )
+    ],
+    "driver-downgrade": [
+        Remedy("the one that runs", {"gpu_driver_version": "570.86.15"}, {"gpu_driver_version": b.DRIVER})
+    ],
+    "driver-known-bad": [
+        Remedy(
+            "such as 570.172.08",
+            {**SPLIT, **on(b.host(gpus=cases.MIXED_MIG, **cases.ON_550)), "gpu_driver_version": "570.124.06"}
+            | values(mig__strategy="mixed"),
+            {"gpu_driver_version": "570.172.08"},
+        )
+    ],
+    "setting-misspelt": [
+        Remedy(
+            "Correct its name",
+            values(driver__upgradePolicy__waitForCompleton__podSelector="job=train"),
+            values(
+                driver__upgradePolicy__waitForCompleton__podSelector=...,
+                driver__upgradePolicy__waitForCompletion__podSelector="job=train",
+            ),
+        )
+    ],
+    "runtime-config-managed": [
+        Remedy("Then waive", on(b.host(runtime__managed_by="puppet")), {"gpu_waive": ["runtime-config-managed"]})
+    ],
+    "runtime-class-would-be-stripped": [
+        Remedy(
+            "another name",
+            within(cases.STRIPPED),
+            within(with_pods(replace(BY_NVIDIA_CLASS, runtime_class="gpu"), runtime_extras={"gpu": ["scheduling"]})),
+        )
     ],
     "plugins-differ": [
         Remedy(
@@ -637,13 +681,14 @@ ON_THE_HOST = {
 
 # Errors that are no refusal of `migrate`. Those of `diagnose` alone needn't be named.
 ELSEWHERE = {
-    "a run that has failed": "node-failed node-not-verified check-failed",
+    "a run that has failed": "node-failed node-not-verified node-not-done check-failed",
+    "the connection, and a chart that no stand-in is": "server-unverified operator-known-bad",
     "rollback": "snapshot-missing snapshot-damaged snapshot-format-newer runtime-restore-conflict",
-    "discard_snapshots": "snapshot-needed snapshot-unseen",
+    "discard_snapshots": "snapshot-needed snapshot-unseen snapshot-node-unproven",
     "repair": "mig-layout-would-be-lost plugin-unknown snapshot-belongs-to-migration driver-version-unavailable "
-    "driver-not-packaged module-unbuildable work-unfinished",
+    "driver-not-packaged module-unbuildable work-unfinished repair-has-no-cure",
     "device_plugin": "driver-not-working toolkit-unavailable toolkit-not-installable operator-plugin-present "
     "other-plugin-present plugin-cannot-land migration-unfinished runtime-toolkit-missing runtime-operator-owned",
     "the operator's playbooks": "needs-migration chart-release-skipped chart-downgrade operator-plugin-off "
-    "rollout-failed policy-not-helms",
+    "rollout-failed policy-not-helms driver-version-ignored driver-on-host node-skips-upgrades",
 }

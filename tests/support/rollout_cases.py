@@ -7,8 +7,10 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import Ch
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import Release
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import merge
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.checks import (
+    check_kept_drivers,
     check_rollout,
-    check_skipped,
+    check_version_is_used,
+    unmet,
 )
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.steps import (
     NOT_IN_RUN,
@@ -76,10 +78,15 @@ def steps(cluster, wanted, scope=None, revisions=None):
     return plan_steps(cluster, operands, wanted, scope or Scope())
 
 
-def found(cluster, wanted, scope=None, severity="error"):
+def found(cluster, wanted, scope=None, severity="error", version=""):
     todo = steps(cluster, wanted, scope)
     scope = scope or Scope()
     plans = [node_plan(step, cluster, scope) for step in todo if step.reason != NOT_IN_RUN]
-    own = [*check_rollout(wanted, cluster, todo, scope), *check_skipped(todo)]
+    own = [
+        *check_rollout(wanted, cluster, todo, scope),
+        *check_kept_drivers(todo),
+        *(found for step in todo for found in unmet(step)),
+    ]
+    own += check_version_is_used(version, wanted, cluster)
     findings = with_guards("install", plans, cluster, own, Choices(skip_nodes=tuple(scope.set_aside)))
     return {finding.id for finding in findings if finding.severity == severity}

@@ -95,7 +95,7 @@ class Purge(Simulation):
         if going and not check_mode:
             self.host.set_toolkit(self.host.has_toolkit and "toolkit" not in going)
             self._disrupt("purge", reboot_owed=True, **({"installed": None} if "driver" in going else {}))
-        return {**plan, **self._report(going, going)}
+        return {**plan, **self._report(going, going), "resumed": False}
 
     def prove_purged(self, _system, components, _timeout):
         if self._present(components) or ("driver" in components and self.host.state.loaded):
@@ -111,7 +111,7 @@ class Snapshot(Simulation):
         if take and not check_mode:
             self.host.write(_SAVED + CONFIG, self.host.path(CONFIG).read_text())
             self.host.change(snapshot=now)
-        pause = pauses and not state.kernel_paused
+        pause = pauses and "driver" in options.components and not state.kernel_paused
         if pause and not check_mode:
             self.host.change(kernel_paused=True)
         return {"changed": take or pause}

@@ -1,7 +1,8 @@
 """Simulated nodes, as a program: it plays their kubelets, and runs the operator's controller.
 
 A pod is ready when the layer below it is. Node annotations name a driver version that `crashes` or `stalls` there,
-or one that finds `no-headers`. With `fails-proof`, no pod gets a GPU while the node is cordoned.
+or one that finds `no-headers`. With `fails-proof`, no pod gets a GPU while the node is cordoned,
+and `offers` is the count of its GPUs. A container called `training` never ends.
 A node that has a simulated host follows its boots, its driver and its runtime.
 """
 
@@ -13,6 +14,8 @@ import threading
 import time
 from collections import defaultdict
 from pathlib import Path
+
+import yaml
 
 from lab import control_plane
 from lab.guest.kube import NODES, is_ready
@@ -62,6 +65,7 @@ def driver_version(container):
 class Kubelet:
     def __init__(self, api, folder):
         self.api, self.hosts, self.first_seen, self.reported = api, Path(folder, "hosts"), {}, {}
+        self.replicas = {}  # by plugin pod
         self.on_old_driver = set()  # their CDI specs name libraries that are gone
 
     def sync(self, node, pods):
@@ -77,9 +81,12 @@ class Kubelet:
             ready.add(HOST_TOOLKIT)
         if any(pod["metadata"]["uid"] in self.on_old_driver for pod in pods if layer_of(pod) == LAYERS[2]):
             ready.add(STALE_SPEC)
-        offered = "4" if serves(ready) else "0"
+        plugins = (pod["metadata"]["uid"] for pod in pods if layer_of(pod) in (LAYERS[2], STANDALONE) and is_ready(pod))
+        replicas = max((self.replicas.get(uid, 1) for uid in plugins), default=1)
+        count = node["metadata"].get("annotations", {}).get("offers") or str(4 * replicas)
+        offered = count if serves(ready) else "0"
         if node["status"]["allocatable"].get(GPU, "0") != offered:
-            counts = {"capacity": {GPU: "4"}, "allocatable": {GPU: offered}}
+            counts = {"capacity": {GPU: count}, "allocatable": {GPU: offered}}
             self.api.patch(f"{NODES}/{name}/status", {"status": counts})
         for pod in pods:
             if "deletionTimestamp" in pod["metadata"]:
@@ -90,7 +97,7 @@ class Kubelet:
                 self.api.label(name, {DEPLOY_DRIVER: "pre-installed"})  # as the driver manager does
             elif pod["status"]["phase"] in ("Pending", "Running"):
                 if pod["metadata"]["uid"] not in self.first_seen:
-                    self._start(pod, pods)
+                    self._start(node, pod, pods)
                 self._report(pod, *self._state(node, pod, ready))
 
     def _report_boot(self, pods, host):
@@ -100,7 +107,20 @@ class Kubelet:
         status = {"nodeInfo": {"bootID": host.boot_id}, "allocatable": {GPU: "0"}}
         self.api.patch(f"{NODES}/{host.name}/status", {"status": status})
 
-    def _start(self, pod, neighbours):
+    def _read_replicas(self, node, pod):
+        """The plugin reads its config once, at its start."""
+        spec = pod["spec"]
+        env = {e["name"]: e.get("value") for c in spec.get("initContainers", ()) for e in c.get("env", ())}
+        name = node["metadata"]["labels"].get("nvidia.com/device-plugin.config") or env.get("DEFAULT_CONFIG")
+        for volume in (volume["configMap"]["name"] for volume in spec["volumes"] if "configMap" in volume and name):
+            data = self.api.get(f"/api/v1/namespaces/{pod['metadata']['namespace']}/configmaps/{volume}")["data"]
+            if name in data:
+                return yaml.safe_load(data[name])["sharing"]["timeSlicing"]["resources"][0]["replicas"]
+        return 1
+
+    def _start(self, node, pod, neighbours):
+        if layer_of(pod) in (LAYERS[2], STANDALONE):
+            self.replicas[pod["metadata"]["uid"]] = self._read_replicas(node, pod)
         self.first_seen[pod["metadata"]["uid"]] = time.monotonic()
         if layer_of(pod) == LAYERS[0]:
             users = [other for other in neighbours if layer_of(other) in LAYERS[1:] and is_ready(other)]
@@ -117,7 +137,7 @@ class Kubelet:
         version = next(filter(None, map(driver_version, pod["spec"]["containers"])), None)
         if version and version not in DRIVER_VERSIONS:
             return "Pending", "ErrImagePull", 0
-        if pod["spec"]["restartPolicy"] != "Always":
+        if pod["spec"]["restartPolicy"] != "Always" and pod["spec"]["containers"][0]["name"] != "training":
             if pod["spec"]["containers"][0]["name"] == "headers" and faults.get("no-headers") == version:
                 return "Failed", "", 0
             if faults.get("fails-proof") and node["spec"].get("unschedulable") and asks_for_gpus(pod):

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from dataclasses import dataclass
 from typing import Sequence
@@ -20,6 +21,7 @@ MAX_PATTERN_LENGTH = 500  # apt's parser has a buffer of 1024 bytes
 
 # Enough for any expression over package names, and without what apt's syntax interprets inside quotes.
 _FOREIGN_CHARACTER = re.compile(r"[^A-Za-z0-9_.+*?^$|()\[\]{},\\:!=<-]")
+_CHOICE = "// Kernel updates are withheld: "  # only if the user has decided that
 _HEADER = (
     "// Written by the Ansible collection gpuops.nvidia, which replaces any change made here.\n"
     "// unattended-upgrades leaves alone each package whose name starts with a match of one of these.\n"
@@ -58,9 +60,10 @@ def objection(pattern: object) -> str | None:
     return f"The pattern '{pattern}' is no regular expression ({error}).{hint}"
 
 
-def render(patterns: Sequence[str]) -> str:
+def render(patterns: Sequence[str], withhold_kernel: str = "auto") -> str:
+    choice = "" if withhold_kernel == "auto" else f"{_CHOICE}{withhold_kernel}\n"
     entries = "".join(f'    "{pattern}";\n' for pattern in patterns)
-    return f"{_HEADER}{BLACKLIST} {{\n{entries}}};\n"
+    return f"{_HEADER}{choice}{BLACKLIST} {{\n{entries}}};\n"
 
 
 def make_plan(system: System, patterns: Sequence[str] | None, withhold_kernel: str = "auto") -> BlacklistPlan:
@@ -75,7 +78,7 @@ def make_plan(system: System, patterns: Sequence[str] | None, withhold_kernel: s
     obstacle = None if patterns is None else find_obstacle(system, _predict(system, wanted))
     kernel = patterns is not None and (withhold_kernel == "always" or (withhold_kernel == "auto" and bool(obstacle)))
     wanted = list(dict.fromkeys(wanted + families.kernel_patterns() if kernel else wanted))
-    after = None if patterns is None else render(wanted)
+    after = None if patterns is None else render(wanted, withhold_kernel)
     return BlacklistPlan(
         before=system.read_text(PATH),
         after=after,
@@ -104,6 +107,16 @@ def apply(system: System, plan: BlacklistPlan) -> list[str]:
             _put(system, plan.before)
         raise
     return effective
+
+
+def follow_driver(system: System) -> None:
+    """After the driver has gone or come back: withholds the kernel as a new `prepare` would."""
+    text = system.read_text(PATH)
+    if text is None or _CHOICE in text:
+        return
+    patterns = [found for found in re.findall(r'^ +"(.+)";$', text, re.M) if found not in families.kernel_patterns()]
+    with contextlib.suppress(HostError):  # apt ignores the file then, which `prepare` and `diagnose` report
+        apply(system, make_plan(system, patterns))
 
 
 def rehearse(system: System, plan: BlacklistPlan) -> list[str]:

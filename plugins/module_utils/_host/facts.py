@@ -23,13 +23,16 @@ from . import (
     smi,
     unattended,
 )
+from .redaction import redact
 from .runtime import Runtime, read_runtime
-from .snapshot import read_snapshot_summary
+from .snapshot import read_snapshot_summary, snapshot_paths
 from .system import System
 from .turn import read_token
 from .versions import same_version
 
 T = TypeVar("T")
+
+_QUOTING = ("unattended_upgrades", "fabric_manager", "kernel_log", "smi", "unread")  # logs, commands and errors
 
 
 class _Survey:
@@ -82,6 +85,7 @@ def gather(system: System, timeout: float = 20) -> dict[str, Any]:
         "kernel_log": survey.read("kernel_log", [], logs.read_kernel_log),
         "runtime": survey.read("runtime", Runtime(), read_runtime),
         "snapshot": survey.read("snapshot", None, read_snapshot_summary),
+        "snapshot_paths": snapshot_paths(system),
         "turn": read_token(system),
     }
     facts["smi"], listed = asked(timeout + 5)
@@ -90,7 +94,8 @@ def gather(system: System, timeout: float = 20) -> dict[str, Any]:
     nobody = processes.GpuUsers()
     users = survey.read("gpu_processes", nobody, processes.read_gpu_users) if loaded.version else nobody
     facts["gpu_processes"], facts["gpu_pods"] = users.processes, users.pods
-    return {**plain(facts), "unread": dict(survey.unread)}
+    found = {**plain(facts), "unread": dict(survey.unread)}
+    return {**found, **redact({part: found[part] for part in _QUOTING})}
 
 
 def plain(value: Any) -> Any:
@@ -113,9 +118,10 @@ def _driver_facts(survey: _Survey, loaded: driver.LoadedModule, packages: Sequen
     operator_library = survey.read("versions", None, driver.library_version, driver.OPERATOR_ROOT)
     library = host_library or operator_library
     methods = survey.read("install_method", [], driver.install_methods, packages, host_library)
+    blind = {"packages", "install_method"} & survey.unread.keys()
     stale_module = _differ(loaded.version, on_disk)
     return {
-        "install_method": "mixed" if len(methods) > 1 else next(iter(methods), "none"),
+        "install_method": "mixed" if len(methods) > 1 else next(iter(methods), "unknown" if blind else "none"),
         "install_methods": methods,
         "versions": {
             "loaded": loaded.version,
@@ -152,6 +158,7 @@ def _package_facts(survey: _Survey, packages: Sequence[dpkg.Package]) -> dict[st
         "dpkg_interrupted": dpkg.was_interrupted(survey.system),
         "unattended_upgrades": {
             **plain(protection),
+            **({"uncovered": None} if {"packages", "unattended_upgrades"} & survey.unread.keys() else {}),
             "upgrades": survey.read("upgrades", [], apt_history.read_upgrades),
         },
     }

@@ -53,6 +53,13 @@ def find_obstacle(system: System, blacklist: Sequence[str]) -> Obstacle | None:
     return None
 
 
+def headers_follow(system: System) -> bool:
+    """Whether new kernels arrive, and each with its headers."""
+    packages = [package for package in dpkg.read_packages(system, families.is_candidate) if package.installed]
+    headers = set(_headers_metapackages({package.name for package in packages}).values())
+    return bool(headers) and headers <= {package.name for package in packages if not package.held}
+
+
 def _headers_metapackages(installed: Collection[str]) -> dict[str, str]:
     """For each metapackage that brings new kernels, the one that brings their headers."""
     found = {}

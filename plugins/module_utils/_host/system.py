@@ -14,6 +14,8 @@ import threading
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Iterator, Mapping, Sequence
 
+from .redaction import redact_text
+
 MIB = 1024 * 1024
 CONFIG_LIMIT = 4 * MIB
 NOT_FOUND = 127  # as a shell reports a missing command
@@ -25,6 +27,9 @@ _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/
 
 class HostError(Exception):
     """A fault on the node, worded for the user."""
+
+    def __str__(self) -> str:
+        return redact_text(super().__str__())  # it may quote a command's output
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,7 +19,11 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.module_utils.common.yaml import yaml_load
 from ansible.plugins.action import ActionBase
 
+from ...module_utils._host.redaction import redact_text, remember_texts
 from .. import diagnosis  # noqa: F401  # completes the catalogue of findings
+from ..checks import access
+from ..checks.catalogue import apply_waivers
+from ..checks.misspelt import check_misspelling
 from ..cluster.rights import missing_rights
 from ..engine.run import Run, end_with_the_run
 from ..engine.tools import Tools
@@ -26,8 +31,9 @@ from ..engine.turn import Terms
 from ..kube.access import Access
 from ..kube.api import Api
 from ..kube.errors import ApiError, ClusterError
-from ..kube.redaction import HIDDEN
-from .variables import unread_settings
+from ..model.finding import ERROR, WARNING, Finding
+from .misspellings import Misspelling
+from .variables import inspect
 
 _PLUGINS = __name__.rpartition(".plugin_utils.")[0]
 _OUTAGE_SECONDS = 180
@@ -40,6 +46,7 @@ class ClusterAction(ActionBase):
     MODULE = ""
     _requires_connection = False
     _supports_check_mode = True
+    _unverified = False
 
     def execute(self, options: dict[str, Any]) -> dict[str, Any]:
         raise NotImplementedError
@@ -49,12 +56,16 @@ class ClusterAction(ActionBase):
         self.task_vars = task_vars or {}
         end_with_the_run()
         spec = documented_options(self.MODULE)
-        checked = ArgumentSpecValidator(spec).validate(_answered(_plain(self._task.args), spec))
+        given = _plain(self._task.args)
+        self.misspelt: list[Misspelling] = []
+        if "cluster" in given or "report_dir" in given:  # it starts a run, and a role used alone has had no preflight
+            hosts = self.task_vars.get("ansible_play_hosts", ())
+            complaints, self.misspelt = inspect(self.task_vars, hosts, self._templar.template)
+            if complaints:
+                return {"failed": True, "msg": " ".join(complaints)}
+        checked = ArgumentSpecValidator(spec).validate(_as_meant(given, spec))
         if checked.error_messages:
-            return {"failed": True, "msg": f"{self.MODULE}: {'; '.join(checked.error_messages)}"}
-        # A role that is used alone has had no preflight.
-        if complaints := [*unread_settings(self.task_vars), *self._two_versions()]:
-            return {"failed": True, "msg": " ".join(complaints)}
+            return {"failed": True, "msg": redact_text(f"{self.MODULE}: {'; '.join(checked.error_messages)}")}
         self.this_run = Run()
         self.use_cluster(checked.validated_parameters.get("cluster") or {})
         try:
@@ -62,25 +73,36 @@ class ClusterAction(ActionBase):
         except ClusterError as error:
             return {"failed": True, "msg": self.explain(error)}
 
+    def input_findings(self) -> list[Finding]:
+        """What is amiss with the variables and the connection, whatever the playbook does."""
+        findings = [check_misspelling(str(found), found.harmful) for found in self.misspelt]
+        if self._unverified:
+            findings.append(access.UNVERIFIED(None, severity=WARNING))
+        return findings
+
+    def judged_input(self, options: Mapping[str, Any]) -> list[Finding]:
+        """The same with the waivers applied, for a playbook that makes no plan."""
+        findings = self.input_findings()
+        return apply_waivers(
+            findings, {found.id for found in findings if found.severity == ERROR} & set(options["cluster"]["waive"])
+        )
+
     def use_cluster(self, cluster: Mapping[str, Any]) -> None:
         self.access = Access.from_options(cluster, os.environ, str(self.this_run.folder))
 
-    def _two_versions(self) -> list[str]:
-        names = ("gpu_driver_version", "gpu_operator_driver_version")
-        shared, own = (str(self._templar.template(self.task_vars.get(name)) or "") for name in names)
-        return [f"{names[0]} is {shared}, and {names[1]} {own}. Set one."] if shared and own and shared != own else []
-
     def explain(self, error: ClusterError) -> str:
-        """The error without the token. A denied request comes with all the rights that the account lacks."""
-        lines, token = [str(error)], self.access.api_key
+        """The error without secrets. A denied request comes with all the rights that the account lacks."""
+        lines = [str(error)]
         if isinstance(error, ApiError) and error.status == 403:
             with contextlib.suppress(ClusterError):
                 if missing := missing_rights(self.connect()):
                     lines += ["Of the rights that the playbooks need, the account lacks:", *missing]
-        return "\n".join(line.replace(token, HIDDEN) if token else line for line in lines)
+        return redact_text("\n".join(lines))
 
     def connect(self, retry_seconds: float = 10) -> Api:
-        return Api(self.access, retry_seconds)
+        api = Api(self.access, retry_seconds)
+        self._unverified = not api.connection.transport.verify_ssl
+        return api
 
     def start_run(self, wait: float) -> Api:
         """A wrong address fails soon. Once the server has answered, the wait for the lease outlasts an outage."""
@@ -98,6 +120,7 @@ class ClusterAction(ActionBase):
     def tools_of_run(self) -> Tools:
         """What the run's plan has fixed, with a connection that holds its lease."""
         terms = self.this_run.load(Terms)
+        remember_texts(terms.secrets)
         self.use_cluster(terms.settings.cluster)
         return Tools(self.connect_to_change(), terms.settings, self.this_run.folder, self.say, terms.pace)
 
@@ -106,7 +129,7 @@ class ClusterAction(ActionBase):
         return bool(self._task.check_mode)
 
     def say(self, message: str) -> None:
-        self._display.display(message)
+        self._display.display(redact_text(message))
 
 
 def documented_options(module: str) -> dict[str, Any]:
@@ -131,16 +154,20 @@ def _spec(options: dict[str, Any]) -> dict[str, Any]:
     return spec
 
 
-def _answered(given: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
-    """A survey's question that was left blank arrives as an empty string, and means the default."""
-    answered = {}
+def _as_meant(given: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
+    """A variable or a survey's question that was left blank means the default, and a list may come as one text."""
+    meant = {}
     for name, value in given.items():
         option = spec.get(name, {})
         if isinstance(value, dict) and "options" in option:
-            answered[name] = _answered(value, option["options"])
-        elif value != "" or "default" not in option:
-            answered[name] = value
-    return answered
+            value = _as_meant(value, option["options"])
+        elif isinstance(value, str) and option.get("elements") in ("str", "path"):
+            value = [entry.strip() for entry in re.split(r"[,\n]", value) if entry.strip()]
+        elif isinstance(value, str):
+            value = value.strip() if option.get("type") in ("str", "path") else value
+        if value not in ("", None) or not option:
+            meant[name] = value
+    return meant
 
 
 def _plain(value: Any) -> Any:

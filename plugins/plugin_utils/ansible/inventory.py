@@ -12,7 +12,7 @@ from typing import Any
 from ..kube import paths
 from ..kube.api import Api, Object
 from ..kube.errors import ApiError, ClusterError
-from ..model.node import Node, gpu_resources
+from ..model.node import Node
 from ..model.selectors import drivers_selecting
 from ..state.labels import PHASE
 
@@ -41,7 +41,7 @@ def _read_drivers(api: Api) -> list[Object]:
 def shows_gpu(raw: Object) -> bool:
     """Also at a count of zero: a node whose driver broke is the one that diagnose and repair must reach."""
     node = Node.parse(raw)
-    return node.has_gpu or _PRODUCT in node.labels or bool(gpu_resources(raw.get("status", {}).get("capacity") or {}))
+    return node.has_gpu or _PRODUCT in node.labels or node.had_gpus
 
 
 def host_variables(raw: Object, drivers: Sequence[Object]) -> Variables:

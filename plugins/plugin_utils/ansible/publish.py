@@ -13,7 +13,8 @@ from .cluster_action import ClusterAction
 GO_AHEAD = "Nothing was changed. To go ahead, run the same command with CONFIRM=1, or with -e gpu_confirm=true."
 
 
-def publish(action: ClusterAction, report: Report, directory: str) -> dict[str, Any]:
+def publish(action: ClusterAction, report: Report, directory: str, ends: bool = True) -> dict[str, Any]:
+    """Unless the playbook `ends` here, a later report fails it."""
     written = [str(path) for path in write_report(report, directory)]
     action.say(f"\n{terminal_text(report)}\n\nReport: {', '.join(written)}")
     errors = sorted({finding.id for finding in report.findings if finding.severity == ERROR})
@@ -24,6 +25,6 @@ def publish(action: ClusterAction, report: Report, directory: str) -> dict[str, 
         # What set_stats would return: AWX hands it to the next job. For a failure, see the role gpu's stats.yml.
         "ansible_stats": {"data": {f"gpu_{report.name}_result": summary}, "per_host": False, "aggregate": False},
     }
-    if errors:
+    if errors and ends:
         result |= {"failed": True, "msg": f"{report.name} ends with errors: {', '.join(errors)}. See above."}
     return result

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ..cluster.survey import Cluster
+from ..kube import access
 from ..model.finding import Finding
 from ..model.hosts import Host
 from ..model.lookup import name_of
@@ -17,6 +18,12 @@ UNREACHABLE = declare(
     "host-unreachable",
     "The host could not be read.",
     "Restore SSH and sudo on it. To let a run go on without it, name it in gpu_skip_nodes.",
+)
+INCOMPLETE = declare(
+    "host-facts-incomplete",
+    "A part of the host could not be read, so the checks that rest on it prove nothing.",
+    "Mend what the evidence names.",
+    waivable=True,
 )
 NO_NODE = declare(
     "host-without-node",
@@ -38,22 +45,38 @@ FORBIDDEN = declare(
     "RBAC keeps us from reading a part of the cluster.",
     "Grant the account the right to get and list what the evidence names.",
 )
+UNVERIFIED = declare(
+    access.UNVERIFIED,
+    "The API server's certificate isn't verified, so whoever answers at its address gets the token.",
+    "Give the cluster's CA certificate: in the kubeconfig, in K8S_AUTH_SSL_CA_CERT or in AWX's credential.",
+    waivable=True,
+    harmless="You have chosen this yourself: by the waiver, by validate_certs, or in the kubeconfig.",
+)
 BAD_RECORD = declare(
     "record-unreadable",
     "A migration record is damaged, or was written by a newer release.",
     "Use the release of gpuops.nvidia that wrote it, or restore the record from a backup.",
 )
 
+_TO_DIAGNOSE = ("kernel_log", "upgrades", "dkms", "initramfs", "fabric_manager", "unattended_upgrades")
 
-def check_reads(cluster: Cluster, severity: str = "") -> Iterator[Finding]:
+
+def check_reads(cluster: Cluster) -> Iterator[Finding]:
     if cluster.forbidden:
-        yield FORBIDDEN(None, "", cluster.forbidden, severity=severity)
+        yield FORBIDDEN(None, "", cluster.forbidden)
     if cluster.unreadable:
-        yield BAD_RECORD(None, "", cluster.unreadable, severity=severity)
+        yield BAD_RECORD(None, "", cluster.unreadable)
 
 
-def unreachable(host: Host, severity: str = "") -> Finding:
-    return UNREACHABLE(name_of(host), f"The host {host.name} could not be read.", [host.error], severity=severity)
+def unreachable(host: Host) -> Finding:
+    return UNREACHABLE(name_of(host), f"The host {host.name} could not be read.", [host.error])
+
+
+def check_gaps(host: Host, for_diagnosis: bool = False) -> Iterator[Finding]:
+    gaps = [f"{part}: {why}" for part, why in host.facts.unread.items() if for_diagnosis or part not in _TO_DIAGNOSE]
+    gaps += ["smi: nvidia-smi lacks permission"] * (for_diagnosis and host.facts.smi.status == "permission")
+    if gaps:
+        yield INCOMPLETE(name_of(host), "", gaps)
 
 
 def check_identity(host: Host, cluster: Cluster, may_have_rebooted: bool = False) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from ..kube.redaction import redact_text
+from ...module_utils._host.redaction import redact_text
 from ..model.finding import ERROR, SEVERITIES, WARNING, Finding
 
 MAX_EVIDENCE = 20
@@ -23,6 +23,7 @@ class Kind:
     severity: str = ERROR
     layer: str | None = None
     waivable: bool = False  # it rests on a guess
+    harmless: str = ""  # why a confirmed run may go past it as a warning
 
     def __call__(
         self, node: str | None, summary: str = "", evidence: Iterable[str] = (), *, fix: str = "", severity: str = ""
@@ -47,10 +48,16 @@ CATALOGUE: dict[str, Kind] = {}
 
 
 def declare(
-    name: str, cause: str, fix: str, severity: str = ERROR, layer: str | None = None, waivable: bool = False
+    name: str,
+    cause: str,
+    fix: str,
+    severity: str = ERROR,
+    layer: str | None = None,
+    waivable: bool = False,
+    harmless: str = "",
 ) -> Kind:
     """NODE_NAME in the fix stands for the finding's node."""
-    kind = Kind(name, cause, fix, severity, layer, waivable)
+    kind = Kind(name, cause, fix, severity, layer, waivable, harmless)
     if CATALOGUE.setdefault(name, kind) != kind:
         raise ValueError(f"The finding {name} is declared twice.")
     return kind
@@ -61,6 +68,13 @@ BAD_WAIVER = declare(
     "gpu_waive names an id that doesn't exist, or a refusal that is certain.",
     "Take it out of gpu_waive.",
 )
+
+
+def for_a_run(findings: Iterable[Finding]) -> list[Finding]:
+    """Nobody reads a warning in a confirmed run, so one that isn't known to be harmless becomes a refusal."""
+    return [
+        replace(f, severity=ERROR) if f.severity == WARNING and not CATALOGUE[f.id].harmless else f for f in findings
+    ]
 
 
 def apply_waivers(findings: Iterable[Finding], waive: Collection[str]) -> list[Finding]:

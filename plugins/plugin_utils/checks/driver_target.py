@@ -6,11 +6,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from ..model.finding import DRIVER, WARNING, Finding
+from ...module_utils._host.versions import version_key
+from ..model.finding import DRIVER, Finding
 from ..model.hosts import Host
 from ..model.lookup import gpu_text, has_nvswitch, mixes_mig, name_of, own_gpus
 from . import tables
 from .catalogue import declare, in_order
+from .rollout_kinds import DOWNGRADE
 
 TOO_OLD = declare(
     "gpu-too-old",
@@ -39,8 +41,8 @@ KNOWN_BAD = declare(
     "driver-known-bad",
     "The driver version has a known fault on this kind of node.",
     "Choose another gpu_driver_version.",
-    WARNING,
-    DRIVER,
+    layer=DRIVER,
+    waivable=True,
 )
 MIXED_MIG_FIX = (
     f"Move to a driver without the fault, such as {tables.MIXED_MIG_FIXED_IN}, "
@@ -59,6 +61,19 @@ def check_driver_target(version: str, module_type: str | None, hosts: Iterable[H
             summary = f"An image of driver {version} was published with a Fabric Manager that doesn't match it."
             findings.append(KNOWN_BAD(name_of(host), summary, ["The host has NVSwitches"]))
     return in_order(findings)
+
+
+def is_older(version: str | None, other: str | None) -> bool:
+    """As far as both go: a precompiled driver's version is its branch alone. An image digest has no order."""
+    if not (version and other and tables.branch_of(version) and tables.branch_of(other)):
+        return False
+    one, two = (version_key(text.partition("-")[0]) for text in (version, other))
+    return one[: len(two)] < two[: len(one)]
+
+
+def check_downgrade(node: str, running: str | None, wanted: str | None) -> Iterator[Finding]:
+    if is_older(wanted, running):
+        yield DOWNGRADE(node, evidence=[f"It runs {running}, and would get {wanted}"])
 
 
 def check_generations(version: str, module_type: str | None, host: Host) -> Iterator[Finding]:

@@ -29,6 +29,7 @@ NO_HEADERS = declare(
     "driver.usePrecompiled.",
     layer=DRIVER,
     waivable=True,
+    harmless="The host's apt only hints at it. The driver image tries its own sources before the node's cordon.",
 )
 
 

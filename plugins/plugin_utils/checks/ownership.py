@@ -20,6 +20,7 @@ GITOPS = declare(
     "Pause it for the run, and copy the change to its source before it resumes. Then waive this refusal.",
     layer=PLUGIN,
     waivable=True,
+    harmless="You have paused the owner, so it reverts nothing until you let it.",
 )
 NOT_PAUSED = declare(
     "gitops-not-paused",

@@ -13,6 +13,7 @@ DPKG_BROKEN = declare(
     "dpkg was interrupted, or packages are half installed.",
     "Run dpkg --configure -a, then apt-get -f install.",
     layer=DRIVER,
+    harmless="It is our own purge that was cut off, and going on finishes it.",
 )
 declare(
     "packages-held",

@@ -13,20 +13,38 @@ from ..operator.settings import OperatorSettings
 from ..operator.stray_patch import patches_at_risk
 from ..state import labels as label
 from . import run_kinds as kinds
+from .misspelt import check_values
+from .refusals.losses import ISOLATION
 from .rollout_kinds import PATCH_LOST
 
 
-def check_patches(release: ReleasePlan, cluster: Cluster) -> list[Finding]:
+def _check_patches(release: ReleasePlan, cluster: Cluster) -> list[Finding]:
     if not (release.installed and release.changed and cluster.policy):
         return []
     fields = patches_at_risk(release.installed, (cluster.policy, *cluster.drivers), release.effective)
     return [PATCH_LOST(None, evidence=fields)] if fields else []
 
 
+def _check_namespace(release: ReleasePlan, cluster: Cluster) -> list[Finding]:
+    others = [pod.title for pod in cluster.pods if pod.namespace == release.namespace]
+    if release.installed or release.pod_security in ("", "privileged") or not others:
+        return []
+    summary = f"The namespace {release.namespace} enforces the level {release.pod_security}, and would get privileged."
+    return [ISOLATION(None, summary, others, fix="Name a namespace of its own in gpu_operator_namespace.")]
+
+
+def check_deployment(release: ReleasePlan, cluster: Cluster) -> list[Finding]:
+    """For every playbook that deploys the release."""
+    return [
+        *check_values(release.unknown),
+        *(kinds.VALUE_CHOSEN(None, str(choice)) for choice in release.chosen),
+        *_check_patches(release, cluster),
+        *_check_namespace(release, cluster),
+    ]
+
+
 def check_release(release: ReleasePlan, cluster: Cluster, settings: OperatorSettings) -> list[Finding]:
-    findings = [kinds.VALUE_UNKNOWN(None, warning) for warning in release.warnings]
-    findings += [kinds.VALUE_CHOSEN(None, str(choice)) for choice in release.chosen]
-    findings += check_patches(release, cluster)
+    findings = check_deployment(release, cluster)
     version = lookup(release.values, "driver.version")
     if settings.driver_owner == "operator" and not (version or release.by_groups):
         findings.append(kinds.DRIVER_VERSION_MISSING(None))

@@ -23,9 +23,23 @@ RELEASE_SKIPPED = declare(
 )
 CHART_DOWNGRADE = declare(
     "chart-downgrade",
-    "The chart is of an earlier major release than the installed one, and its CRDs would drop the newer fields.",
+    "The chart is older than the installed one. Its fixes would go, and its CRDs may drop the newer fields.",
     "Unset gpu_operator_chart_version to keep the installed release.",
     layer=OPERATOR,
+    waivable=True,
+)
+DOWNGRADE = declare(
+    "driver-downgrade",
+    "The run would move a node to an older driver, as after an upgrade that the inventory doesn't know of.",
+    "Set gpu_driver_version, or the group's version, to the one that runs. To go back, use `upgrade_driver`.",
+    layer=DRIVER,
+    waivable=True,
+)
+VERSION_IGNORED = declare(
+    "driver-version-ignored",
+    "gpu_driver_version is new, and no node would get it, since every driver group has a version of its own.",
+    "Change the groups' versions in gpu_driver_groups, or use `upgrade_driver`. Or unset gpu_driver_version.",
+    layer=DRIVER,
     waivable=True,
 )
 PATCH_LOST = declare(
@@ -67,6 +81,7 @@ GROUPS_MAY_OVERLAP = declare(
     "Give the groups different values of one label, such as node.type.",
     WARNING,
     DRIVER,
+    harmless="No Node has those labels now. One that had would be refused.",
 )
 GROUP_EARLY = declare(
     "group-selects-waiting-nodes",
@@ -75,33 +90,34 @@ GROUP_EARLY = declare(
     "Select on a label that the nodes don't have yet, and list them under the group's `nodes`.",
     WARNING,
     DRIVER,
+    harmless="That DaemonSet has no pods until the hand-over.",
 )
 NO_GROUP = declare(
     "node-in-no-group",
     "No driver group selects the GPU node, so the operator gives it no driver.",
-    "List it under the `nodes` of a group in gpu_driver_groups, or label it.",
-    WARNING,
-    DRIVER,
+    "List it under the `nodes` of a group in gpu_driver_groups, or label it. Or name it in gpu_skip_nodes.",
+    layer=DRIVER,
 )
 ON_THE_HOST = declare(
     "driver-on-host",
     "The node's driver is on its host, so the operator's driver version means nothing to it.",
-    "Change it with `repair`, or hand it to the operator with `migrate`.",
-    WARNING,
-    DRIVER,
+    "Change it with `repair`, or hand it to the operator with `migrate`. Or leave it out: gpu_skip_nodes=NODE_NAME.",
+    layer=DRIVER,
+    harmless="In `install` and `driver_groups` the node gets all the rest, and keeps a driver that works.",
 )
 CORDONED = declare(
     "node-cordoned",
     "The node is cordoned already, and will stay so. It would stall a rollout that the operator paces by itself.",
     "Nothing is needed for this run. When the node should serve again: kubectl uncordon NODE_NAME",
     WARNING,
+    harmless="The node takes its turn like any other, and keeps your cordon.",
 )
 SKIP_LABEL = declare(
     "node-skips-upgrades",
     "Someone has told the operator not to upgrade this node, so it keeps its driver.",
-    "To include it: kubectl label node NODE_NAME nvidia.com/gpu-driver-upgrade.skip-",
-    WARNING,
-    DRIVER,
+    "To include it: kubectl label node NODE_NAME nvidia.com/gpu-driver-upgrade.skip-. To leave it out: "
+    "gpu_skip_nodes=NODE_NAME.",
+    layer=DRIVER,
 )
 HELD = declare(
     "nodes-held",
@@ -109,6 +125,7 @@ HELD = declare(
     "Run the same playbook for them. A driver pod that is deleted meanwhile comes back with the new settings.",
     WARNING,
     DRIVER,
+    harmless="They serve as before. If you haven't left them out yourself, an error says why they are behind.",
 )
 CUDA_FAILED = declare(
     cuda.CUDA_FAILED,

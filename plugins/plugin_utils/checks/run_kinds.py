@@ -15,14 +15,12 @@ CHART_UNUSABLE = declare(
     "chart-unusable",
     "A Helm chart can't be fetched, or doesn't accept the values.",
     "See the evidence. gpu_operator_chart and gpu_standalone_chart take a repository, an OCI reference or a path.",
+    harmless="In a rollback, no node needs the chart. The run fails if the release can't be restored without it.",
 )
 CHART_VERSION_DIFFERS = declare(
     "chart-version-differs",
     "A migration keeps the installed operator's chart version, and another was asked for.",
     "Unset gpu_operator_chart_version, and change the version with `install` afterwards.",
-)
-VALUE_UNKNOWN = declare(
-    "value-unknown", "The chart doesn't know a value, and ignores it.", "Correct it, or take it out.", WARNING
 )
 VALUE_CHOSEN = declare(
     "value-chosen",
@@ -88,6 +86,11 @@ NOT_VERIFIED = declare(
     "The node doesn't offer the resources on record, or a pod can't use its GPU.",
     "Run `diagnose`. If the record is what is wrong, give `migrate` the right gpu_expected_resources.",
 )
+NOT_DONE = declare(
+    "node-not-done",
+    "The node doesn't end as asked, and no limit, skip list or deadline of yours leaves it out.",
+    "Remove the cause, which `diagnose` may name. Or leave it out: gpu_skip_nodes=NODE_NAME.",
+)
 NODES_WAITING = declare(
     "nodes-waiting",
     "Some nodes aren't through yet, so the cluster stays as it is between the two states.",
@@ -99,11 +102,18 @@ OPERATOR_KEPT = declare(
     "Every migrated node is rolled back, but the operator stays: it serves nodes that came after it.",
     "Remove those nodes, or give them host drivers and enrol them with `migrate`, and run `rollback` again.",
     WARNING,
+    harmless="Every node that was asked for is back, and the later ones keep serving.",
 )
 SNAPSHOT_NEEDED = declare(
     "snapshot-needed",
     "The node is out of service or has no Node, and its snapshot may be its only way back.",
     "Finish it with `migrate` or roll it back first, or leave it out: gpu_skip_nodes=NODE_NAME.",
+)
+SNAPSHOT_UNPROVEN = declare(
+    "snapshot-node-unproven",
+    "The node doesn't pass `verify`, so it may yet need its snapshot.",
+    "Run `diagnose`, and cure it or roll it back. Or leave it out: gpu_skip_nodes=NODE_NAME.",
+    waivable=True,
 )
 SNAPSHOT_UNSEEN = declare(
     "snapshot-unseen",
@@ -119,7 +129,6 @@ NO_CURE = declare(
     "repair-has-no-cure",
     "The node is broken in a way that `repair` doesn't cure, so it is left alone.",
     "Run `diagnose`, and follow its fix.",
-    WARNING,
 )
 MIG_LOST = declare(
     "mig-layout-would-be-lost",

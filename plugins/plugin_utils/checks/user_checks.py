@@ -4,11 +4,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import sys
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ..kube import paths
@@ -63,6 +64,10 @@ class UserCheck:
         return check
 
     @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(replace(self, timeout=0)).encode()).hexdigest()[:12]
+
+    @property
     def title(self) -> str:
         return self.name or " ".join(filter(None, (self.kind, self.namespace, self.selector)))
 
@@ -115,9 +120,30 @@ def _failure(api: Api, check: UserCheck, raw: Object) -> str:
         path = paths.of("pods", raw["metadata"]["namespace"], name) + "/log"
         container = check.container or raw["spec"]["containers"][0]["name"]
         try:
-            log = api.text(path, container=container, tailLines=_LOG_LINES, limitBytes=LOG_BYTES)
+            return _log_failure(name, check.log_pattern, _newest_lines(api, path, container))
         except ApiError as error:
             return f"{name}: {error}"
-        if not re.search(check.log_pattern, log, re.MULTILINE):
-            return f"{name}: its log doesn't contain {check.log_pattern}"
     return ""
+
+
+def _newest_lines(api: Api, path: str, container: str) -> str:
+    """The limit on bytes cuts off the end, which is what counts."""
+    lines = _LOG_LINES
+    while True:
+        log = api.text(path, container=container, tailLines=lines, limitBytes=LOG_BYTES)
+        if len(log.encode()) < LOG_BYTES or lines == 1:
+            return log
+        lines //= 10
+
+
+def _log_failure(pod: str, pattern: str, log: str) -> str:
+    """A match is out of date if the pod has since said the same with other figures, or after the same long opening."""
+    matches = list(re.finditer(pattern, log, re.MULTILINE))
+    if not matches:
+        return f"{pod}: its log doesn't contain {pattern}"
+    newest = matches[-1]
+    alike = [r"\d+".join(map(re.escape, re.split(r"\d+", newest[0])))] if re.search(r"[^\d\s]", newest[0]) else []
+    alike += map(re.escape, re.findall(r"^\^?([\w :=/-]{12,})(?![?*{])", pattern))
+    later = log[newest.end() :].partition("\n")[2]
+    outdated = any(re.search(form, later) for form in alike)
+    return f"{pod}: only an old line of its log has {pattern}, and a newer one says otherwise" if outdated else ""

@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 
 from ..kube import paths
@@ -19,6 +19,7 @@ from ..state.turns import read_turns
 from . import controller
 from .eviction import DrainPolicy, bare_pods, pods_to_evict, pods_with_local_data
 from .node_update import read_pods_on
+from .survey import read_jobs
 from .waiting import states
 
 _RETRY_SECONDS = 2
@@ -51,7 +52,7 @@ def drain(
         remaining = [pod for pod in pods if pod.uid not in staying]
         if not remaining:
             return
-        _require_consent(node, remaining, policy)
+        _require_consent(api, node, remaining, policy)
         for pod in due:
             if pod.uid in staying:
                 continue
@@ -84,10 +85,14 @@ def _wait_for_jobs(api: Api, node: str, policy: DrainPolicy, say: Callable[[str]
     )
 
 
-def _require_consent(node: str, pods: list[Pod], policy: DrainPolicy) -> None:
+def _require_consent(api: Api, node: str, pods: list[Pod], policy: DrainPolicy) -> None:
     """Asked again here, since pods may have come after the plan."""
+
+    def bare(pods: Iterable[Pod]) -> list[Pod]:
+        return bare_pods(pods, read_jobs(api, pods))
+
     losses = (
-        (policy.delete_bare_pods, bare_pods, "no controller would recreate", "gpu_delete_bare_pods"),
+        (policy.delete_bare_pods, bare, "no controller would recreate", "gpu_delete_bare_pods"),
         (policy.delete_emptydir_data, pods_with_local_data, "would lose emptyDir data:", "gpu_delete_emptydir_data"),
     )
     for consent, find, loss, variable in losses:

@@ -26,6 +26,7 @@ class Known:
     mig_profile: str | None = None
     mig_layout: list[list[str]] = field(default_factory=list)
     group_labels: dict[str, str] = field(default_factory=dict)
+    runtime_layout: str = ""
     lost_record: bool = False  # its Node was registered anew after its turn began
 
 
@@ -68,7 +69,7 @@ def _enrolment(cluster: Cluster, node: Node, known: Known | None, driver_owner: 
         record = replace(record, resources=known.resources or record.resources)
     if known and waiting:
         record = replace(record, driver_before=known.driver, mig_profile=known.mig_profile, mig_layout=known.mig_layout)
-        record = _with_group(record, node, known)
+        record = _with_group(replace(record, runtime_layout=known.runtime_layout), node, known)
     return Enrolment(node.name, fence.waiting(record) if waiting else {}, record)
 
 
@@ -80,6 +81,7 @@ def _first_enrolment(cluster: Cluster, node: Node, known: Known | None, driver_o
         driver_before=known.driver if known else node.labels.get(label.DRIVER_VERSION),
         mig_profile=known.mig_profile if known else None,
         mig_layout=known.mig_layout if known else [],
+        runtime_layout=known.runtime_layout if known else "",
     )
     record = _with_group(record, node, known) if known else record
     has_standalone = any(pod.component == "plugin" and not pod.operand for pod in cluster.pods_on(node.name))

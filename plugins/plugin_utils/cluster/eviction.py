@@ -4,9 +4,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from ..kube.label_selector import parse_selector
+from ..model.jobs import Job
 from ..model.selectors import selects
 from ..model.workloads import Budget, Pod
 from ..state import labels as label
@@ -33,8 +36,25 @@ def _at_stake(pod: Pod) -> bool:
     return not (pod.deleted or label.PROBE in pod.labels or stateless)
 
 
-def bare_pods(pods: Iterable[Pod]) -> list[Pod]:
-    return [pod for pod in pods_to_evict(pods) if _at_stake(pod) and not pod.owner_kind]
+def bare_pods(pods: Iterable[Pod], jobs: Mapping[str, Job]) -> list[Pod]:
+    """Those that nothing is known to recreate, once all of these are evicted."""
+    evicted = [pod for pod in pods_to_evict(pods) if _at_stake(pod)]
+    per_job = Counter(f"{pod.namespace}/{pod.owner_name}" for pod in evicted if pod.owner_kind == "Job")
+
+    def comes_back(pod: Pod) -> bool:
+        title = f"{pod.namespace}/{pod.owner_name}"
+        if pod.owner_kind == "Job":
+            return title in jobs and jobs[title].replaces(pod, per_job[title])
+        # A workflow's or a training operator's step is retried only if its own object says so.
+        return bool(pod.owner_kind) and not pod.runs_once
+
+    return [pod for pod in evicted if not comes_back(pod)]
+
+
+def not_awaited(pods: Iterable[Pod], selector: str) -> list[Pod]:
+    """Without those that finish before the drain begins."""
+    awaited = parse_selector(selector)
+    return [pod for pod in pods if not selects(awaited, pod.labels)]
 
 
 def pods_with_local_data(pods: Iterable[Pod]) -> list[Pod]:

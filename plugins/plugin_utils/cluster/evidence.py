@@ -4,10 +4,10 @@
 
 from __future__ import annotations
 
+from ...module_utils._host.redaction import redact_foreign
 from ..kube import paths
 from ..kube.api import LOG_BYTES, Api
 from ..kube.errors import ClusterError
-from ..kube.redaction import redact_text
 from ..model.workloads import Pod
 
 _LINES = 15
@@ -20,7 +20,7 @@ def pod_events(api: Api, pod: Pod) -> list[str]:
     except ClusterError as error:
         return [f"(no events: {error})"]
     events.sort(key=lambda event: event.get("lastTimestamp") or "")
-    return [redact_text(f"{event.get('reason')}: {event.get('message', '')}") for event in events[-_EVENTS:]]
+    return [redact_foreign(f"{event.get('reason')}: {event.get('message', '')}") for event in events[-_EVENTS:]]
 
 
 def log_tail(api: Api, pod: Pod, lines: int = _LINES) -> list[str]:
@@ -34,15 +34,15 @@ def log_tail(api: Api, pod: Pod, lines: int = _LINES) -> list[str]:
         text = api.text(path, container=container.name, tailLines=lines, limitBytes=LOG_BYTES)
     except ClusterError as error:
         return [f"(no log: {error})"]
-    return redact_text(text).splitlines()
+    return redact_foreign(text).splitlines()
 
 
 def explain(api: Api, pod: Pod) -> str:
     troubled = (c for c in pod.containers if c.waiting or c.exit_code)
     states = [f"{c.name}: {c.waiting or f'exit status {c.exit_code}'} {c.message}".strip() for c in troubled]
     sections = {"State": states, "Events": pod_events(api, pod), "Log": log_tail(api, pod)}
-    lines = [f"Pod {pod.title} is {pod.phase}, with {pod.restarts} restarts. {pod.message}".strip()]
+    lines = [f"Pod {pod.title} is {pod.phase}, with {pod.restarts} restarts. {redact_foreign(pod.message)}".strip()]
     for heading, entries in sections.items():
         if entries:
-            lines += [f"{heading}:", *(f"  {redact_text(entry)}" for entry in entries)]
+            lines += [f"{heading}:", *(f"  {redact_foreign(entry)}" for entry in entries)]
     return "\n".join(lines)

@@ -7,6 +7,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..model.finding import Finding
 from ..model.hosts import Host
 from ..model.workloads import Pod
 from .enrolment import Enrolment
@@ -44,6 +45,8 @@ class NodePlan:
     evictions: tuple[Pod, ...] = ()
     drains: bool = True
     cordons: bool = False  # it takes a turn although nothing is evicted
+    awaits: str = ""  # without gpu_wait_for_jobs, the selector of the pods that its drain waits for
+    unmet: tuple[Finding, ...] = ()  # why it won't end as asked. The other nodes go on, and the run fails
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class MigrationPlan:
     values: dict[str, Any] = field(default_factory=dict, repr=False)  # what Helm will be given
     effective_values: dict[str, Any] = field(default_factory=dict, repr=False)  # over the chart's defaults
     groups: dict[str, tuple[str, str]] = field(default_factory=dict)  # each node's driver group, and its version
+    plugin_configs: dict[str, str] = field(default_factory=dict)  # those that the operator's plugin will have
     enrolments: tuple[Enrolment, ...] = ()  # what the beginning does to the cluster's nodes
 
     @property

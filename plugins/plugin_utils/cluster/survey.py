@@ -10,17 +10,24 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
+from ...module_utils._host.redaction import remember
 from ..kube import paths
 from ..kube.api import Api, Object
 from ..kube.errors import ApiError, ClusterError
 from ..kube.releases import Release, read_release
+from ..kube.values import lookup
+from ..model.jobs import Job
 from ..model.node import Node
+from ..model.sharing import Sharing, config_map_of, read_sharing
 from ..model.workloads import Budget, DaemonSet, Pod, release_of
 from ..state import labels as label
 from ..state.record import ClusterRecord, RecordError, load_cluster_record
 from ..state.turns import Turn, Turns, read_turns
 
 T = TypeVar("T")
+
+OPERATORS = ""  # in place of a DaemonSet's title: the operator's plugin
+_EXTRAS = ("scheduling", "overhead")
 _RUNTIME_CLASS = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}  # a list's items come without these
 
 
@@ -35,6 +42,9 @@ class Cluster:
     runtime_class: Object | None = None  # the one called nvidia
     runtime_handlers: dict[str, str] = field(default_factory=dict)  # of every RuntimeClass, by its name
     releases: dict[tuple[str, str], Release] = field(default_factory=dict)  # the operator's and the plugins'
+    runtime_extras: dict[str, list[str]] = field(default_factory=dict)  # the RuntimeClasses' scheduling and overhead
+    plugin_configs: dict[str, dict[str, str]] = field(default_factory=dict)  # by the plugin's DaemonSet, or OPERATORS
+    jobs: dict[str, Job] = field(default_factory=dict)  # by title; read only for a plan
     record: ClusterRecord | None = None
     turns: Turns = field(default_factory=dict)
     forbidden: tuple[str, ...] = ()  # what RBAC kept us from reading
@@ -63,6 +73,22 @@ class Cluster:
     @cached_property
     def standalone(self) -> list[DaemonSet]:
         return [daemonset for daemonset in self.daemonsets if daemonset.standalone]
+
+    @cached_property
+    def operator_sharing(self) -> Sharing | None:
+        configs = self.plugin_configs.get(OPERATORS)
+        return Sharing.of_operator(self.policy["spec"], configs) if self.policy and configs is not None else None
+
+    def sharing_on(self, node: Node) -> Sharing | None:
+        """Of the plugin that runs there. None if it is unknown."""
+        for pod in (pod for pod in self.pods_on(node.name) if pod.component == "plugin"):
+            if pod.operand:
+                return self.operator_sharing
+            for plugin in (d for d in self.standalone if d.owns(pod) and d.title in self.plugin_configs):
+                return read_sharing(
+                    plugin, self.plugin_configs[plugin.title], [node.labels.get(label.PLUGIN_CONFIG, "")]
+                )
+        return None
 
     @property
     def operator_release(self) -> Release | None:
@@ -104,21 +130,49 @@ def read_cluster(api: Api) -> Cluster:
     releases = {key: release(key) for key in _release_keys(policy, daemonsets)}
     turns: Turns = attempt(lambda: read_turns(api), {})
     classes = {raw["metadata"]["name"]: {**raw, **_RUNTIME_CLASS} for raw in every(paths.RUNTIME_CLASSES, dict)}
+    drivers = every(paths.NVIDIA_DRIVERS, dict)
+    remember([raw.get("spec") for raw in (policy, *drivers) if raw] + [r.values for r in releases.values() if r])
     return Cluster(
         nodes=nodes,
         pods=every(paths.of("pods"), Pod.parse),
         daemonsets=daemonsets,
         budgets=every(paths.of("poddisruptionbudgets"), Budget.parse),
         policy=policy,
-        drivers=every(paths.NVIDIA_DRIVERS, dict),
+        drivers=drivers,
         runtime_class=classes.get("nvidia"),
         runtime_handlers={name: raw["handler"] for name, raw in classes.items()},
+        runtime_extras={name: [key for key in _EXTRAS if raw.get(key)] for name, raw in classes.items()},
+        plugin_configs=attempt(lambda: read_plugin_configs(api, policy, daemonsets), {}),
         releases={key: found for key, found in releases.items() if found},
         record=attempt(lambda: load_cluster_record(api), None),
         turns={name: turn for name, turn in turns.items() if not is_stale(turn, nodes.get(name))},
         forbidden=tuple(forbidden),
         unreadable=tuple(unreadable),
     )
+
+
+def read_plugin_configs(api: Api, policy: Object | None, daemonsets: Iterable[DaemonSet]) -> dict[str, dict[str, str]]:
+    """Each plugin's configs, by their names. One whose ConfigMap is missing is left out."""
+    configs = {}
+    for plugin in (daemonset for daemonset in daemonsets if daemonset.component == "plugin"):
+        name = lookup(policy, "spec.devicePlugin.config.name") if plugin.operand else config_map_of(plugin)
+        found = api.find(paths.of("configmaps", plugin.namespace, name)) if name else {}
+        if found is not None:
+            configs[OPERATORS if plugin.operand else plugin.title] = found.get("data", {})
+    return configs
+
+
+def read_jobs(api: Api, pods: Iterable[Pod]) -> dict[str, Job]:
+    """The Jobs of these pods, by title. One that we may not read is left out."""
+    jobs: dict[str, Job] = {}
+    for namespace in {pod.namespace for pod in pods if pod.owner_kind == "Job" and not pod.finished}:
+        try:
+            listed = api.items(paths.of("jobs", namespace))
+            jobs |= {f"{namespace}/{raw['metadata']['name']}": Job.parse(raw) for raw in listed}
+        except ApiError as error:
+            if error.status != 403:
+                raise
+    return jobs
 
 
 def read_whole_cluster(api: Api) -> Cluster:

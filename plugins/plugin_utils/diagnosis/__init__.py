@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ..checks import access
 from ..checks.catalogue import declare, in_order
-from ..model.finding import INFO, WARNING, Finding
+from ..model.finding import INFO, Finding
 from . import driver, handover, hangs, operator, plugin, pods, runtime
 from .folding import fold
 from .view import ClusterView
@@ -24,15 +24,14 @@ NO_CLUSTER = declare(
     "cluster-unreachable",
     "A cluster is configured and could not be read, so only the hosts were judged.",
     "Correct the access, or set gpu_diagnose_cluster=false.",
-    WARNING,
 )
 NO_GPU_NODES = declare(
     "no-gpu-nodes",
     "No Node has a GPU label, offers a GPU or runs a device plugin.",
     "Diagnose with the GPU hosts in the inventory, and check that this is the right cluster.",
-    WARNING,
 )
 
+_NEEDED = ("nodes", "pods", "daemonsets", "clusterpolicies", "nvidiadrivers")
 _LAYERS = (driver, runtime, pods, plugin, hangs, handover)  # facts before logs: the first wording of an id stays
 
 
@@ -55,9 +54,9 @@ def _check_access(view: ClusterView) -> Iterator[Finding]:
     for host in view.hosts:
         if not host.facts:
             yield access.unreachable(host)
-        elif cluster:
-            for finding in access.check_identity(host, cluster):
-                yield replace(finding, severity=WARNING) if finding.id == access.NO_NODE.id else finding
+        else:
+            yield from access.check_gaps(host, for_diagnosis=True)
+            yield from access.check_identity(host, cluster) if cluster else ()
     if not view.hosts and not view.sees("nodes"):
         yield NOTHING(None, "", [view.cluster_error, *(cluster.forbidden if cluster else ())])
     elif cluster is None:
@@ -66,7 +65,7 @@ def _check_access(view: ClusterView) -> Iterator[Finding]:
     else:
         yield from access.check_shared_nodes(view.hosts)
         # An account that may only view is fine: it misses Helm's Secrets, which no rule needs.
-        blind = not (view.sees("nodes") and view.sees("pods"))
-        yield from (f for f in access.check_reads(cluster, WARNING) if blind or f.id != access.FORBIDDEN.id)
-        if not view.machines:
+        blind = not all(map(view.sees, _NEEDED))
+        yield from (f for f in access.check_reads(cluster) if blind or f.id != access.FORBIDDEN.id)
+        if not (view.machines or view.set_aside):
             yield NO_GPU_NODES(None, "", [f"The cluster has {len(cluster.nodes)} Nodes"])

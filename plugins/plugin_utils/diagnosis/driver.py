@@ -11,7 +11,7 @@ from ..checks import driver_target, next_boot
 from ..checks.catalogue import declare
 from ..checks.problems import DPKG_BROKEN
 from ..checks.refusals.supply import driver_settings
-from ..model.finding import DRIVER, INFO, WARNING, Finding
+from ..model.finding import DRIVER, ERROR, INFO, WARNING, Finding
 from ..model.hosts import Host
 from ..model.lookup import gpu_text, has_nvswitch, own_gpus, some
 from . import mismatch
@@ -124,9 +124,9 @@ def check(machine: Machine) -> Iterator[Finding]:
     yield from mismatch.check(machine)
     yield from _check_gpus(machine)
     if not machine.facts.gpus and "gpus" not in machine.facts.unread:
-        expected = machine.facts.install_method != "none" or (machine.node and machine.node.has_gpu)
+        expected = machine.facts.install_method not in ("none", "unknown") or (machine.node and machine.node.has_gpu)
         evidence = [f"Driver installation: {machine.facts.install_method}"]
-        yield NO_GPU(machine.name, "", evidence, severity=WARNING if expected else "")
+        yield NO_GPU(machine.name, "", evidence, severity=ERROR if expected else "")
     if not own_gpus(host):
         return
     yield from _check_owners(machine)

@@ -27,7 +27,7 @@ NOT_READY = declare(
 )
 UNFINISHED = declare(
     "node-out-of-service",
-    "A migration, rollback or repair has the node out of service. After two hours, this is an error.",
+    "A playbook has the node out of service. With no run at work, or after two hours, this is an error.",
     f"If no run is at work, repeat the one that stopped, such as {MIGRATE}, or run the rollback playbook.",
     WARNING,
     OPERATOR,
@@ -70,7 +70,8 @@ def check(machine: Machine) -> Iterator[Finding]:
     if turn or node.phase in label.OUT_OF_SERVICE:
         seconds = machine.view.now - turn.since if turn else 0
         evidence = [f"Phase: {node.phase or 'none'}", f"In {turn.operation} for {duration(seconds)}" if turn else ""]
-        yield UNFINISHED(node.name, "", evidence, severity=ERROR if seconds > ABANDONED_SECONDS else "")
+        abandoned = seconds > ABANDONED_SECONDS or not machine.view.run_at_work
+        yield UNFINISHED(node.name, "", evidence, severity=ERROR if abandoned else "")
     elif node.phase == Phase.PENDING:
         yield WAITING(node.name, "", [f"{label.PHASE}={node.phase}"])
     elif cluster.policy and node.fenced:

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..checks import tables
 from ..checks.catalogue import declare
@@ -68,7 +69,7 @@ def check(machine: Machine) -> Iterator[Finding]:
         summary = f"Pods hang on this node. {cause} driver {version} with MIG slices beside whole GPUs."
         yield MIXED_MIG(machine.name, summary, [mixed_mig_verdict(version), *evidence])
     elif affected:
-        yield known_mixed_mig_fault(machine.name, version)
+        yield replace(known_mixed_mig_fault(machine.name, version), severity=WARNING)  # nothing hangs yet
     elif free:
         yield STUCK(machine.name, "", evidence, severity="" if any(pod.gpus for pod, _state in hung) else WARNING)
 

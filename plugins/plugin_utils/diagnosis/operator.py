@@ -7,6 +7,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ..checks.catalogue import declare
 from ..checks.refusals.assumptions import SECOND_NFD, check_operator_version
@@ -45,8 +46,7 @@ UPGRADE_FAILED = declare(
     "The operator's driver upgrade failed on the node. It can heal by itself once the driver pod is ready.",
     f"If it stays, remove the cause and run: kubectl label node NODE_NAME {label.UPGRADE_STATE}=upgrade-required "
     "--overwrite",
-    WARNING,
-    OPERATOR,
+    layer=OPERATOR,
 )
 STALLED = declare(
     "upgrade-stalled",
@@ -81,7 +81,8 @@ def check(view: ClusterView) -> Iterator[Finding]:
         return
     release = cluster.operator_release
     labelled = dig(cluster.policy, "metadata.labels", {}).get("app.kubernetes.io/version", "")
-    yield from check_operator_version(release.chart_version if release else labelled)
+    faults = check_operator_version(release.chart_version if release else labelled)
+    yield from (replace(found, severity=WARNING) for found in faults)  # what it breaks has a finding of its own
     if dig(cluster.policy, "status.state") == "notReady":
         yield POLICY(None, "", ["status.state is notReady", *_errors(cluster.policy)])
     yield from _check_overlap(cluster)

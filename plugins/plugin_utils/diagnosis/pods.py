@@ -7,9 +7,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from ...module_utils._host.redaction import redact_foreign
 from ..checks import next_boot
 from ..checks.catalogue import Kind, declare
-from ..model.finding import DRIVER, OPERATOR, PLUGIN, RUNTIME, WARNING, Finding
+from ..model.finding import DRIVER, ERROR, OPERATOR, PLUGIN, RUNTIME, WARNING, Finding
 from ..model.lookup import has_nvswitch
 from ..model.workloads import PULL_FAILURES, Container, Pod
 from . import driver, mismatch, runtime
@@ -46,7 +47,11 @@ CRASHING = declare(
 PLUGIN_POD = declare("plugin-not-running", "The device plugin's pod doesn't start.", _LOOK, layer=PLUGIN)
 VALIDATOR = declare("validation-failing", "The operator's validator fails, or never ends.", _LOOK, layer=OPERATOR)
 OPERAND = declare(
-    "operand-failing", "A pod of the GPU stack that GPU pods don't depend on is failing.", _LOOK, WARNING, OPERATOR
+    "operand-failing",
+    "Another pod of the GPU stack is failing. For the MPS daemon and the MIG manager, this is an error.",
+    _LOOK,
+    WARNING,
+    OPERATOR,
 )
 IN_USE = declare(
     "driver-in-use",
@@ -97,6 +102,7 @@ _SIGNATURES = tuple(
         (r"infoROM is corrupted", driver.HARDWARE),
         (r'no runtime for \\?"nvidia[\w-]*\\?" is configured', runtime.NO_HANDLER),
         (r"nvidia-container-runtime[\w.-]*\\?\"?: (no such file|executable file not found)", runtime.NO_BINARY),
+        (r"nvidia-cdi-hook\\?\"?: no such file", runtime.STALE_CDI),
         (r"unresolvable CDI devices \S*nvidia\.com", UNRESOLVABLE),
     )
 )
@@ -129,7 +135,7 @@ def state_lines(pod: Pod) -> list[str]:
     return [
         f"{pod.title} is {pod.phase}, with {pod.restarts} restarts",
         *(
-            f"{container.name} ({container.image}): {container.waiting} {container.message}".strip()
+            f"{container.name} ({container.image}): {container.waiting} {redact_foreign(container.message)}".strip()
             for container in held
         ),
     ]
@@ -162,7 +168,8 @@ def _judge(machine: Machine, pod: Pod) -> Finding:
         kind = CRASHING if pod.component == "plugin" else kind
     elif waited < (START_SECONDS if pod.operand else machine.view.stuck_after):
         kind = STARTING
-    return kind(machine.name, "", [*describe(machine, pod), f"Not ready for {duration(waited)}"])
+    severity = ERROR if kind is OPERAND and pod.component in ("mps", "mig-manager") else ""
+    return kind(machine.name, "", [*describe(machine, pod), f"Not ready for {duration(waited)}"], severity=severity)
 
 
 def _check_signatures(machine: Machine, pod: Pod) -> Iterator[Finding]:
@@ -178,7 +185,7 @@ def _check_signatures(machine: Machine, pod: Pod) -> Iterator[Finding]:
             and not _facts_know_better(machine, kind)
             and not (kind is runtime.NO_HANDLER and machine.awaits_toolkit)
         ):
-            yield kind(machine.name, "", [*state_lines(pod)[:1], f"It says: {line}"])
+            yield kind(machine.name, "", [*state_lines(pod)[:1], f"It says: {redact_foreign(line)}"])
 
 
 def _facts_know_better(machine: Machine, kind: Kind) -> bool:

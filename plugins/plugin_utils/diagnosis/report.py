@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ...module_utils._host.redaction import redact_settings
 from ..model.finding import DRIVER, ERROR, INFO, OPERATOR, PLUGIN, RUNTIME, WARNING, Finding
 from ..model.lookup import some
 from ..model.node import describe_resources
@@ -31,7 +32,7 @@ def build_report(view: ClusterView, findings: Sequence[Finding]) -> Report:
 def _row(machine: Machine, findings: Sequence[Finding]) -> NodeRow:
     node, view = machine.node, machine.view
     seen = {
-        DRIVER: machine.was_read or bool(machine.running("driver")),
+        DRIVER: not machine.facts.unread if machine.was_read else bool(machine.running("driver")),
         RUNTIME: bool(machine.facts.runtime.name or machine.running("toolkit")),
         PLUGIN: node is not None and view.sees("pods"),
     }
@@ -101,8 +102,10 @@ def bundle_members(view: ClusterView) -> dict[str, Any]:
         stack = [pod for machine in view.machines for pod in machine.pods if pod.component or pod.operand]
         members["cluster/nodes"] = [machine.node for machine in view.machines if machine.node]
         members["cluster/pods"] = stack
-        members["cluster/policy"] = view.policy_spec
-        members["cluster/drivers"] = {raw["metadata"]["name"]: raw.get("spec") for raw in view.cluster.drivers}
+        members["cluster/policy"] = redact_settings(view.policy_spec)
+        members["cluster/drivers"] = {
+            raw["metadata"]["name"]: redact_settings(raw.get("spec")) for raw in view.cluster.drivers
+        }
         members.update(
             {f"pods/{pod.title}": view.pod_evidence[pod.uid] for pod in stack if pod.uid in view.pod_evidence}
         )

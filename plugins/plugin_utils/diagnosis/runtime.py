@@ -52,11 +52,10 @@ NO_BINARY = declare(
 )
 STALE_CDI = declare(
     "cdi-spec-stale",
-    "A CDI spec names files of a driver that is gone, so containers that use it fail to start.",
+    "A CDI spec names files of a driver or a hook that are gone, so containers that use it fail to start.",
     "Write it anew with nvidia-ctk cdi generate --output=PATH, or delete it. For one of the operator's, delete the "
     "node's toolkit and plugin pods.",
-    WARNING,
-    RUNTIME,
+    layer=RUNTIME,
 )
 
 
@@ -64,10 +63,12 @@ def check(machine: Machine) -> Iterator[Finding]:
     yield from _check_cdi(machine)
     runtime = machine.facts.runtime
     for problem in runtime.problems:
-        yield from_problem(machine.name, problem, WARNING)
+        yield from_problem(machine.name, problem)
     stale = [spec for spec in runtime.cdi_specs if spec.missing_paths]
     if stale:
-        yield STALE_CDI(machine.name, "", (f"{spec.path} names {some(spec.missing_paths, 3)}" for spec in stale))
+        in_use = _plugin_uses_cdi(machine) or (machine.node is None and any(spec.owner != "host" for spec in stale))
+        evidence = (f"{spec.path} names {some(spec.missing_paths, 3)}" for spec in stale)
+        yield STALE_CDI(machine.name, "", evidence, severity="" if in_use else WARNING)
     if not runtime.name or runtime.problems:
         return
     default = (handler for handler in runtime.handlers if handler.name == runtime.default_handler)

@@ -40,6 +40,7 @@ class ClusterView:
     only_hosts: bool = False  # leave out the Nodes that have no host here
     set_aside: tuple[str, ...] = ()  # Nodes to leave out
     stuck_after: float = 120  # seconds
+    run_at_work: bool = True  # False: no run holds the lease
 
     def sees(self, resource: str) -> bool:
         """Whether an empty list of these means that there are none."""
@@ -89,7 +90,7 @@ class ClusterView:
 def _gpu_node_names(cluster: Cluster) -> set[str]:
     """A node that never offered a GPU may show only by its taint or its plugin. The static plugin runs everywhere."""
     tainted = (n.name for n in cluster.nodes.values() if any(taint["key"] == "nvidia.com/gpu" for taint in n.taints))
-    known = {*cluster.gpu_nodes, *tainted}
+    known = {*cluster.gpu_nodes, *tainted, *(node.name for node in cluster.nodes.values() if node.had_gpus)}
     hinted = {pod.node for pod in cluster.pods if pod.component == "plugin" and not (known and pod.ready)}
     return known | (hinted & cluster.nodes.keys())
 

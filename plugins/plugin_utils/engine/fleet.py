@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from ..checks.refusals.drain import is_out
 from ..cluster.holds import in_operators_upgrade
 from ..cluster.plan import SKIP, UNREAD, Choices, NodePlan
 from ..cluster.rights import missing_rights
-from ..cluster.survey import Cluster, read_cluster
+from ..cluster.survey import Cluster, read_cluster, read_jobs
 from ..cluster.waiting import node_states
 from ..kube.api import Api
 from ..model.hosts import Host, match_nodes
@@ -69,9 +69,10 @@ def read_fleet(api: Api, given: Sequence[Host], choices: Choices, inventory: Col
     for name, boot in late.items():
         any(node.boot_id == boot for node in node_states(api, name, _KUBELET_SECONDS))
     lacking = tuple(missing_rights(api)) if rights else ()
-    return Fleet(
-        read_cluster(api) if late else cluster, fleet.hosts, choices, inventory, lacking, _controller_boot_id()
-    )
+    cluster = read_cluster(api) if late else cluster
+    nodes = {*cluster.gpu_nodes, *(host.node for host in fleet.hosts)}
+    cluster = replace(cluster, jobs=read_jobs(api, (pod for pod in cluster.pods if pod.node in nodes)))
+    return Fleet(cluster, fleet.hosts, choices, inventory, lacking, _controller_boot_id())
 
 
 def _controller_boot_id() -> str:

@@ -13,11 +13,10 @@ from ..checks.refusals import drain
 from ..checks.refusals.assumptions import check_rights
 from ..checks.refusals.losses import check_processes
 from ..cluster.plan import MIGRATE, SKIP, NodePlan
-from ..model.finding import WARNING, Finding
+from ..model.finding import Finding
 from ..model.hosts import Host, without
 from ..model.lookup import name_of
 from ..state import labels as label
-from ..state.labels import Phase
 from .fleet import Fleet
 from .operation import Operation
 
@@ -84,10 +83,11 @@ def _check_hosts(plans: Sequence[NodePlan], fleet: Fleet) -> Iterator[Finding]:
     for plan in wanted:
         host, node = plan.host, fleet.cluster.nodes.get(plan.host.node or "")
         if host.error or not host.facts:
-            # Without its facts, only the Node can tell that a host has no work left.
-            idle = plan.action == SKIP and node is not None and node.phase == Phase.DONE
-            yield access.unreachable(host, WARNING if idle else "")
-        elif plan.action != SKIP or (node is None and host.has_host_driver):
+            yield access.unreachable(host)
+            continue
+        if host.node not in fleet.out:  # one that is half way must be finished
+            yield from access.check_gaps(host)
+        if plan.action != SKIP or (node is None and host.has_host_driver):
             in_flight = plan.action != MIGRATE and host.node in fleet.out
             yield from access.check_identity(host, fleet.cluster, may_have_rebooted=in_flight)
     working = {plan.host.node for plan in wanted if plan.action != SKIP}

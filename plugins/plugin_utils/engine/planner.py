@@ -8,19 +8,20 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ..checks.catalogue import apply_waivers
+from ..checks.catalogue import apply_waivers, for_a_run
 from ..checks.ownership import check_owners
+from ..checks.user_checks import UserCheck
 from ..cluster.owners import find_objects
 from ..model.finding import ERROR, Finding
 from ..model.hosts import Host
 from ..model.lookup import name_of
 from ..reports import Report
 from .fleet import Fleet, read_fleet
+from .gates import plan_gates
 from .guards import check_run
 from .operation import Operation, Plan
 from .order import gpu_counts
 from .tools import Tools
-from .verification import check_user_checks
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,22 @@ class CheckedPlan:
     plan: Plan
     fleet: Fleet
     findings: list[Finding]
+    gates: Sequence[UserCheck] = ()  # the user's checks that must go on holding
 
     @property
     def refused(self) -> bool:
         return any(finding.severity == ERROR for finding in self.findings)
+
+    @property
+    def unmet(self) -> list[Finding]:
+        """Why some nodes won't end as asked. That fails the run, and holds no other node up."""
+        return [found for node in self.plan.nodes for found in node.unmet]
+
+    @property
+    def left_out(self) -> set[str]:
+        """The GPU nodes that the user's limit or skip list keeps out of the run."""
+        asked = {name_of(node.host) for node in self.plan.nodes} - self.fleet.set_aside
+        return {*self.fleet.cluster.gpu_nodes, *(name_of(node.host) for node in self.plan.nodes)} - asked
 
     @property
     def may_go_unasked(self) -> bool:
@@ -47,20 +60,28 @@ class CheckedPlan:
             "max_unavailable": fleet.limit,
             "total_gpu_count": total,
             "lowest_gpu_count": lowest,
+            "left_out": sorted(self.left_out),
         }
         name = self.operation.PLAN_NAME or self.operation.NAME
-        return Report(name, self.findings, plan.rows, summary, () if going else plan.untried)
+        return Report(name, [*self.findings, *self.unmet], plan.rows, summary, () if going else plan.untried)
 
 
-def make_plan(operation: Operation, tools: Tools, hosts: Sequence[Host], inventory: Collection[str]) -> CheckedPlan:
-    """Reads, and changes nothing."""
+def make_plan(
+    operation: Operation, tools: Tools, hosts: Sequence[Host], inventory: Collection[str], given: Sequence[Finding] = ()
+) -> CheckedPlan:
+    """Reads, and changes nothing. `given` are the findings on the input."""
     choices = tools.settings.choices
     fleet = read_fleet(tools.api, hosts, choices, inventory, rights=operation.CHANGES_OPERATOR)
     plan = operation.plan(tools, fleet)
+    due = [name_of(node.host) for node in plan.nodes if fleet.takes_turn(node)]
+    gates = plan_gates(
+        tools.api, tools.settings.checks, operation.TURNS[0], fleet.cluster.nodes.values(), fleet.out, due
+    )
     findings = [
+        *given,
         *check_run(type(operation), plan.nodes, fleet),
-        *check_user_checks(tools.api, tools.settings.checks),
+        *gates.findings,
         *check_owners(plan.changes, partial(find_objects, tools.api)),
         *plan.findings,
     ]
-    return CheckedPlan(operation, plan, fleet, apply_waivers(findings, choices.waive))
+    return CheckedPlan(operation, plan, fleet, apply_waivers(for_a_run(findings), choices.waive), gates.passed)

@@ -131,9 +131,9 @@ def prove_serving(tools: Tools, name: str, goal: Goal) -> Outcome:
     node = _wait_for_goal(tools, name, goal, pods)
     cluster = Cluster(nodes={name: node}, pods=tuple(read_pods_on(tools.api, name)))
     host = Host(name, name, expected_resources=node.allocatable)
-    (row,), failures = verify_hosts(tools.api, cluster, [host], tools.probe)
-    if failures:
-        raise ClusterError("\n".join((failures[0].summary, *failures[0].evidence)))
+    (row,) = verify_hosts(tools.api, cluster, [host], tools.probe)
+    if row.status == Status.FAILED:
+        raise ClusterError("\n".join((row.reason, *row.details["evidence"])))
     return Outcome(Status(row.status), row.reason)
 
 

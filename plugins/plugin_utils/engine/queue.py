@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+LATE = "gpu_stop_after has passed"
+
 
 class State(Enum):
     WAITING = auto()
@@ -22,6 +24,7 @@ class Entry:
     takes_turn: bool = True
     out: bool = False  # of service, when the round began
     has_turn: bool = False  # from an earlier run, so it counts against the limit already
+    alone: bool = False  # the user's checks follow its turn, and no other turn may disturb them
     state: State = State.WAITING
 
 
@@ -38,6 +41,12 @@ class Queue:
         """Puts nodes that are out first, and those that need no turn last."""
         ordered = sorted(entries, key=lambda entry: (not entry.has_turn, not entry.out, not entry.takes_turn))
         return cls(ordered, limit, deadline)
+
+    def single_out(self, resumed: Collection[str]) -> None:
+        """Lets the first node that leaves service go alone, and those that did in an earlier run."""
+        fresh = [entry for entry in self.entries if entry.takes_turn and not entry.out]
+        for entry in (*(fresh if self.limit == 1 else fresh[:1]), *(e for e in self.entries if e.node in resumed)):
+            entry.alone = True
 
     def entry_for(self, node: str) -> Entry:
         return next(entry for entry in self.entries if entry.node == node)
@@ -64,7 +73,7 @@ class Queue:
         if self.stopped_at:
             return f"the run stopped at {self.stopped_at}"
         late = entry.takes_turn and self.deadline is not None and now >= self.deadline
-        return "gpu_stop_after has passed" if late else ""
+        return LATE if late else ""
 
     def is_next(self, entry: Entry) -> bool:
         return entry is next(
@@ -76,7 +85,8 @@ class Queue:
         if entry.has_turn or not entry.takes_turn:
             return True
         at_work = [other for other in self.entries if other.takes_turn and other.state is State.AT_WORK]
-        return len(at_work) < self.limit and (entry.out or not any(other.out for other in at_work))
+        limit = 1 if any(other.alone for other in (entry, *at_work)) else self.limit
+        return len(at_work) < limit and (entry.out or not any(other.out for other in at_work))
 
     def may_start(self, entry: Entry) -> bool:
         return self.has_room_for(entry) and (entry.has_turn or not entry.takes_turn or self.is_next(entry))
@@ -90,9 +100,9 @@ class Queue:
         batch, size, out = 0, self.limit, True
         for entry in self.entries:
             own = found.setdefault(entry.host, [])
-            full = entry.takes_turn and size >= self.limit
+            full = entry.takes_turn and (entry.alone or size >= self.limit)
             if (batch in map(abs, own)) or (not entry.has_turn and (full or out != entry.out)):
                 batch, size = batch + 1, 0
             own.append(-batch if entry.out and not entry.has_turn else batch)
-            size, out = size + entry.takes_turn, entry.out
+            size, out = size + (self.limit if entry.alone else entry.takes_turn), entry.out
         return found

@@ -16,17 +16,18 @@ from ..kube.errors import ClusterError
 from ..model.finding import Finding
 from ..model.node import Node
 from ..reports import NodeRow, Report
+from ..state import labels as label
+from . import gates
 from .operation import CONTINUE, Ending, Round, Work
 from .outcome import Outcome, Status
 from .planner import CheckedPlan
-from .queue import Entry, Queue
-from .rows import outcome_row
+from .queue import LATE, Entry, Queue
+from .rows import not_done, outcome_row
 from .run import Run
 from .settings import Settings
 from .tools import Tools
 from .turn import Terms
 from .turn_taking import Pace
-from .verification import check_findings
 
 # The inventory host that works for every node, when the play has no GPU hosts.
 _STAND_IN = "localhost"
@@ -46,7 +47,7 @@ def open_run(run: Run, checked: CheckedPlan, settings: Settings) -> None:
     fleet = checked.fleet
     pace = Pace(fleet.limit, tuple(sorted(fleet.set_aside)), fleet.choices.drain)
     uids = {name: node.uid for name, node in fleet.cluster.nodes.items()}
-    run.save(Terms, Terms(settings, pace, checked.operation.TURNS[0], uids))
+    run.save(Terms, Terms(settings, pace, checked.operation.TURNS[0], uids, checked.gates))
     run.save(Progress, Progress(checked))
 
 
@@ -58,16 +59,18 @@ class Rounds:
 
     def begin(self) -> tuple[Queue, bool]:
         """The first round, and whether the cluster was changed for it."""
-        return self._start(self._operation.begin, self._tools.settings.deadline)
+        return self._start(self._operation.begin)
 
     def go_on(self) -> tuple[Queue, bool]:
         """The second round. After a failure it has only the way back, and that only on request."""
         if not self._failed(outcomes := self._outcomes()):
-            return self._start(lambda tools: self._operation.go_on(tools, outcomes), self._tools.settings.deadline)
-        return self._start(self._operation.go_back if self._tools.settings.goes_back else lambda _: Round(), None)
+            return self._start(lambda tools: self._operation.go_on(tools, outcomes))
+        return self._start(
+            self._operation.go_back if self._tools.settings.goes_back else lambda _: Round(), forward=False
+        )
 
     def end(self) -> tuple[Report, bool]:
-        """Lets the operation finish, gives up the lease, and runs the user's checks."""
+        """Lets the operation finish, runs the user's checks, and gives up the lease."""
         api, outcomes = self._tools.api, self._outcomes()
         try:
             ending = self._operation.finish(self._tools, outcomes, self._failed(outcomes))
@@ -75,7 +78,6 @@ class Rounds:
             ending = Ending()
             self._progress.errors.append(self._explain(error))
         nodes = {node.name: node for node in map(Node.parse, api.items(paths.NODES))}
-        self._run.release_lease(lambda: api)
         for name, outcome in ending.outcomes.items():
             own = outcomes.get(name, outcome)
             if own.status is Status.WAITING:
@@ -85,23 +87,39 @@ class Rounds:
         planned = self._progress.checked.report(going=True)
         findings = [found for found in planned.findings if found.id not in ending.outdated]
         findings += [*ending.findings, *self._failures(outcomes, nodes)]
-        if not self._failed(outcomes):
-            findings += check_findings(api, self._tools.settings.checks)
+        failed = self._failed(outcomes)
+        checks = self._run.find(gates.Verdict) or gates.run_checks(api, () if failed else self._tools.settings.checks)
+        findings += checks.findings
+        for name in (name for name, node in nodes.items() if label.CHECKS in node.annotations):
+            # A run that got no further than before must leave the note, or the next would get past the check.
+            if not (failed or checks.findings) and (checks.passed or name in self._progress.nodes):
+                gates.forget(api, name)
+        self._run.release_lease(lambda: api)
         listed = {row.node for row in planned.nodes}
         rows = [
             outcome_row(row, outcomes.get(row.node), nodes.get(row.node), row.node in self._fleet.out)
             for row in (*planned.nodes, *(NodeRow(name) for name in outcomes if name not in listed))
         ]
         summary = {key: value for key, value in planned.cluster.items() if key != "lowest_gpu_count"}
+        left_out = self._progress.checked.left_out | {row.node for row in rows if row.reason == LATE}
+        summary |= {"left_out": sorted(left_out), "checks_passed": [check.title for check in checks.passed]}
+        if not failed:
+            findings += not_done(self._progress.checked.plan.nodes, rows, left_out, findings)
         return Report(self._operation.NAME, findings, rows, summary), ending.changed
 
-    def _start(self, step: Callable[[Tools], Round], deadline: float | None) -> tuple[Queue, bool]:
+    def _start(self, step: Callable[[Tools], Round], forward: bool = True) -> tuple[Queue, bool]:
+        """Neither the deadline nor a check holds up a way back."""
         try:
             todo = step(self._tools)
         except ClusterError as error:
             todo = Round()
             self._progress.errors.append(self._explain(error))
-        queue = Queue.of(self._entries(todo), self._tools.pace.limit, deadline)
+        queue = Queue.of(
+            self._entries(todo), self._tools.pace.limit, self._tools.settings.deadline if forward else None
+        )
+        if forward and self._progress.checked.gates:
+            nodes, claims_as = self._fleet.cluster.nodes, self._operation.TURNS[0]
+            queue.single_out([name for name in self._fleet.out if gates.noted(nodes[name], claims_as)])
         for work in todo.work:
             self._run.save(Work, work, work.name)  # type: ignore[type-abstract]
         self._progress.nodes |= {entry.node: entry.host for entry in queue.entries}
@@ -130,7 +148,9 @@ class Rounds:
         return {name: self._run.find(Outcome, name) or Outcome(Status.WAITING) for name in self._progress.nodes}
 
     def _failed(self, outcomes: dict[str, Outcome]) -> bool:
-        return bool(self._progress.errors) or any(outcome.failed for outcome in outcomes.values())
+        return bool(self._progress.errors or self._run.find(gates.Verdict)) or any(
+            outcome.failed for outcome in outcomes.values()
+        )
 
     def _failures(self, outcomes: dict[str, Outcome], nodes: dict[str, Node]) -> list[Finding]:
         found = [failure(ROLLOUT_FAILED, None, error, self._operation.advice("")) for error in self._progress.errors]

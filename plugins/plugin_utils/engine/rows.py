@@ -4,16 +4,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from ..checks.run_kinds import NOT_DONE
 from ..cluster import holds
 from ..cluster.plan import SKIP, NodePlan
 from ..cluster.survey import Cluster
+from ..model.finding import ERROR, Finding
 from ..model.lookup import name_of
 from ..model.node import Node
 from ..reports import NodeRow
 from ..state import labels as label
 from .outcome import Outcome, Status
+
+_NOT_THROUGH = (Status.WAITING, Status.HELD, Status.INTERRUPTED, Status.FAILED)
 
 
 def planned_row(plan: NodePlan, cluster: Cluster) -> NodeRow:
@@ -51,3 +56,13 @@ def outcome_row(planned: NodeRow, outcome: Outcome | None, node: Node | None, wa
         snapshot=planned.snapshot if outcome.snapshot is None else outcome.snapshot,
         details={},
     )
+
+
+def not_done(
+    plans: Iterable[NodePlan], rows: Iterable[NodeRow], left_out: Collection[str], findings: Iterable[Finding]
+) -> list[Finding]:
+    """The rule for the exit status: a node with work ends as asked, was left out by the user, or has an error."""
+    explained = {*left_out, *(found.node for found in findings if found.severity == ERROR)}
+    asked = {name_of(plan.host) for plan in plans if plan.action != SKIP} - explained
+    behind = (row for row in rows if row.node in asked and row.status in _NOT_THROUGH)
+    return [NOT_DONE(row.node, evidence=[f"It is {row.status}", row.reason]) for row in behind]

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -14,17 +14,13 @@ from ..cluster.plan import Choices
 from ..kube import paths
 from ..kube.api import Api
 from ..kube.values import lookup
+from ..model.lookup import names
 from ..model.workloads import release_of
 from ..operator.probes import Probe
 from ..operator.proof import Timeouts
 from ..operator.settings import DEFAULT_CHART_VERSION, OperatorSettings, mirrored_image
 from ..state.record import STATE_NAMESPACE
 from .deadline import end_of_window
-
-
-def names(given: Iterable[str]) -> tuple[str, ...]:
-    """Splits each entry: a survey's answer is one string, with commas or line breaks."""
-    return tuple(name for entry in given for name in entry.replace(",", " ").split())
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,7 @@ class ProofSettings:
         return cls(
             test_image=proof["test_image"],
             registry_mirrors=proof["registry_mirrors"],
-            pull_secrets=tuple(proof["pull_secrets"]),
+            pull_secrets=names(proof["pull_secrets"]),
             timeouts=Timeouts(proof["timeout"], proof["resource_timeout"], proof["max_restarts"]),
             waive=names(proof["waive"]),
         )

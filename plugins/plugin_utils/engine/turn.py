@@ -5,16 +5,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ...module_utils._host.redaction import redact_text, remembered
+from ..checks.user_checks import UserCheck
 from ..cluster.node_update import read_node, update_node
 from ..kube import paths
 from ..kube.errors import ClusterError
-from ..kube.redaction import redact_text
 from ..model.facts import Facts
 from ..state.turns import Turn, mark_touched, read_turns
+from . import gates
 from .admission import declines
 from .operation import Work
 from .outcome import Outcome, Status
@@ -33,6 +35,8 @@ class Terms:
     pace: Pace
     claims_as: str  # the operation's name in the turns
     uids: Mapping[str, str]  # of the Nodes
+    gates: Sequence[UserCheck] = ()
+    secrets: frozenset[str] = field(default_factory=remembered, repr=False)  # for the other workers' redactors
 
 
 class NodeTurn:
@@ -63,6 +67,8 @@ class NodeTurn:
         how = self.work.take_out(self._tools, node, read_turns(self._api).get(self._name))
         claim = Turn(self._terms.claims_as, how.was_cordoned, _now(), how.touched, how.work)
         pace = replace(self._tools.pace, drain=how.drain or self._tools.pace.drain)
+        if self._entry.alone:
+            gates.note(self._api, self._name, self._terms.claims_as, self._terms.gates)
         if how.drain:
             self._tools.say(f"{self._name}: cordoning and draining")
         turn = take_out(self._api, node, claim, pace, self._tools.say, drains=how.drain is not None)
@@ -89,9 +95,21 @@ class NodeTurn:
             timeline = outcome.timeline or {**self._run.load(Outcome, self._name).timeline, "in-service": _now()}
             outcome = replace(outcome, timeline=timeline)
         self._run.note(self._name, outcome)
+        may_follow = not self._entry.alone or self._passes_gates()
         with self._run.queue() as queue:
             queue.entry_for(self._name).state = State.OVER
+            if not may_follow:
+                queue.stop_at(self._name)
         return returned or proof.changed
+
+    def _passes_gates(self) -> bool:
+        verdict = gates.run_checks(self._api, self._terms.gates)
+        if verdict.findings:
+            findings = [replace(found, node=self._name) for found in verdict.findings]
+            self._run.save(gates.Verdict, gates.Verdict(verdict.passed, findings))
+        else:
+            gates.forget(self._api, self._name)
+        return not verdict.findings
 
     def after_failure(self, may_go_back: bool) -> Work | None:
         """Keeps the node cordoned, and finds what takes it back, if the user has asked for that."""

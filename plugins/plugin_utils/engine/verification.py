@@ -1,73 +1,83 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""`verify`: nodes that are in service against their record, and the user's own checks. It evicts nothing."""
+"""`verify`: proving nodes that are in service. It evicts nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from dataclasses import replace
 
 from ..checks import run_kinds as kinds
-from ..checks.user_checks import UserCheck, run_check, selected_objects
+from ..checks.access import UNREACHABLE
+from ..cluster.counts import due_resources
 from ..cluster.node_update import read_pods_on
 from ..cluster.survey import Cluster
+from ..diagnosis import diagnose
+from ..diagnosis.view import ClusterView
 from ..kube.api import Api
 from ..kube.errors import ClusterError
-from ..model.finding import Finding
+from ..model.finding import ERROR, Finding
 from ..model.hosts import Host
 from ..model.node import Node, gpu_resources
 from ..model.workloads import free_resources
-from ..operator.probes import GpuBusy, Probe
+from ..operator.probes import GpuBusy, Probe, pull_images
 from ..operator.proof import resource_complaint, run_workload
 from ..reports import NodeRow
 from ..state import labels as label
 
 _AT_ONCE = 4  # the client's pool has no more connections to spare
+_VERIFIED, _FAILED = "verified", "failed"
 _BUSY = ("busy", "every GPU is in use, so no test pod ran")
 
 
-def verify_hosts(
-    api: Api, cluster: Cluster, hosts: Sequence[Host], probe: Probe | None
-) -> tuple[list[NodeRow], list[Finding]]:
+def verify_hosts(api: Api, cluster: Cluster, hosts: Sequence[Host], probe: Probe | None) -> list[NodeRow]:
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        rows = list(pool.map(lambda host: _verify(api, cluster, host, probe), hosts))
-    failed = (row for row in rows if row.status == "failed")
-    return rows, [kinds.NOT_VERIFIED(row.node, row.reason, row.details["evidence"]) for row in failed]
+        return list(pool.map(lambda host: _verify(api, cluster, host, probe), hosts))
 
 
-def check_user_checks(api: Api, checks: Iterable[Any]) -> list[Finding]:
-    """Refuses those of gpu_checks that couldn't be run at the end."""
-    findings = []
-    for given in checks:
-        try:
-            selected_objects(api, UserCheck.parse(given))
-        except ClusterError as error:
-            findings.append(kinds.CHECK_INVALID(None, evidence=str(error).splitlines()))
-    return findings
+def verify_serving(
+    api: Api, cluster: Cluster, hosts: Sequence[Host], probe: Probe | None, open_only: bool
+) -> tuple[list[NodeRow], list[Finding]]:
+    """Where no test pod could use a GPU, the diagnosis decides. With `open_only`, a cordoned node fails."""
+    errors = defaultdict(list)
+    for found in diagnose(ClusterView(time.time(), tuple(hosts), cluster, only_hosts=True)):
+        if found.severity == ERROR and (found.evidence or found.id != UNREACHABLE.id):  # else nobody tried to read it
+            errors[found.node].append(f"{found.id}: {found.summary}")
+
+    def judged(row: NodeRow) -> NodeRow:
+        if row.status == _FAILED:
+            return row
+        if row.status != _VERIFIED and errors[row.node]:
+            reason = f"No test pod has used a GPU on {row.node}, and the node has a fault."
+            return replace(row, status=_FAILED, reason=reason, details={"evidence": errors[row.node]})
+        if open_only and cluster.nodes[row.node].cordoned:
+            return replace(row, status=_FAILED, reason=f"{row.node} is cordoned, so no workload gets its GPUs.")
+        return row
+
+    rows = list(map(judged, verify_hosts(api, cluster, hosts, probe)))
+    failed = (row for row in rows if row.status == _FAILED)
+    return rows, [kinds.NOT_VERIFIED(row.node, row.reason, row.details.get("evidence", ())) for row in failed]
 
 
-def check_findings(api: Api, checks: Iterable[Any]) -> list[Finding]:
-    findings = []
-    for given in checks:
-        try:
-            check = UserCheck.parse(given)
-            if failures := run_check(api, check):
-                findings.append(kinds.CHECK_FAILED(None, f"The check {check.title} doesn't hold.", failures))
-        except ClusterError as error:
-            findings.append(kinds.CHECK_INVALID(None, evidence=str(error).splitlines()))
-    return findings
+def _expected(host: Host, node: Node, cluster: Cluster) -> dict[str, int] | None:
+    """The record may leave GPUs out on purpose. If it has more than the config gives, it is from before a change."""
+    recorded, due = node.record and node.record.resources, due_resources(host, node, cluster.sharing_on(node))
+    outdated = due and recorded and any(count > due.get(name, 0) for name, count in gpu_resources(recorded).items())
+    return host.expected_resources or (None if outdated else recorded) or due
 
 
 def _verify(api: Api, cluster: Cluster, host: Host, probe: Probe | None) -> NodeRow:
     node = cluster.nodes.get(host.node or "")
-    expected = host.expected_resources or (node.record.resources if node and node.record else None)
+    expected = _expected(host, node, cluster) if node else host.expected_resources
     try:
         if node is None:
             raise ClusterError(f"No Node matches the host {host.name}. Set gpu_node_name for it.")
         status, *lines = _prove(api, cluster, node, expected, probe)
     except ClusterError as error:
-        status, lines = "failed", str(error).splitlines()
+        status, lines = _FAILED, str(error).splitlines()
     return NodeRow(
         node=host.node or host.name,
         status=status,
@@ -76,7 +86,7 @@ def _verify(api: Api, cluster: Cluster, host: Host, probe: Probe | None) -> Node
         resources_after=node.allocatable if node else None,
         driver_after=host.driver_version,
         snapshot=host.pauses_kernel_upgrades,
-        details={"evidence": lines[1:]} if status == "failed" else {},
+        details={"evidence": lines[1:]} if status == _FAILED else {},
     )
 
 
@@ -91,12 +101,14 @@ def _prove(
     pods = cluster.pods_on(node.name)
     free = gpu_resources(free_resources(node.allocatable, (pod for pod in pods if label.PROBE not in pod.labels)))
     if not free:
+        if probe:
+            pull_images(api, node.name, [probe.image], probe)  # shows at least that a pod starts
         return _BUSY
     if probe is None:
         return "counted", ""
     plugin = next((pod for pod in pods if pod.component == "plugin"), None)
     try:
-        return "verified", run_workload(api, node.name, min(free), probe, plugin)
+        return _VERIFIED, run_workload(api, node.name, min(free), probe, plugin)
     except GpuBusy:
         # Either a workload has just taken the last one, or the plugin refuses what it offers.
         if gpu_resources(free_resources(node.allocatable, read_pods_on(api, node.name))):

@@ -23,6 +23,8 @@ try:
 except ImportError:
     client_version = ""
 
+UNVERIFIED = "server-unverified"
+
 
 @dataclass(frozen=True)
 class Access:
@@ -45,7 +47,9 @@ class Access:
 
         validate = options.get("validate_certs")
         if validate is None and environ.get("K8S_AUTH_VERIFY_SSL"):
-            validate = environ["K8S_AUTH_VERIFY_SSL"].lower() not in BOOLEANS_FALSE
+            # AWX switches this off by itself for a credential without a CA, so it is nobody's decision.
+            switched_off = environ["K8S_AUTH_VERIFY_SSL"].lower() in BOOLEANS_FALSE
+            validate = not (switched_off and UNVERIFIED in (options.get("waive") or ()))
         return cls(
             kubeconfig=os.path.expanduser(pick("kubeconfig", "KUBECONFIG")),
             context=pick("context", "CONTEXT"),

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
-from .access import Access
+from ...module_utils._host.redaction import redact_foreign
+from .access import UNVERIFIED, Access
 from .errors import ApiError, ClusterError
 
 try:
@@ -26,6 +27,10 @@ FIELD_MANAGER = "gpuops-nvidia"
 PAGE_SIZE = 500
 LOG_BYTES = 16 * 1024
 _PASSING_STATUSES = (502, 503, 504)
+_UNTRUSTED = (
+    "Give the cluster's CA certificate: in the kubeconfig, in K8S_AUTH_SSL_CA_CERT, or in AWX's credential with "
+    f"Verify SSL on. K8S_AUTH_VERIFY_SSL=false counts only with {UNVERIFIED} in gpu_waive."
+)
 
 
 class Api:
@@ -39,6 +44,7 @@ class Api:
         self._pool = RESTClientObject(self.connection.transport).pool_manager
         self._kinds: dict[str, list[Object]] = {}
         if not self.connection.transport.verify_ssl:
+            # The user has said so, in the kubeconfig, an option or a waiver. The report repeats it.
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
     def get(self, path: str, **query: Any) -> Object:
@@ -154,11 +160,11 @@ class Api:
             except (urllib3.exceptions.HTTPError, OSError) as error:
                 failure = ClusterError(f"Can't reach the API server at {self.connection.host}: {error}")
                 if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                    raise failure from None
+                    raise ClusterError(f"{failure}\n{_UNTRUSTED}") from None
             else:
                 if response.status < 300:
                     return response
-                failure = ApiError(response.status, f"{method} {path}: {_reason(response)}")
+                failure = ApiError(response.status, f"{method} {path}: {redact_foreign(_reason(response))}")
                 if not _may_pass(response, path, interrupted):
                     raise failure
             if time.monotonic() >= give_up:

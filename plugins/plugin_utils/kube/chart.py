@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -53,11 +54,27 @@ def fetch_chart(helm: Helm, source: str, name: str, version: str, cache: Path) -
         return read_chart(Path(os.path.expanduser(source)).absolute())
     folder = cache / hashlib.sha256(f"{source} {name} {version}".encode()).hexdigest()[:16]
     if not folder.exists():
-        where = [source] if source.startswith("oci://") or source.endswith(".tgz") else [name, "--repo", source]
         draft = tempfile.mkdtemp(dir=cache)
-        helm.run("pull", *where, "--version", version, "--destination", draft)
+        helm.run("pull", *_where(helm, source, name, draft), "--version", version, "--destination", draft)
         shutil.move(draft, folder)
     return read_chart(next(folder.glob("*.tgz")))
+
+
+def _where(helm: Helm, source: str, name: str, folder: str) -> list[str]:
+    """The arguments that lead Helm to the chart. A login in its URL stays off the command line."""
+    has_login, direct = "@" in source.replace("@sha256:", ""), source.startswith("oci://") or source.endswith(".tgz")
+    if not has_login:
+        return [source] if direct else [name, "--repo", source]
+    if direct:
+        raise ClusterError(
+            f"The login in {source} would show in the list of processes. Take it out and run `helm registry login`, "
+            "or name the chart's repository."
+        )
+    config = Path(folder, "repositories.json")  # the folder is ours alone
+    config.write_text(json.dumps({"repositories": [{"name": "gpuops", "url": source}]}))
+    own = ["--repository-config", str(config), "--repository-cache", folder]
+    helm.run("repo", "update", *own)
+    return [f"gpuops/{name}", *own]
 
 
 def read_chart(path: Path) -> Chart:

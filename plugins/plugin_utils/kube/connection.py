@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...module_utils._host.redaction import remember_texts
+
 _HELMS_OWN = ("HELM_KUBE", "HELM_DRIVER")  # they would name another server, user or store of releases
 
 
@@ -29,7 +31,9 @@ class Connection:
         return self.transport.host.rstrip("/")
 
     def headers(self) -> list[tuple[str, str]]:
-        headers = [("Authorization", self.authorization()), ("Impersonate-User", self.as_user)]
+        authorization = self.authorization()
+        remember_texts(authorization.split()[1:])
+        headers = [("Authorization", authorization), ("Impersonate-User", self.as_user)]
         headers += [("Impersonate-Group", group) for group in self.as_groups]
         return [(name, value) for name, value in headers if value]
 

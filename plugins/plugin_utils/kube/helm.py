@@ -11,10 +11,10 @@ import subprocess
 import time
 from functools import cached_property
 
+from ...module_utils._host.redaction import redact_foreign
 from . import paths
 from .api import Api, Object
 from .errors import ClusterError
-from .redaction import redact_text
 from .releases import Release, read_release, release_secrets
 
 _TIMEOUT = 900
@@ -49,7 +49,7 @@ class Helm:
         except subprocess.TimeoutExpired:
             raise ClusterError(f"helm {arguments[0]} didn't end within {_TIMEOUT} s.") from None
         if done.returncode:
-            raise ClusterError(f"helm {arguments[0]} failed: {redact_text(done.stderr.strip()[-2000:])}")
+            raise ClusterError(f"helm {arguments[0]} failed: {redact_foreign(done.stderr.strip())[-2000:]}")
         return done.stdout
 
     @cached_property

@@ -20,6 +20,7 @@ _ROOTS = {
     "daemonsets": "/apis/apps/v1",
     "deployments": "/apis/apps/v1",
     "statefulsets": "/apis/apps/v1",
+    "jobs": "/apis/batch/v1",
     "leases": "/apis/coordination.k8s.io/v1",
     "nodefeatures": "/apis/nfd.k8s-sigs.io/v1alpha1",
     "poddisruptionbudgets": "/apis/policy/v1",

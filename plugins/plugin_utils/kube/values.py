@@ -6,13 +6,15 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import yaml
 
+from ...module_utils._host.redaction import redact_settings
 from .api import Object
-from .redaction import redact
 
 _NO_FABRIC_MANAGER = "The driver container starts Fabric Manager by itself when it finds an NVSwitch."
 
@@ -84,8 +86,47 @@ def leaves(values: Mapping[str, Any], above: tuple[str, ...] = ()) -> Iterator[t
             yield (*above, str(key)), value
 
 
-def unknown_values(values: Mapping[str, Any], defaults: Mapping[str, Any], templates: str) -> list[str]:
-    """A warning for each value that neither the chart's defaults nor its templates mention. Helm ignores them."""
+def settings_of(values: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:
+    """The leaves, with each entry of an `env` list as one."""
+    found: dict[tuple[str, ...], Any] = {}
+    for path, value in leaves(values):
+        is_env = path[-1] == "env" and _named(value)
+        found |= {(*path, str(entry["name"])): entry for entry in value} if is_env else {path: value}
+    return found
+
+
+def changed_paths(before: Mapping[str, Any], after: Mapping[str, Any]) -> set[tuple[str, ...]]:
+    old, new = settings_of(before), settings_of(after)
+    return {path for path in {*old, *new} if (path in old, old.get(path)) != (path in new, new.get(path))}
+
+
+def reverted(values: Mapping[str, Any], earlier: Object, paths: Collection[tuple[str, ...]]) -> Object:
+    """`values`, with these settings as they are in `earlier`."""
+    if changed_paths(earlier, values) <= set(paths):
+        return earlier
+    kept = [(path, value) for path, value in settings_of(earlier).items() if path in paths]
+    kept += [(path, value) for path, value in settings_of(values).items() if path not in paths]
+    branches: list[Any] = []
+    for path, value in kept:
+        keys, branch = (path[:-1], [value]) if value and isinstance(value, Mapping) else (path, value)
+        branches.append(reduce(lambda below, key: {key: below}, reversed(keys), branch))
+    return merge(*branches)
+
+
+@dataclass(frozen=True)
+class UnknownValue:
+    name: str
+    nearest: str = ""
+
+    def __str__(self) -> str:
+        advice = (
+            _NO_FABRIC_MANAGER if self.name.startswith("fabricManager") else self.nearest and f"Is it {self.nearest}?"
+        )
+        return f"The chart doesn't know the value {self.name}, so it has no effect. {advice}".strip()
+
+
+def unknown_values(values: Mapping[str, Any], defaults: Mapping[str, Any], templates: str) -> list[UnknownValue]:
+    """Each value that neither the chart's defaults nor its templates mention. Helm ignores them."""
     used = set(re.findall(r"\.Values\.([\w.]+)", templates))
     copied_whole = set(re.findall(r"(?:toYaml|toJson|with|range[^}]*?) \.Values\.([\w.]+)", templates))
     default_leaves = {".".join(path): value for path, value in leaves(defaults)}
@@ -93,17 +134,18 @@ def unknown_values(values: Mapping[str, Any], defaults: Mapping[str, Any], templ
     free_form |= {"global", "node-feature-discovery"}
     known = used | set(default_leaves)
 
-    warnings = []
+    unknown = []
     for path, _value in leaves(values):
         name = ".".join(path)
         parents = {".".join(path[:depth]) for depth in range(1, len(path))}
         if name in known or parents & free_form or any(other.startswith(f"{name}.") for other in known):
             continue
-        nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
-        advice = _NO_FABRIC_MANAGER if path[0] == "fabricManager" else f"Is it {nearest[0]}?" if nearest else ""
-        warnings.append(f"The chart doesn't know the value {name}, so it has no effect. {advice}".strip())
-    return warnings
+        unknown.append(UnknownValue(name, *difflib.get_close_matches(name, known, n=1, cutoff=0.8)))
+    return unknown
 
 
-def shown(values: Mapping[str, Any]) -> str:
-    return yaml.safe_dump(redact(dict(values))) if values else ""
+def values_diff(before: Mapping[str, Any], after: Mapping[str, Any], title: str) -> Object:
+    """For Ansible's --diff, without secrets."""
+    sides = {"before": redact_settings(before), "after": redact_settings(after, earlier=before)}
+    texts = {side: yaml.safe_dump(values) if values else "" for side, values in sides.items()}
+    return {**texts, "before_header": title, "after_header": title}

@@ -78,6 +78,7 @@ class Facts(Machine):
     gpu_pods: tuple[GpuPod, ...] = ()
     runtime: Runtime = field(default_factory=Runtime)
     snapshot: SnapshotSummary | None = None
+    snapshot_paths: tuple[str, ...] = ()
     turn: str = ""
     unread: dict[str, str] = field(default_factory=dict)
 

@@ -24,8 +24,13 @@ def name_of(host: Host) -> str:
     return host.node or host.name
 
 
-def some(names: Iterable[str], limit: int = 5) -> str:
-    listed = list(names)
+def names(given: Iterable[str]) -> tuple[str, ...]:
+    """Splits each entry: people list names with commas, spaces or line breaks."""
+    return tuple(name for entry in given for name in entry.replace(",", " ").split())
+
+
+def some(entries: Iterable[str], limit: int = 5) -> str:
+    listed = list(entries)
     return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")
 
 

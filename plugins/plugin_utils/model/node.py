@@ -54,6 +54,7 @@ class Node:
     capacity: dict[str, int] = field(default_factory=dict)
     allocatable: dict[str, int] = field(default_factory=dict)
     kernel: str = ""  # the one that runs
+    had_gpus: bool = False  # its capacity names them, if only with a count of zero
 
     @classmethod
     def parse(cls, raw: Object) -> Node:
@@ -74,6 +75,7 @@ class Node:
             capacity=nvidia_resources(status.get("capacity")),
             allocatable=nvidia_resources(status.get("allocatable")),
             kernel=info.get("kernelVersion", ""),
+            had_gpus=bool(gpu_resources(status.get("capacity") or {})),
         )
 
     @property

@@ -93,12 +93,15 @@ class Pod:
     changed: str = ""  # when it was scheduled or its readiness changed, whichever came last
     unschedulable: str = ""  # the scheduler's reason
     host_users: bool = True
+    runs_once: bool = False  # its containers aren't restarted once they have succeeded
+    index_failures: int = 0  # of its index in an indexed Job
 
     @classmethod
     def parse(cls, raw: Object) -> Pod:
         metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
         owner: Object = next((o for o in metadata.get("ownerReferences", ()) if o.get("controller")), {})
         conditions = {c["type"]: c for c in status.get("conditions") or () if c["type"] in ("Ready", "PodScheduled")}
+        failures = metadata.get("annotations", {}).get("batch.kubernetes.io/job-index-failure-count", "")
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
@@ -125,6 +128,8 @@ class Pod:
             changed=max((c.get("lastTransitionTime") or "" for c in conditions.values()), default=""),
             unschedulable=conditions.get("PodScheduled", {}).get("message", ""),
             host_users=spec.get("hostUsers", True),
+            runs_once=spec.get("restartPolicy", "Always") != "Always",
+            index_failures=int(failures) if failures.isdecimal() else 0,
         )
 
     @property

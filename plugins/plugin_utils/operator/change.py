@@ -16,18 +16,18 @@ from ..kube.helm import Helm
 from ..kube.values import lookup, merge, tree
 from ..model.hosts import Host, match_nodes
 from ..model.node import Node
+from ..model.sharing import Sharing
 from ..model.workloads import release_of
 from .driver_groups import GroupPlan
 from .driver_settings import Group
 from .drivers import POLICY, Sources, sources_of
 from .release import ReleasePlan, amended, plan_release, release_as_it_runs
-from .settings import STRATEGY, OperatorSettings
+from .settings import STRATEGY, OperatorSettings, mirrored_image
 
 # In the release's own values, so that a run which is killed can't leave the pause without the note.
 _PAUSED = "gpuopsPausedUpdateStrategy"
 _UNSET = "default"
 _DRIVER_ONLY = ("driver.version", "driver.upgradePolicy.")
-_SHARING = ("mig.", "migManager.config.", "devicePlugin.config.", "devicePlugin.env")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Change:
     patches: dict[str, str] = field(default_factory=dict)  # new versions for the sources that Helm doesn't own
     labels: dict[str, dict[str, str]] = field(default_factory=dict)  # what each node lacks of its group's selector
     only: tuple[str, ...] | None = None  # the sources whose nodes take part; None: all nodes do
+    by_group: bool = False  # the user has named those
 
     @property
     def groups(self) -> GroupPlan:
@@ -59,8 +60,11 @@ class Change:
         return self.new_chart or any(not name.startswith(_DRIVER_ONLY) for name in self._changed_values)
 
     @property
-    def may_change_resources(self) -> bool:
-        return any(name.startswith(_SHARING) for name in self._changed_values)
+    def may_change_slices(self) -> bool:
+        """Whether a node with MIG slices may get others, or offer none."""
+        strategy = self.release and Sharing.of_operator(self.release.effective, {}).mig_strategy
+        changed = ("migManager.config.", *(("mig.", "devicePlugin.env") if strategy == "none" else ()))
+        return any(name.startswith(changed) for name in self._changed_values)
 
     @property
     def changes_plugin_config(self) -> bool:
@@ -128,15 +132,16 @@ class ChangePlanner:
     cache: Path
 
     def install(self, settings: OperatorSettings) -> Change:
-        release = plan_release(self.api, self.helm, self.cluster, settings, self.cache)
+        groups = tuple(_with_version(group, settings) for group in settings.groups)
+        release = plan_release(self.api, self.helm, self.cluster, replace(settings, groups=groups), self.cache)
         return Change(release.namespace, release, labels=group_labels(settings.groups, self.hosts, self.cluster.nodes))
 
     def groups(self, settings: OperatorSettings) -> Change:
         namespace = namespace_of(self.cluster)
         if not settings.groups:
             raise ClusterError("gpu_driver_groups is empty. Give each group a name, a nodeSelector and a version.")
-        existing = {driver["metadata"]["name"] for driver in self.cluster.drivers}
-        groups = [_with_fallbacks(group, settings, group.name in existing) for group in settings.groups]
+        repository = tree({"repository": mirrored_image(settings.driver_repository, settings.registry_mirrors)})
+        groups = [_with_version(replace(g, spec={**repository, **g.spec}), settings) for g in settings.groups]
         release = self._release(settings, {}, groups)
         return Change(namespace, release, labels=group_labels(groups, self.hosts, self.cluster.nodes))
 
@@ -157,9 +162,8 @@ class ChangePlanner:
         return amended(self.api, self.cluster, found, merge(found.running, values), groups)
 
 
-def _with_fallbacks(group: Group, settings: OperatorSettings, exists: bool) -> Group:
-    fallbacks = {"repository": settings.driver_repository, "version": None if exists else settings.driver_version}
-    return replace(group, spec={**tree(fallbacks), **group.spec})
+def _with_version(group: Group, settings: OperatorSettings) -> Group:
+    return replace(group, spec={**tree({"version": settings.driver_version}), **group.spec})
 
 
 def chosen_sources(cluster: Cluster, groups: Collection[str]) -> list[str]:

@@ -11,7 +11,7 @@ from ..kube import paths
 from ..kube.api import Api, Object
 from ..kube.crd_schema import field_schema, schema_problems, with_defaults
 from ..kube.errors import ApiError, ClusterError
-from ..kube.values import env, lookup, merge, shown, tree
+from ..kube.values import env, lookup, merge, tree, values_diff
 from ..model.workloads import release_of
 from .driver_settings import Group, renamed_eviction
 
@@ -87,11 +87,7 @@ class GroupPlan:
     @property
     def diffs(self) -> list[Object]:
         return [
-            {
-                "before": shown(self.existing.get(name, {}).get("spec", {})),
-                "after": shown(self.wanted.get(name, {})),
-                **dict.fromkeys(("before_header", "after_header"), f"NVIDIADriver {name}"),
-            }
+            values_diff(self.existing.get(name, {}).get("spec", {}), self.wanted.get(name, {}), f"NVIDIADriver {name}")
             for name in (*self.to_write, *self.to_remove)
         ]
 

@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ...module_utils._host.redaction import redact_foreign
 from ..cluster.evidence import explain
 from ..cluster.stalls import SandboxWatch, failing_pull, refused_image
 from ..cluster.waiting import states
 from ..kube import paths
 from ..kube.api import Api, Object
 from ..kube.errors import ClusterError, DeadlineError
-from ..kube.redaction import redact_text
 from ..model.workloads import Pod
 from ..state import labels as label
 
@@ -182,7 +182,7 @@ def _progress(api: Api, node: str, name: str, probe: Probe) -> Iterator[Pod]:
                 raise PullFailed(f"{node} can't pull the image {image or failing.image}.\n{explain(api, pod)}")
             if not told:
                 told = True
-                probe.say(f"{node}: a pull failed, and the kubelet tries again: {redact_text(failing.message)}")
+                probe.say(f"{node}: a pull failed, and the kubelet tries again: {redact_foreign(failing.message)}")
         if sandbox.stalled(pod):
             raise PodFailed(f"{node} can't set up our pod.\n{explain(api, pod)}")
     if not (probe.retry_pulls or pod.containers[0].started):

@@ -175,13 +175,16 @@ def restart_stuck_pods(api: Api, node: str, stack: Stack) -> None:
 
 
 def resource_complaint(node: Node, expected: Mapping[str, int] | None) -> str:
-    """With nothing expected, any GPU will do."""
+    """With nothing expected, it must offer its whole capacity, and no fewer GPUs than GFD counts."""
     if not node.ready:
         return "it isn't Ready"
-    if node.allocatable == expected or (expected is None and gpu_resources(node.allocatable)):
+    counted = node.labels.get(label.GPU_COUNT, "")
+    least = max(int(counted), 1) if counted.isdecimal() else 1
+    whole = sum(gpu_resources(node.baseline or {}).values()) >= least
+    if node.allocatable == expected or (expected is None and whole):
         return ""
     return f"it offers {describe_resources(node.allocatable)}, and should offer " + (
-        describe_resources(expected) if expected else "a GPU"
+        describe_resources(expected) if expected else f"all of its GPUs, at least {least}"
     )
 
 

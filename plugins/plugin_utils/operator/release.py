@@ -18,7 +18,7 @@ from ..kube.crd_schema import spec_schema
 from ..kube.errors import ClusterError, DeadlineError
 from ..kube.helm import Helm
 from ..kube.releases import Release, read_release
-from ..kube.values import leaves, lookup, merge, shown, tree, unknown_values
+from ..kube.values import UnknownValue, leaves, lookup, merge, tree, unknown_values, values_diff
 from ..model.workloads import DaemonSet, Pod
 from .chosen_values import Chosen, choose_values
 from .driver_groups import GroupPlan, Schemas, group_values, plan_groups, rehearse_groups
@@ -42,8 +42,9 @@ class ReleasePlan:
     values: Object = field(repr=False)
     installed: Release | None = None
     running: Object = field(default_factory=dict, repr=False)  # the installed values, with the live driver version
-    warnings: tuple[str, ...] = ()
+    unknown: tuple[UnknownValue, ...] = ()
     chosen: tuple[Chosen, ...] = ()
+    pod_security: str = ""  # the level that its namespace enforces now
     drifted: bool = False  # the live ClusterPolicy isn't what the release says
     groups: GroupPlan = field(default_factory=GroupPlan)
     live: Object = field(default_factory=dict, repr=False)  # the ClusterPolicy's spec, where that runs the drivers
@@ -89,13 +90,12 @@ class ReleasePlan:
 
     @property
     def diff(self) -> Object:
-        def side(version: str, values: Object) -> str:
-            return f"# chart {version}\n{shown(values)}"
-
-        before = side(self.installed.chart_version, self.installed.values) if self.installed else ""
-        after = side(self.chart.version, self.values) if self.changed else before
-        title = f"Helm release {self.namespace}/{self.name}"
-        return {"before": before, "after": after, "before_header": title, "after_header": title}
+        before = self.installed.values if self.installed else {}
+        diff = values_diff(
+            before, self.values if self.changed else before, f"Helm release {self.namespace}/{self.name}"
+        )
+        earlier = f"# chart {self.installed.chart_version}\n{diff['before']}" if self.installed else ""
+        return {**diff, "before": earlier, "after": f"# chart {self.chart.version}\n{diff['after']}"}
 
     @property
     def diffs(self) -> list[Object]:
@@ -120,10 +120,13 @@ def plan_release(
     found = release_as_it_runs(api, helm, cluster, settings, cache)
     values = operator_values(settings, found.chart.defaults, inherited or {}, found.running)
     values = merge(values, lasting_values(cluster.nodes.values(), found.running))
-    warnings = tuple(unknown_values(settings.values, found.chart.defaults, found.chart.templates))
+    unknown = tuple(unknown_values(settings.values, found.chart.defaults, found.chart.templates))
     chosen = tuple(choose_values(values, found.chart, settings, cluster))
     values = merge(values, *(choice.values for choice in chosen))
-    return amended(api, cluster, replace(found, warnings=warnings, chosen=chosen), values, settings.groups)
+    level = _pod_security(api, found.namespace)
+    return amended(
+        api, cluster, replace(found, unknown=unknown, chosen=chosen, pod_security=level), values, settings.groups
+    )
 
 
 def release_as_it_runs(api: Api, helm: Helm, cluster: Cluster, settings: OperatorSettings, cache: Path) -> ReleasePlan:
@@ -183,13 +186,15 @@ def rehearse_release(api: Api, helm: Helm, plan: ReleasePlan) -> None:
         rehearse_groups(api, plan.groups)
 
 
-def prepare_namespace(api: Api, namespace: str, check_mode: bool = False) -> bool:
-    found = api.find(f"{paths.NAMESPACES}/{namespace}")
-    if found and found["metadata"].get("labels", {}).get(_POD_SECURITY) == "privileged":
+def _pod_security(api: Api, namespace: str) -> str:
+    return lookup(api.find(f"{paths.NAMESPACES}/{namespace}"), "metadata.labels", {}).get(_POD_SECURITY, "")
+
+
+def prepare_namespace(api: Api, namespace: str) -> bool:
+    if _pod_security(api, namespace) == "privileged":
         return False
-    if not check_mode:
-        metadata = {"name": namespace, "labels": {_POD_SECURITY: "privileged"}}
-        api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    metadata = {"name": namespace, "labels": {_POD_SECURITY: "privileged"}}
+    api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
     return True
 
 

@@ -5,15 +5,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from ...module_utils._host.redaction import remember
 from ..kube.api import Object
 from ..kube.errors import ClusterError
 from ..kube.values import env, leaves, load_values, lookup, merge, tree
+from ..model.lookup import names
 from .driver_groups import HANDS_OFF
 from .driver_settings import Group, checked_driver_version, parse_groups
 
@@ -48,7 +50,9 @@ class OperatorSettings:
         version = checked_driver_version(options["driver_version"], "The driver version")
         if version and in_values and version != in_values:
             raise ClusterError(f"The driver version is {version}, and driver.version in the values {in_values}.")
-        groups = parse_groups(options.get("driver_groups"))
+        mirrors, proxy = options["registry_mirrors"], _proxy(options["proxy"])
+        groups = tuple(with_mirrors(group, mirrors) for group in parse_groups(options.get("driver_groups")))
+        remember([values, env(proxy), [group.spec for group in groups]])
         if groups and options["driver_owner"] != "operator":
             raise ClusterError("gpu_driver_groups needs gpu_driver_owner=operator: a group is a driver that it runs.")
         chart_version = options["chart_version"].strip()
@@ -61,9 +65,9 @@ class OperatorSettings:
             driver_version=version or in_values,
             driver_repository=options["driver_repository"],
             rdma=options["rdma"],
-            registry_mirrors=options["registry_mirrors"],
-            pull_secrets=tuple(options["pull_secrets"]),
-            proxy=options["proxy"],
+            registry_mirrors=mirrors,
+            pull_secrets=names(options["pull_secrets"]),
+            proxy=proxy,
             values=values,
             groups=groups,
         )
@@ -101,9 +105,13 @@ def operator_values(settings: OperatorSettings, defaults: Object, inherited: Obj
             "devicePlugin.enabled": True,
         }
     )
-    mirrors = _mirrored(merge(defaults, installed), settings.registry_mirrors)
-    values = merge(inherited, installed, mirrors, _with_pull_secrets(defaults, settings.pull_secrets), ours)
-    return merge(values, settings.values)
+    values = merge(inherited, installed, _with_pull_secrets(defaults, settings.pull_secrets), ours, settings.values)
+    images = merge(tree({f"{_NFD}.image.repository": _NFD_IMAGE}), defaults, values)
+    return merge(values, _mirrored(images, settings.registry_mirrors))
+
+
+def with_mirrors(group: Group, mirrors: Mapping[str, str]) -> Group:
+    return replace(group, spec=merge(group.spec, _mirrored(group.spec, mirrors)))
 
 
 def with_safe_manager(values: Object, defaults: Object) -> Object:
@@ -120,8 +128,7 @@ def mirrored_image(image: str, mirrors: Mapping[str, str]) -> str:
 
 
 def _mirrored(values: Object, mirrors: Mapping[str, str]) -> Object:
-    repositories = {f"{_NFD}.image.repository": _NFD_IMAGE}
-    repositories |= {".".join(path): value for path, value in leaves(values) if path[-1] == "repository" and value}
+    repositories = {".".join(path): value for path, value in leaves(values) if path[-1] == "repository" and value}
     moved = {path: mirrored_image(repository, mirrors) for path, repository in repositories.items()}
     return tree({path: repository for path, repository in moved.items() if repository != repositories[path]})
 
@@ -133,4 +140,11 @@ def _with_pull_secrets(defaults: Object, secrets: tuple[str, ...]) -> Object:
 
 
 def _in_both_cases(proxy: Mapping[str, str]) -> dict[str, str]:
-    return {case(name): str(value) for name, value in proxy.items() if value for case in (str.upper, str.lower)}
+    return {case(name): value for name, value in proxy.items() if value for case in (str.upper, str.lower)}
+
+
+def _proxy(given: Mapping[str, Any]) -> dict[str, str]:
+    """no_proxy may be a list, or have spaces after its commas, which not every program skips."""
+    lists = {name: value if isinstance(value, list) else [value or ""] for name, value in given.items()}
+    texts = {name: [str(entry).strip() for entry in entries] for name, entries in lists.items()}
+    return {name: ",".join(names(text) if name.lower() == "no_proxy" else text) for name, text in texts.items()}

@@ -17,9 +17,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from ...module_utils._host.redaction import redact_foreign
 from ..kube.errors import ClusterError
 from .model import Report, without_secrets
 from .page import page_html
+
+_PRIVATE = 0o600
 
 
 def write_report(report: Report, directory: str | os.PathLike[str]) -> list[str]:
@@ -31,7 +34,7 @@ def write_bundle(report: Report, directory: str | os.PathLike[str], extra: Mappi
     """The report and `extra` (name -> text, or data for JSON) in NAME-bundle.tar.gz, whose path is returned."""
     members = _render(report)
     for name, data in extra.items():
-        clean = without_secrets(data)
+        clean = without_secrets(data, redact_foreign)
         is_text = isinstance(clean, str)
         path = _member_name(name if is_text or name.endswith(".json") else f"{name}.json", members)
         members[path] = clean.encode() if is_text else _json(clean)
@@ -40,7 +43,7 @@ def write_bundle(report: Report, directory: str | os.PathLike[str], extra: Mappi
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for name, content in members.items():
             member = tarfile.TarInfo(f"{folder}/{name}")
-            member.size, member.mtime = len(content), int(time.time())
+            member.size, member.mtime, member.mode = len(content), int(time.time()), _PRIVATE
             archive.addfile(member, io.BytesIO(content))
     return _write(directory, f"{folder}.tar.gz", packed.getvalue())
 
@@ -72,7 +75,8 @@ def _write(directory: str | os.PathLike[str], name: str, content: bytes) -> str:
     draft = folder / f".{name}.{uuid.uuid4().hex}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with draft.open("xb") as stream:
+        draft.touch(_PRIVATE, exist_ok=False)
+        with draft.open("wb") as stream:
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())

@@ -5,15 +5,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
-from ..kube.redaction import redact
+from ...module_utils._host.redaction import redact, redact_settings, redact_text
 from ..model.finding import SEVERITIES, Finding
 
 FORMAT = 1
-SNAPSHOT_NOTE = "Unattended kernel upgrades are paused on {nodes}, until the rollback snapshot there is discarded."
+SNAPSHOT_NOTE = (
+    "Unattended kernel upgrades are paused on {nodes}, as far as the saved driver may not fit them, until the "
+    "rollback snapshot there is discarded."
+)
 
 _COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 # Controls but tab and newline, the marks that reorder or break a line, and halves of surrogate pairs.
@@ -52,6 +55,7 @@ class Report:
     def document(self) -> Document:
         findings = sorted(self.findings, key=lambda f: (SEVERITIES.index(f.severity), f.id, natural(f.node or "")))
         paused = [row.node for row in self.nodes if row.snapshot]
+        settings = {key: self.cluster[key] for key in ("values", "driver_groups") if key in self.cluster}
         return without_secrets(
             {
                 "format": FORMAT,
@@ -59,15 +63,15 @@ class Report:
                 "counts": {severity: sum(f.severity == severity for f in findings) for severity in SEVERITIES},
                 "findings": findings,
                 "nodes": self.nodes,
-                "cluster": self.cluster,
+                "cluster": {**self.cluster, **redact_settings(_plain(settings))},
                 "unseen": self.unseen,
                 "notes": [SNAPSHOT_NOTE.format(nodes=some(paused))] if paused else [],
             }
         )
 
 
-def without_secrets(value: Any) -> Any:
-    return redact(_plain(value))
+def without_secrets(value: Any, clean: Callable[[str], str] = redact_text) -> Any:
+    return redact(_plain(value), clean)
 
 
 def _plain(value: Any) -> Any:

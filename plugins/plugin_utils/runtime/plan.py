@@ -22,7 +22,7 @@ class Refusal(Exception):
 
 
 def to_text(content: bytes | None) -> str | None:
-    return None if content is None else content.decode("utf-8", "surrogateescape")
+    return None if content is None else content.decode("utf-8-sig", "surrogateescape")
 
 
 def to_bytes(text: str | None) -> bytes | None:

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -115,11 +116,12 @@ def _request(options: Options, plan: RuntimePlan, found: dict[str, Any]) -> dict
     services = {source.service for source in sources if source.service} | set(found["pending"])
     if {found["running_toolkit"], plan.toolkit_is_default} == {True, False}:  # the files are ahead of the daemon
         services.add(plan.now.runtime["service"])
+    originals = found["files"] | (found.get("saved") or {})
     writes = [
         {
             "path": source.path,
-            "was": digest(to_bytes(plan.now.texts.get(source.path))),
-            "content": encode(to_bytes(plan.wanted[source.path])),
+            "was": digest(decode(found["files"].get(source.path))),
+            "content": encode(_content(plan.wanted[source.path], originals.get(source.path))),
             "mode": found.get("modes", {}).get(source.path, 0o644 if source.kind in ("cdi", "hook") else 0o600),
         }
         # Deletions come last, so that a default never names a handler which is gone.
@@ -135,6 +137,12 @@ def _request(options: Options, plan: RuntimePlan, found: dict[str, Any]) -> dict
         "restart": options.restart,
         "timeout": options.timeout,
     }
+
+
+def _content(text: str | None, original: str | None) -> bytes | None:
+    """A file keeps its byte-order mark, which the editors don't see."""
+    marked = text is not None and (decode(original) or b"").startswith(codecs.BOM_UTF8)
+    return to_bytes(f"\ufeff{text}" if marked else text)
 
 
 def _can_try(plan: RuntimePlan, kind: str, changing: list[Source]) -> bool:

@@ -19,6 +19,7 @@ class Hold:
     driver: str | None = None
     resources: dict[str, int] | None = None  # None: any GPU will do
     stale_plugin: str | None = None  # the UID of a plugin pod whose config has changed since it started
+    devices: dict[str, int] | None = None  # its GPUs and MIG slices, from which a new config gives its resources
 
 
 def encode_hold(hold: Hold) -> str:
@@ -27,4 +28,4 @@ def encode_hold(hold: Hold) -> str:
 
 def decode_hold(text: str, node: str) -> Hold:
     stored = parse_versioned(text, f"Node {node}")
-    return Hold(stored.get("driver"), stored.get("resources"), stored.get("stale_plugin"))
+    return Hold(stored.get("driver"), stored.get("resources"), stored.get("stale_plugin"), stored.get("devices"))

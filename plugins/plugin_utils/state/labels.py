@@ -9,6 +9,7 @@ from enum import StrEnum
 PHASE = "gpuops.nvidia/phase"
 RECORD = "gpuops.nvidia/record"
 STANDALONE = "gpuops.nvidia/standalone-plugin"  # the standalone DaemonSets may run on this node
+CHECKS = "gpuops.nvidia/checks"  # the user's checks that held before this node's turn, until they hold again
 PROBE = "gpuops.nvidia/probe"  # on our own short-lived pods
 
 
@@ -24,6 +25,7 @@ class Phase(StrEnum):
 OUT_OF_SERVICE = (Phase.DRAINED, Phase.CLEANED, Phase.HANDED_OVER, Phase.ROLLING_BACK)
 
 GPU_PRESENT = "nvidia.com/gpu.present"
+GPU_COUNT = "nvidia.com/gpu.count"
 DEPLOY = "nvidia.com/gpu.deploy."
 FENCE = DEPLOY + "operands"
 DEPLOY_DRIVER = DEPLOY + "driver"

@@ -40,7 +40,9 @@ class NodeRecord:
     mig_layout: list[list[str]] = field(default_factory=list)  # for each GPU, the MIG instances that it had
     timeline: dict[str, float] = field(default_factory=dict)  # of the last turn: event -> Unix time
     operator_ran: bool = False  # its driver may be loaded, which only a reboot undoes
-    proven_boot: str = ""  # the boot in which the operator first served it, if a second reboot was asked for
+    proven_boot: str = ""  # the boot in which the operator first served it, if it had a second reboot
+    runtime_layout: str = ""  # alike for nodes whose runtimes are set up alike
+    hook_lent: bool = False  # the operator's plugin finds the host's CDI hook while the node waits
     way_back: bool = True  # False once the snapshot is discarded
 
 
@@ -59,6 +61,7 @@ class ClusterRecord:
     operator_namespace: str
     driver_owner: str = "operator"
     adopted_values: Object | None = field(default=None, repr=False)  # None: we installed the operator
+    changed_values: list[list[str]] | None = None  # the paths of those that we have changed; None: not noted
     installed_nfd: bool = False
     plugins: list[SavedPlugin] = field(default_factory=list)
     runtime_class: Object | None = None

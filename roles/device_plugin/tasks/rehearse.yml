@@ -5,7 +5,7 @@
   block:
     - name: Rehearse the toolkit
       gpuops.nvidia.nvidia_container_toolkit:
-        version: "{{ device_plugin_toolkit_version }}"
+        version: "{{ device_plugin_toolkit_version | default('', true) }}"
       changed_when: false
       register: _device_plugin_toolkit
 

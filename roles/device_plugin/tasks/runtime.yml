@@ -4,7 +4,7 @@
 
 - name: Install the toolkit
   gpuops.nvidia.nvidia_container_toolkit:
-    version: "{{ device_plugin_toolkit_version }}"
+    version: "{{ device_plugin_toolkit_version | default('', true) }}"
 
 - name: Make sure that the node is still drained
   ansible.builtin.include_tasks: "{{ _gpu_guard }}"

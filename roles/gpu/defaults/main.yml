@@ -16,7 +16,7 @@ gpu_max_unavailable: 1
 gpu_skip_nodes: []
 gpu_stop_after: ""
 gpu_on_failure: stop
-gpu_second_reboot: false
+gpu_second_reboot:
 gpu_lease_timeout: 3600
 gpu_connect_timeout: 120
 
@@ -37,6 +37,5 @@ gpu_diagnose_cluster: true
 gpu_diagnose_stuck_after: 120
 gpu_diagnose_bundle: false
 
-# Beside an operator that owns the driver, gpu_driver_version is the operator's, and must move no host.
-gpu_host_driver_version: "{{ gpu_driver_version if gpu_driver_owner == 'host' else '' }}"
+gpu_host_driver_version: ""
 gpu_repair_rollback: false

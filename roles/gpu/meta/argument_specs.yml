@@ -5,7 +5,7 @@ argument_specs:
     description:
       - What the collection's playbooks share. Its variables are theirs.
       - By itself, it does what the playbook C(gpuops.nvidia.verify) does.
-    options: &variables
+    options:
       gpu_hosts:
         type: str
         description: >-
@@ -93,10 +93,9 @@ argument_specs:
           With V(rollback), a node that fails after its drain goes back by itself. The run stops either way.
       gpu_second_reboot:
         type: bool
-        default: false
         description: >-
-          Have C(migrate) reboot each node once more after the operator has set it up, and prove it again before the
-          uncordon.
+          Whether C(migrate) reboots a node once more after the operator has set it up, and proves it again before the
+          uncordon. Unset, it does so with the first node of each runtime layout.
       gpu_lease_timeout:
         type: int
         default: 3600
@@ -120,7 +119,7 @@ argument_specs:
       gpu_delete_bare_pods:
         type: bool
         default: false
-        description: Consent to evict pods that no controller will recreate.
+        description: Consent to evict pods that won't be recreated, such as those of a Job without retries.
       gpu_delete_emptydir_data:
         type: bool
         default: false
@@ -163,15 +162,9 @@ argument_specs:
         description: Whether C(diagnose) also writes a support bundle.
       gpu_host_driver_version:
         type: raw
-        description: >-
-          The driver version to which C(repair) moves the hosts, in quotes. Empty only cures. By default empty, or
-          C(gpu_driver_version) if C(gpu_driver_owner) is V(host).
+        default: ""
+        description: The driver version to which C(repair) moves the hosts, in quotes. Empty only cures.
       gpu_repair_rollback:
         type: bool
         default: false
         description: Makes C(repair) return the hosts to their snapshots.
-
-  plan:
-    short_description: Take the lease, read and rehearse on the hosts, and plan
-    description: How C(plan), C(migrate) and C(rollback) start. It changes no host.
-    options: *variables

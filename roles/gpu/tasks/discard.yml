@@ -1,4 +1,10 @@
 ---
+- name: Load the operator's settings
+  ansible.builtin.import_role:
+    name: gpuops.nvidia.gpu_operator
+    tasks_from: settings
+    public: true
+
 - name: Take the lease
   ansible.builtin.import_tasks: take_lease.yml
 
@@ -10,6 +16,7 @@
     cluster: "{{ _gpu_cluster }}"
     hosts: "{{ _gpu_hosts }}"
     skip_nodes: "{{ gpu_skip_nodes }}"
+    proof: "{{ _gpu_operator_proof }}"
     confirm: "{{ _gpu_acting }}"
     report_dir: "{{ gpu_report_dir }}"
   run_once: true

@@ -45,7 +45,7 @@
         upgrade_groups: "{{ gpu_upgrade_groups }}"
         repair_rollback: "{{ gpu_repair_rollback }}"
         plugin: "{{ _device_plugin_settings if _gpu_operation == 'device_plugin' else omit }}"
-        has_toolkit_repository: "{{ device_plugin_toolkit_repository | length > 0 }}"
+        has_toolkit_repository: "{{ device_plugin_toolkit_repository is truthy }}"
       run_once: true
       delegate_to: localhost
       delegate_facts: true

@@ -4,12 +4,12 @@
     name: gpuops.nvidia.host_driver_purge
     tasks_from: "{{ 'rehearse_restore' if gpu_repair_rollback | bool else 'rehearse_repair' }}"
   vars:
-    host_driver_purge_target_version: "{{ gpu_host_driver_version | string }}"
+    host_driver_purge_target_version: "{{ gpu_host_driver_version | default('', true) | string | trim }}"
 
 - name: Note the rehearsal
   vars:
     _gpu_rehearsal: "{{ host_driver_purge_restore_rehearsal if gpu_repair_rollback | bool else host_driver_purge_repair_rehearsal }}"
-    _gpu_asked: {version: "{{ gpu_host_driver_version | string }}"}
+    _gpu_asked: {version: "{{ gpu_host_driver_version | default('', true) | string | trim }}"}
   ansible.builtin.set_fact:
     _gpu_host: "{{ _gpu_host | combine({'rehearsal': _gpu_rehearsal | combine(_gpu_asked)}) }}"
 

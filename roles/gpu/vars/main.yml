@@ -3,6 +3,7 @@ _gpu_cluster:
   kubeconfig: "{{ gpu_kubeconfig }}"
   context: "{{ gpu_context }}"
   helm_binary: "{{ gpu_helm_binary }}"
+  waive: "{{ gpu_waive }}"
 
 _gpu_pace:
   max_unavailable: "{{ gpu_max_unavailable }}"

@@ -10,6 +10,7 @@ host_driver_purge_boot_id: ""
 host_driver_purge_lock_timeout: 600
 host_driver_purge_reboot_timeout: 3600
 host_driver_purge_verify_timeout: 120
+host_driver_purge_snapshot: true
 host_driver_purge_refresh_snapshot: false
 host_driver_purge_force_reboot: false
 host_driver_purge_target_version: ""

@@ -3,8 +3,8 @@ argument_specs:
   main:
     short_description: Remove the host's NVIDIA driver and container toolkit from a drained node
     description:
-      - Resets the container runtime, purges, rebuilds the initramfs, reboots, and proves that nothing is left.
-      - Takes no snapshot; run the entry point C(save) first if you want a way back.
+      - Takes a snapshot, resets the container runtime, purges, rebuilds the initramfs, reboots, and proves that nothing
+        is left.
     options:
       host_driver_purge_components: &components
         description: What leaves the host. With V(toolkit) alone nouveau isn't blocked. The host reboots either way.
@@ -33,6 +33,10 @@ argument_specs:
         description: The runtime handler that becomes the default in place of NVIDIA's. If empty, the earlier one.
         type: str
         default: ""
+      host_driver_purge_snapshot:
+        description: Whether to take a snapshot first, unless the host has one. With V(false) there is no way back.
+        type: bool
+        default: true
       host_driver_purge_runtime_proof:
         description: A task file that runs between the runtime's reset and the purge, such as to start a container.
         type: str

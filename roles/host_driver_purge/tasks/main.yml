@@ -1,4 +1,7 @@
 ---
+- name: Check the input
+  ansible.builtin.import_tasks: check_input.yml
+
 - name: Refuse before anything changes
   gpuops.nvidia.nvidia_driver_purge: &purge
     components: "{{ host_driver_purge_components }}"
@@ -13,6 +16,13 @@
   diff: false
   changed_when: false
   register: _host_driver_purge_preflight
+
+- name: Secure the way back, which a playbook of ours has done already
+  ansible.builtin.import_tasks: save.yml
+  when:
+    - _gpu_guard is undefined and host_driver_purge_snapshot | bool
+    - _host_driver_purge_preflight.packages is truthy or _host_driver_purge_preflight.runfile is truthy
+    - not _host_driver_purge_preflight.resumed
 
 - name: Make sure that the node is still drained
   ansible.builtin.include_tasks: "{{ _gpu_guard }}"

@@ -1,4 +1,7 @@
 ---
+- name: Check the input
+  ansible.builtin.import_tasks: check_input.yml
+
 - name: Make sure that the node is still drained
   ansible.builtin.include_tasks: "{{ _gpu_guard }}"
   when: _gpu_guard is defined

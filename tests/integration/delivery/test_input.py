@@ -81,6 +81,7 @@ def test_blank_answers_and_false_as_a_string_give_the_plain_plan(refused, cluste
     blank = ("max_unavailable", "skip_nodes", "stop_after", "checks", "waive", "report_dir")
     answers = {f"gpu_{name}": "" for name in (*blank, "operator_values", "operator_values_files", "operator_proxy")}
     assert plan(gpu_operator_chart="none", gpu_confirm="false", **answers) == plain
+    assert plan(gpu_operator_chart="none", **dict.fromkeys(answers)) == plain
     leases = cluster.api().items("/apis/coordination.k8s.io/v1/leases")
     assert not [lease for lease in leases if "gpuops" in lease["metadata"]["name"]]  # a confirmed run takes one
 
@@ -102,3 +103,23 @@ def test_a_failed_run_still_gives_its_stats(refused, cluster, tmp_path, playbook
     output = refused(playbook, inventory=f"[gpu_nodes]\ngpu-0\n{HOSTS}", server=cluster, **settings)
     stats = json.loads(output.partition("RUN:")[2])
     assert stats[f"gpu_{playbook}_result"]["errors"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--limit=gpu-2"], "matches none"),
+        ([], "no-such.yml does not exist"),
+        (["-i", "broken.yml"], "could not be read"),
+    ],
+)
+def test_an_inventory_that_was_not_read_is_an_error(tmp_path, arguments, cause):
+    (tmp_path / "broken.yml").write_text("gpu_nodes: {hosts: [\n")
+    command = ("ansible-playbook", "-i", "no-such.yml", "gpuops.nvidia.diagnose", *arguments)
+    output = call(TOOLS, *command, cwd=tmp_path, succeeds=False, ANSIBLE_COLLECTIONS_PATH=ROOT / ".venv/collections")
+    assert cause in " ".join(output.split())
+
+
+def test_a_playbook_without_a_plan_refuses_a_near_miss_that_would_widen_it(refused):
+    assert "add setting-misspelt to gpu_waive" in " ".join(refused("prepare", gpu_host="web").split())
+    assert "No route to host" in refused("prepare", gpu_host="web", gpu_waive="setting-misspelt")

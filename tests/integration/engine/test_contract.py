@@ -14,6 +14,7 @@ from support.simulated_host import BOOT_ID
 
 TURNS = "/api/v1/namespaces/kube-system/configmaps"
 PODS = "/api/v1/namespaces/default/pods"
+SECRET = "correct-horse"
 OWNABLE = (
     "/apis/apps/v1/namespaces/nvidia-device-plugin/daemonsets",
     "/apis/nvidia.com/v1/clusterpolicies",
@@ -42,9 +43,15 @@ def cluster(request, tmp_path_factory):
 
 
 def set_obstacles(cluster):
-    """gpu-1 has a pod with data, a GPU process and the control plane, and gpu-2 runs Ansible. Flux owns the objects."""
+    """gpu-1 has a pod with data, a Job without retries, a GPU process and the control plane, and gpu-2 runs Ansible.
+
+    Flux owns the objects.
+    """
     spec = {"containers": [{"name": "a", "image": "a"}], "volumes": [{"name": "a", "emptyDir": {}}]}
     cluster.api.call("POST", PODS, {"metadata": {"name": "notebook"}, "spec": {**spec, "nodeName": "gpu-1"}})
+    training = {"containers": [{"name": "training", "image": "a"}], "restartPolicy": "Never", "nodeName": "gpu-1"}
+    job = {"metadata": {"name": "training"}, "spec": {"backoffLimit": 0, "template": {"spec": training}}}
+    cluster.api.call("POST", "/apis/batch/v1/namespaces/default/jobs", job)
     cluster.api.label("gpu-1", {"node-role.kubernetes.io/control-plane": ""})
     for path in OWNABLE:
         with contextlib.suppress(OSError):  # there is no operator yet
@@ -91,19 +98,30 @@ def give_turn(cluster, node, operation):
     cluster.api.call("POST", TURNS, body)
 
 
-def test_check_mode_says_that_there_is_work_and_changes_nothing(cluster):
+def test_check_mode_says_that_there_is_work_and_changes_nothing_and_shows_no_secret(cluster):
+    secrets = {
+        "gpu_operator_values": {"driver": {"env": [{"name": "NGC", "value": SECRET}]}},
+        "gpu_operator_proxy": {"https_proxy": f"bob:{SECRET}/2@proxy:3128"},
+        "device_plugin_values": {"podAnnotations": {"login": SECRET}},
+    }
     with unchanged(cluster):
-        assert start(cluster, "--check", "--diff").result().changed
+        run = start(cluster, "--check", "--diff", "-vv", **secrets)
+        assert run.result().changed
+    files = list(run.folder.glob("reports/*"))
+    assert {(path.suffix, path.stat().st_mode & 0o777) for path in files} == {(".json", 0o600), (".html", 0o600)}
+    assert SECRET not in run.output + "".join(path.read_text() for path in files)
 
 
 def test_without_confirmation_it_only_plans(cluster):
     with unchanged(cluster):
-        assert "Nothing was changed" in start(cluster, gpu_confirm=False).result().output
+        assert "Nothing was changed" in start(cluster, gpu_confirm=False, gpu_skip_nodes=None).result().output
 
 
-def test_a_second_name_for_the_cluster_is_refused(cluster):
+def test_input_that_cannot_be_what_was_meant_is_refused(cluster):
+    wrong = {"gpu_operator_context": "staging", "gpu_drain_timeout": -5, "gpu_wait_for_jobs": {"job": "training"}}
     with unchanged(cluster):
-        assert "Use gpu_context" in start(cluster, gpu_operator_context="staging").result(succeeds=False).output
+        output = " ".join(start(cluster, **wrong).result(succeeds=False).output.split())
+    assert "Use gpu_context" in output and "gpu_drain_timeout is -5" in output and "Give a label selector" in output
 
 
 def test_all_that_would_do_harm_is_refused_at_once(cluster, tmp_path):
@@ -121,8 +139,9 @@ def test_all_that_would_do_harm_is_refused_at_once(cluster, tmp_path):
         "node-in-other-turn": True,
         "check-invalid": True,
         "skip-node-unknown": True,
+        "setting-misspelt": True,
     }
-    wrong = {"gpu_checks": [{"a": 1}], "gpu_skip_nodes": ["typo"]}
+    wrong = {"gpu_checks": [{"a": 1}], "gpu_skip_nodes": ["typo"], "gpu_wait_for_job": "a", "gpu_confrim": True}
 
     try:
         with unchanged(cluster):
@@ -132,6 +151,8 @@ def test_all_that_would_do_harm_is_refused_at_once(cluster, tmp_path):
 
     assert result.errors(operation.plan or operation.report) == {name for name, due in expected.items() if due}
     assert "gpu_context: 'it'" in result.output and "gpu_delete_bare_pods: '" in result.output
+    assert "of the Job training" in result.output
+    assert "value-unknown" in result.findings(operation.plan or operation.report)
 
 
 def test_a_failed_proof_stops_the_run_and_the_node_goes_back_if_it_can(cluster):
@@ -153,21 +174,25 @@ def test_a_failed_proof_stops_the_run_and_the_node_goes_back_if_it_can(cluster):
     seen.assert_safe(limit=1)
 
 
-def test_a_frozen_run_is_continued_within_the_budget_and_changes_nothing_when_it_wakes(cluster):
+def test_a_frozen_run_is_continued_and_changes_nothing_when_it_wakes(cluster):
     step, first = cluster.operation.host_step, cluster.host("gpu-1")
     if step:
         first.pause_before(step)
 
     with Observer(cluster) as seen:
-        frozen = start(cluster, gpu_skip_nodes=["gpu-3"])
+        frozen = start(cluster, gpu_skip_nodes="gpu-2, gpu-3")
         try:
             frozen.wait_until(
                 lambda: first.paused if step else "Should this run break off" in frozen.output, "the first turn"
             )
             frozen.freeze()
             cluster.expire_lease()
-            start(cluster, gpu_skip_nodes=["gpu-3"]).result()
-            assert (done(cluster), cluster.cordoned()) == (["gpu-1", "gpu-2"], [])
+            report = start(cluster, gpu_skip_nodes="gpu-2, gpu-3").result().reports[cluster.operation.report]
+            assert (done(cluster), cluster.cordoned(), report["cluster"]["left_out"]) == (
+                ["gpu-1"],
+                [],
+                ["gpu-2", "gpu-3"],
+            )
             if step:
                 first.resume()
             with unchanged(cluster):
@@ -178,8 +203,26 @@ def test_a_frozen_run_is_continued_within_the_budget_and_changes_nothing_when_it
 
     assert "turn on the host has ended" in output if step else "lost its lease" in output
     seen.assert_safe(limit=1)
-    assert "gpu-3" not in seen.ever_cordoned
+    assert seen.ever_cordoned == {"gpu-1"}
     assert all(cordoned for name in cluster.names if step for _step, cordoned in cluster.host(name).steps)
+
+
+def test_a_check_that_a_nodes_turn_breaks_keeps_the_next_node_from_starting_in_any_run(cluster):
+    operation = cluster.operation
+    settings = {
+        "gpu_checks": [{"kind": "Node", "expression": "metadata.labels.broken != 'yes'", "timeout": 1}],
+        "gpu_max_unavailable": 2,
+    }
+    with Observer(cluster) as seen:
+        run = start(cluster, **settings)
+        run.wait_until(lambda: cluster.cordoned() == ["gpu-2"], "the cordon")
+        cluster.api.label("gpu-2", {"broken": "yes"})
+        assert run.result(succeeds=False).errors(operation.report) == {"check-failed"}
+    assert (done(cluster), cluster.cordoned(), seen.ever_cordoned) == (["gpu-1", "gpu-2"], [], {"gpu-2"})
+    with unchanged(cluster):
+        assert start(cluster, **settings).result(succeeds=False).errors(operation.plan or operation.report) == {
+            "check-failed"
+        }
 
 
 def test_a_failed_check_fails_the_run_and_a_second_run_changes_nothing(cluster):
@@ -188,5 +231,7 @@ def test_a_failed_check_fails_the_run_and_a_second_run_changes_nothing(cluster):
     assert result.errors(cluster.operation.report) == {"check-failed"}
     lab.wait_for(lambda: done(cluster) == cluster.names, "every node to be done", 10)
 
-    assert start(cluster).result().changed == 0
+    again = start(cluster, gpu_checks=[{"name": "up", "kind": "Node", "expression": "metadata.name"}]).result()
+    assert (again.changed, again.reports[cluster.operation.report]["cluster"]["checks_passed"]) == (0, ["up"])
+    assert not any("gpuops.nvidia/checks" in node["metadata"]["annotations"] for node in cluster.api.items(NODES))
     assert cluster.cordoned() == []

@@ -1,5 +1,7 @@
 """The playbooks that change hosts, on simulated hosts and a real control plane."""
 
+import json
+
 import pytest
 
 import lab
@@ -25,6 +27,7 @@ def test_a_fleet_is_migrated_and_rolled_back(tmp_path, nodes, limit):
             cluster.play("migrate", **settings)
             assert cluster.versions() == [VERSION] * nodes
             assert not any(host.state.loaded or host.has_toolkit for host in hosts)
+            assert [host.steps.count(("reboot", True)) for host in hosts] == [2] + [1] * (nodes - 1)
             cluster.play("rollback", **settings)
 
         seen.assert_safe(limit)
@@ -127,7 +130,7 @@ def test_the_driver_is_not_upgraded_in_an_open_migration(cluster):
 def test_ctrl_c_in_the_wait_for_jobs_releases_the_node(cluster):
     job = '--overrides={"spec": {"nodeName": "gpu-1"}}'
     cluster.client("kubectl", "run", "training", "--image=a", "--labels=job=long", job)
-    patient = {"gpu_wait_for_jobs": "job=long", "gpu_delete_bare_pods": True}
+    patient = {"gpu_wait_for_jobs": "job=long"}
     run = cluster.start_playbook("migrate", gpu_confirm=True, gpu_driver_version=VERSION, **patient)
     run.wait_until(lambda: "waiting for default/training" in run.output, "the wait")
     assert cluster.cordoned() == ["gpu-1"]
@@ -163,3 +166,49 @@ def test_a_repair_outlasts_a_mirror_a_lost_host_and_a_lost_snapshot(cluster):
         "gpu-1": "repaired"
     }
     assert (cluster.cordoned(), cluster.serving()) == ([], ["gpu-1"])
+
+
+def test_a_snapshot_goes_only_once_its_node_is_proven(cluster):
+    host = cluster.host("gpu-1")
+    host.change(facts={"snapshot": {"format": 1}, "snapshot_paths": ["/var/lib/gpuops-nvidia/snapshot"]})
+    host.set_toolkit(False)  # its runtime's default is gone, so no pod starts
+    refused = cluster.play("discard_snapshots", gpu_confirm=True, gpu_operator_timeout=2, succeeds=False)
+    assert refused.errors("discard_snapshots") == {"snapshot-node-unproven"}
+
+    host.set_toolkit(True)
+    assert cluster.play("discard_snapshots", gpu_confirm=True).statuses("discard_snapshots") == {"gpu-1": "discarded"}
+    host.change(facts={"snapshot_paths": ["/var/lib/gpuops-nvidia/snapshot"]})  # it has lost its manifest
+    assert cluster.play("discard_snapshots", gpu_confirm=True).statuses("discard_snapshots") == {"gpu-1": "discarded"}
+
+
+def test_a_node_without_a_cure_fails_the_repair_and_holds_no_other_up(cluster):
+    cluster.add_node()
+    lab.wait_for(lambda: cluster.serving() == cluster.names, "the new node")
+    cluster.host("gpu-1").change(facts={"smi__status": "gpu-lost"})
+    cluster.host("gpu-2").change(installed="570.195.03")
+    result = cluster.play("repair", gpu_confirm=True, succeeds=False)
+    assert result.errors("repair") == {"repair-has-no-cure"}
+    assert result.statuses("repair") == {"gpu-1": "skipped", "gpu-2": "repaired"}
+
+
+@pytest.mark.slow
+def test_a_node_without_a_host_driver_is_seen_to_serve(cluster):
+    cluster.add_node()
+    cluster.host("gpu-2").change(installed=None, loaded=None, facts={"smi__status": "absent"})
+    cluster.host("gpu-2").write(CONFIG, "version = 2\n")
+    cluster.host("gpu-2").set_toolkit(False)
+    lab.wait_for(lambda: cluster.serving() == ["gpu-1"], "the new node to lose its GPUs")
+    alone = cluster.play("migrate", "--limit=gpu-2", gpu_confirm=True, gpu_driver_version=VERSION, succeeds=False)
+    assert alone.errors("migrate") == {"node-not-done"}
+    assert "serves under the operator" in cluster.play("migrate", gpu_confirm=True, gpu_driver_version=VERSION).output
+    assert cluster.versions() == [VERSION] * 2
+
+
+@pytest.mark.slow
+def test_the_standalone_plugin_is_proven_with_the_count_of_its_new_config(cluster):
+    for replicas in (4, 2):
+        config = json.dumps(
+            {"version": "v1", "sharing": {"timeSlicing": {"resources": [{"name": "gpu", "replicas": replicas}]}}}
+        )
+        result = cluster.play("device_plugin", device_plugin_values={"config": {"default": "a", "map": {"a": config}}})
+        assert result.reports["device_plugin"]["nodes"][0]["resources_after"] == {"nvidia.com/gpu": 4 * replicas}

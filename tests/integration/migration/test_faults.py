@@ -168,7 +168,7 @@ def test_passing_trouble_and_a_second_run_cause_no_failure(cluster):
 def test_a_second_reboot_finds_a_runtime_that_does_not_come_back(cluster):
     """As on RKE2, where a template that the toolkit had written stopped the next boot."""
     first, second = cluster.nodes
-    run = Playbook("migrate", **IMPATIENT, gpu_second_reboot=True)
+    run = Playbook("migrate", **IMPATIENT)
     run.wait_until(lambda: phase_of(first) == "handed-over", "the hand-over")
     breakage = first.root / "etc/systemd/system/containerd.service.d/zz-broken.conf"
     breakage.write_text("[Service]\nExecStartPre=/bin/false\n")

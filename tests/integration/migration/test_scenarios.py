@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from lab import wait_for
+from lab.guest.kube import is_ready
 from support.observer import Observer
 from support.playbooks import Playbook, play
 from support.state import assert_migrated, host_state, phase_of, whole_state
@@ -136,3 +138,30 @@ def test_debians_real_packages_go_and_nothing_else(start_lab):
     assert [name for name, source in removed.items() if "nvidia" not in source + name and "glx" not in source] == []
     assert [name for name, source in after.items() if source == "nvidia-graphics-drivers"] == []
     assert set(after) <= set(before)
+
+
+@pytest.mark.slow
+def test_a_waiting_node_outlives_a_new_plugin_pod_and_a_rollback_keeps_later_values(start_lab):
+    cluster = start_lab("operator-host-driver-cdi", nodes=2)
+    adopted_values = operator_values(cluster, ADOPTED)
+    play("migrate", "--limit=gpu-1", gpu_confirm=True)
+
+    pods = "/api/v1/namespaces/gpu-operator/pods?fieldSelector=spec.nodeName=gpu-2"
+    pods += "&labelSelector=app=nvidia-device-plugin-daemonset"
+    (old,) = cluster.api.items(pods)
+    cluster.api.call("DELETE", pods)
+    wait_for(
+        lambda: any(
+            is_ready(pod) and pod["metadata"]["uid"] != old["metadata"]["uid"] for pod in cluster.api.items(pods)
+        ),
+        "a new pod",
+    )
+    hook = "/usr/local/nvidia/toolkit/nvidia-cdi-hook"
+    wait_for(lambda: hook in cluster.node("gpu-2").run("cat /var/run/cdi/*", check=False).stdout, "its CDI spec")
+    play("verify", "--limit=gpu-2")
+
+    play("migrate", gpu_confirm=True)
+    later = {"dcgmExporter": {"enabled": False}}
+    play("install", gpu_confirm=True, gpu_operator_values=later)
+    play("rollback", gpu_confirm=True, gpu_max_unavailable=2)
+    assert operator_values(cluster, ADOPTED) == {**adopted_values, **later}

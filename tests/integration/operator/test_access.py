@@ -12,6 +12,7 @@ import pytest
 import lab
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.access import Access
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.api import Api
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.helm import Helm
 
 # Each call gives a new token, which has expired already.
@@ -116,6 +117,7 @@ def callers(request, servers, monkeypatch, tmp_path):
 SECOND = {"K8S_AUTH_HOST": "https://{second}"}
 KEY = {"K8S_AUTH_API_KEY": "given"}
 CA = {"K8S_AUTH_SSL_CA_CERT": "tls.crt"}
+AWX_WITHOUT_CA = {**SECOND, **KEY, "K8S_AUTH_VERIFY_SSL": "False"}
 OF_THE_FILE, GIVEN = "Bearer of-the-file", "Bearer given"
 HELMS_OWN = {"HELM_KUBECONTEXT": "second", "HELM_KUBETOKEN": "helms", "HELM_KUBEASUSER": "x", "HELM_DRIVER": "memory"}
 MIXES = {
@@ -131,7 +133,7 @@ MIXES = {
     "host and token": ({}, {**SECOND, **KEY, **CA}, ("second", GIVEN)),
     "host and token beside a context": ({"context": "token"}, {**SECOND, **KEY, **CA}, ("second", GIVEN)),
     "a host without a scheme": ({}, {"K8S_AUTH_HOST": "{second}", **KEY, **CA}, ("second", GIVEN)),
-    "no verification": ({}, {**SECOND, "K8S_AUTH_VERIFY_SSL": "false"}, ("second", OF_THE_FILE)),
+    "no verification": ({"waive": ["server-unverified"]}, AWX_WITHOUT_CA, ("second", GIVEN)),
     "a named kubeconfig": ({"kubeconfig": "config"}, {**SECOND, **KEY}, ("first", OF_THE_FILE)),
     "Helm's own variables": ({}, {**HELMS_OWN, "HELM_KUBEAPISERVER": "https://{second}"}, ("first", OF_THE_FILE)),
 }
@@ -148,3 +150,9 @@ def test_a_token_is_renewed_for_both_and_the_server_stays(callers):
     assert {server for server, _ in seen} == {"second"}
     first, second, of_helm = (int(token.removeprefix("Bearer exec-")) for _, token in seen[:3])
     assert first < second < of_helm
+
+
+def test_no_token_goes_to_a_server_that_awx_has_left_unverified(callers, servers):
+    with pytest.raises(ClusterError, match="only with server-unverified in gpu_waive"):
+        callers({}, AWX_WITHOUT_CA)
+    assert servers[2] == []

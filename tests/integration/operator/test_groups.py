@@ -68,8 +68,10 @@ def test_one_group_is_upgraded_alone_and_both_one_node_at_a_time(cluster):
 def test_a_node_moves_through_a_drain_and_its_empty_group_goes(cluster):
     pods, (_, *others) = cluster.driver_pods(), cluster.versions()
     groups = [group("h100", "gpu-1", version=C), GROUPS[1]]
+    refused = cluster.play("driver_groups", gpu_confirm=True, gpu_driver_groups=groups, succeeds=False)
+    assert refused.errors("driver_groups") == {"driver-downgrade"}
     with Observer(cluster) as observer:
-        result = cluster.play("driver_groups", gpu_confirm=True, gpu_driver_groups=groups)
+        result = cluster.play("driver_groups", gpu_confirm=True, gpu_driver_groups=groups, gpu_waive="driver-downgrade")
     observer.assert_safe()
     cluster.assert_at_rest(C, *others)
     assert result.statuses("driver_groups") == {"gpu-1": "moved", "gpu-2": "unchanged", "gpu-3": "unchanged"}
@@ -112,3 +114,12 @@ def test_a_change_that_the_operator_has_not_seen_is_no_success(cluster):
     scale(1)
     cluster.play("driver_groups", **settings)
     assert not set(pods.values()) & set(cluster.driver_pods().values())
+
+
+@pytest.mark.slow
+def test_a_group_without_a_version_follows_the_common_one_but_not_backwards(cluster):
+    groups = [{"name": name, "nodeSelector": spec["nodeSelector"]} for name, spec in drivers(cluster).items()]
+    older = cluster.play("install", gpu_driver_groups=groups, gpu_driver_version="570.172.08", succeeds=False)
+    assert (older.errors("install"), set(older.statuses("install").values())) == ({"driver-downgrade"}, {"downgrade"})
+    cluster.play("install", gpu_confirm=True, gpu_driver_groups=groups, gpu_driver_version="595.91.07")
+    assert set(cluster.versions()) == {"595.91.07"}

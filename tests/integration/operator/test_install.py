@@ -112,6 +112,15 @@ def test_a_new_config_alone_restarts_the_plugin_in_turn(installed):
     assert not plugins & uids(installed, "nvidia-device-plugin-daemonset")
     installed.assert_at_rest(DRIVER, DRIVER)
 
+    installed.set_fault("gpu-1", offers="1")
+    assert (
+        "should offer nvidia.com/gpu=8"
+        in change(installed, sharing(2), gpu_operator_resource_timeout=8, succeeds=False).output
+    )
+    installed.set_fault("gpu-1", offers=None)
+    rows = change(installed, sharing(2)).reports["install"]["nodes"]
+    assert [row["resources_after"] for row in rows] == [{"nvidia.com/gpu": 8}] * 2
+
 
 @pytest.mark.slow
 def test_a_patch_that_helm_would_set_back_is_refused_until_the_values_have_it(installed):

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
@@ -78,6 +79,9 @@ def test_a_chart_comes_from_a_repository_a_registry_or_a_file(api_server, helm, 
         for source in (f"https://{address}", f"oci://{address}/gpu-operator", str(archive)):
             chart = fetch_chart(helm, source, "gpu-operator", "v26.3.3", tmp_path)
             assert (chart.version, len(chart.parsed_crds())) == ("v26.3.3", 2)
+        with mock.patch.object(helm, "run", wraps=helm.run) as run:
+            assert fetch_chart(helm, f"https://bob:horse@{address}", "gpu-operator", "v26.3.3", tmp_path).crds
+        assert "horse" not in str(run.call_args_list)
         with pytest.raises(ClusterError, match=r"v26\.3\.9"):
             fetch_chart(helm, f"https://{address}", "gpu-operator", "v26.3.9", tmp_path)
 

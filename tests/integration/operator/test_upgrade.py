@@ -186,7 +186,7 @@ def test_a_canary_leaves_the_rest_held_and_another_skip_label_stays(cluster):
     canary = upgrade(cluster, cluster.new, "--limit=gpu-1")
     assert "nodes-held" in canary.findings("upgrade_driver")
     assert (cluster.versions(), cluster.held()) == ([cluster.new, cluster.old, cluster.old], ["gpu-2", "gpu-3"])
-    upgrade(cluster, cluster.new)
+    assert upgrade(cluster, cluster.new, succeeds=False).errors("upgrade_driver") == {"node-skips-upgrades"}
     assert (cluster.versions(), cluster.held()) == ([cluster.new, cluster.new, cluster.old], ["gpu-3"])
-    upgrade(cluster, cluster.old, gpu_max_unavailable="2")
+    upgrade(cluster, cluster.old, gpu_max_unavailable="2", gpu_skip_nodes="gpu-3")
     assert (cluster.versions(), cluster.held()) == ([cluster.old] * 3, ["gpu-3"])

@@ -63,7 +63,7 @@ def test_a_host_that_stays_away_is_a_failure_and_later_runs_carry_on():
 def test_a_runfile_install_goes_and_comes_back():
     with one_node("runfile") as (running, node):
         start = state(node)
-        play(running, "save,main")
+        play(running, "main")
         assert node.run("command -v nvidia-smi || lsmod | grep nvidia", check=False).returncode
         play(running, "restore,discard")
         assert state(node) == start

@@ -150,3 +150,24 @@ def test_a_node_with_the_operators_driver_is_left_alone(host):
     host.purge(operation="verify")
     host.sh("rm -r /run/nvidia")
     assert "the loaded module nvidia" in host.purge(operation="verify", fails=True)["msg"]
+
+
+def test_the_kernel_is_withheld_only_while_a_driver_or_its_snapshot_is_there(gpu_host):
+    host, drop_in = gpu_host, gpu_host.path("/etc/apt/apt.conf.d/zz-gpuops-nvidia")
+    host.snapshot("save", components=["toolkit"])
+    assert not host.path(KERNEL_PAUSE).exists()
+    host.snapshot("discard")
+
+    host.install([Deb("linux-image-cloud", "1")])  # it brings kernels without headers
+    assert host.call("apt_blacklist", extra_patterns=["mine-"])["kernel_withheld"]
+    prepared = drop_in.read_text()
+    host.snapshot("save")
+    host.purge()
+    assert "linux-(image" not in drop_in.read_text() and "mine-" in drop_in.read_text()
+    assert "linux-(image" in host.path(KERNEL_PAUSE).read_text()
+    host.snapshot("restore")
+    assert drop_in.read_text() == prepared
+
+    host.call("apt_blacklist", withhold_kernel="always")
+    host.purge()
+    assert "linux-(image" in drop_in.read_text()

@@ -6,9 +6,9 @@ import yaml
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.misspellings import PROTECTING, misspellings
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.variables import (
     complaint,
-    misspellings,
     role_options,
 )
 
@@ -29,13 +29,13 @@ KNOWN = {name: option for role in ROLES.values() for name, option in role.items(
     ],
 )
 def test_a_near_miss_gets_the_real_name(typed, meant):
-    assert misspellings([typed], KNOWN, ROLES) == {typed: meant}
+    assert [found.nearest for found in misspellings([typed], KNOWN)] == [meant]
 
 
 def test_our_names_our_results_and_the_users_own_pass():
     others = ["gpu_count", "gpu_model", "gpu_type", "_gpu_host", "confirm"]
     others += [f"gpu_{path.stem}_result" for path in ROOT.glob("playbooks/[a-z]*.yml")]
-    assert misspellings([*KNOWN, *others, "host_driver_purge_rehearsal"], KNOWN, ROLES) == {}
+    assert misspellings([*KNOWN, *others, "host_driver_purge_rehearsal"], KNOWN) == []
 
 
 @given(st.sampled_from(sorted(name for name in KNOWN if name.startswith("gpu_"))), st.data())
@@ -43,14 +43,41 @@ def test_a_dropped_letter_is_always_noticed(name, data):
     at = data.draw(st.integers(len("gpu_"), len(name) - 1))
     typed = name[:at] + name[at + 1 :]
     assume(typed not in KNOWN)
-    assert misspellings([typed], KNOWN, ROLES)[typed] in KNOWN
+    (found,) = misspellings([typed], KNOWN)
+    assert found.harmful == (found.nearest in PROTECTING)
+
+
+@pytest.mark.parametrize(
+    ("typed", "harmful"),
+    [
+        ("gpu_wait_for_job", True),
+        ("gpu_skipnodes", True),
+        ("gpu_operator_skip_nodes", True),
+        ("device_plugin_max_unavailable", True),
+        ("gpu_operater_values", True),
+        ("gpu_confrim", False),
+        ("gpu_node_label", False),
+    ],
+)
+def test_a_near_miss_is_harmful_if_the_setting_protects_or_limits(typed, harmful):
+    assert [found.harmful for found in misspellings([typed], KNOWN)] == [harmful]
+    assert set(KNOWN) >= PROTECTING
 
 
 @pytest.mark.parametrize(
     ("name", "good", "bad"),
     [
         ("gpu_confirm", [True, False, "false", "True", "yes", "0", 1], ["", None, "y", "maybe", 2]),
-        ("gpu_drain_timeout", [600, "600", " 5 "], ["", None, "10m", 1.5, True, []]),
+        ("gpu_drain_timeout", [600, "600", " 5 "], ["", None, "10m", 1.5, True, [], -5, 0, 10**12]),
+        ("gpu_lease_timeout", [0], [-1]),
+        ("gpu_skip_nodes", [None, "", "a, b", ["a", 7]], [{"a": None}, [["a"]], [{"a": 1}], True]),
+        ("gpu_wait_for_jobs", [None, "job=a", "a in (b, c), !d"], [{"job": "a"}, ["job=a"], "job: a", "a=b c=d"]),
+        ("gpu_context", [None, "prod", 1], [["prod"], False]),
+        ("gpu_operator_chart_version", ["26.10"], [26.10]),
+        ("gpu_operator_values", [None, {}, '{"a": 1}'], [[{"a": 1}], "values.yaml"]),
+        ("gpu_operator_proxy", [{"NO_PROXY": [".svc"], "http_proxy": None}], [{"http": "a"}, "http://proxy:3128"]),
+        ("gpu_operator_registry_mirrors", [{"nvcr.io": "m:5000/nvcr/"}], [{"nvcr.io": "https://m"}, {"a": ["b"]}]),
+        ("unattended_upgrades_extra_patterns", [["a"]], [None]),
         ("gpu_driver_owner", ["host"], ["", "Host", ["host"]]),
     ],
 )

@@ -74,3 +74,16 @@ def test_what_the_deadline_and_a_failure_hold_back(kind, late, stopped):
     assert (bool(queue.refusal(entry, 9)), bool(queue.refusal(entry, 10))) == (False, late)
     queue.stop_at("other")
     assert bool(queue.refusal(entry, 9)) == stopped
+
+
+@given(FLEETS, st.integers(1, 4), st.randoms())
+def test_the_node_after_which_the_checks_run_goes_alone(kinds, limit, random):
+    queue = queue_of(*kinds, limit=limit)
+    queue.single_out(())
+    fresh, batches = [entry for entry in queue.entries if entry.takes_turn and not entry.out], queue.batches()
+    assert [batches[entry.host] for entry in fresh].count(batches[fresh[0].host]) == 1 if fresh else True
+    while start_all(queue) or (at_work := having(queue, State.AT_WORK)):
+        turns = [entry for entry in at_work if entry.takes_turn]
+        assert len(turns) == 1 or not (fresh and fresh[0] in turns)
+        random.choice(at_work).state = State.OVER
+    assert having(queue, State.OVER) == queue.entries

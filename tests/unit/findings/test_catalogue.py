@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import CATALOGUE, MAX_EVIDENCE
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import CATALOGUE, MAX_EVIDENCE, for_a_run
 from support import diagnosis_cases, findings_page, refusal_cases
 from support.host_tree import COLLECTIONS
 
@@ -16,7 +16,9 @@ def test_the_docs_page_is_current():
 
 def test_every_rule_has_a_case_and_a_near_miss():
     """The planners' own findings are tested with the planners."""
-    rules = "".join(path.read_text() for path in PLUGINS.rglob("*.py") if not path.stem.endswith("_kinds"))
+    rules = "".join(
+        path.read_text() for path in PLUGINS.rglob("*.py") if not path.stem.endswith(("_kinds", "misspelt"))
+    )
     declared = set(re.findall(r'declare\(\s*"([\w-]+)"', rules))
     assert len(declared) > 100
     assert declared - {*diagnosis_cases.CASES, *refusal_cases.CASES} == set()
@@ -43,3 +45,10 @@ def test_evidence_is_bounded():
     finding = CATALOGUE["bare-pods"]("gpu-1", "", ["x" * 5000] * 100)
     assert len(finding.evidence) == MAX_EVIDENCE + 1
     assert (len(finding.evidence[0]), finding.evidence[-1]) == (1000, "and 80 more")
+
+
+def test_a_run_goes_past_only_a_warning_that_says_why_it_is_harmless():
+    warnings = [CATALOGUE[name]("gpu-1", severity="warning") for name in ("node-cordoned", "bare-pods")]
+    assert [found.severity for found in for_a_run(warnings)] == ["warning", "error"]
+    planned = {name for name, kind in CATALOGUE.items() if kind.severity == "warning"} - set(diagnosis_cases.CASES)
+    assert [name for name in planned if not CATALOGUE[name].harmless] == []

@@ -295,7 +295,7 @@ def test_a_node_that_a_run_left_behind_becomes_an_error():
 
 def test_pods_that_may_not_be_listed_are_not_missed():
     cluster = b.operator_cluster(c.EMPTY_OPERATOR, operands=[], forbidden=("GET /api/v1/pods: forbidden",))
-    assert verdicts(look(cluster=cluster)) == [("cluster-forbidden", "warning")]
+    assert verdicts(look(cluster=cluster)) == [("cluster-forbidden", "error")]
     assert look(cluster=b.cluster(forbidden=("GET /api/v1/namespaces/a/secrets: forbidden",))) == []
 
 
@@ -365,3 +365,37 @@ def test_a_workloads_log_does_not_overrule_the_hosts_fabric(facts):
 def test_an_evicted_operator_pod_is_history(phase, found):
     pod = b.pod("gpu-operator-old", labels={"app": "gpu-operator"}, phase=phase, containers=[c.CRASH])
     assert [finding.id for finding in look(cluster=b.operator_cluster(pods=[pod]))] == found
+
+
+UNPARSED = {
+    "id": "runtime-config-unreadable",
+    "summary": "It can't be read.",
+    "evidence": ["line 3"],
+    "fix": "Mend it.",
+}
+BY_CDI = b.daemonset(
+    containers=[
+        {"name": "nvidia-device-plugin-ctr", "env": [{"name": "DEVICE_LIST_STRATEGY", "value": "envvar,cdi-cri"}]}
+    ]
+)
+NO_HOOK = "error running createContainer hook #0: fork/exec /usr/local/nvidia/toolkit/nvidia-cdi-hook: no such file"
+UNLABELLED = {label.PCI: None, label.GPU_PRESENT: None}
+OUT = b.cluster(turns={b.NODE: Turn("repair", False, b.NOW)})
+NOT_HEALTHY = {
+    "cluster-unreachable": look(b.host(), cluster_error="Unauthorized"),
+    "cluster-forbidden": look(cluster=b.cluster(forbidden=("GET /apis/nvidia.com/v1/clusterpolicies: forbidden",))),
+    "host-without-node": look(b.host("other", node=None), cluster=b.cluster()),
+    "host-facts-incomplete": look(b.host(unread={"packages": "It is larger than the limit"})),
+    "no-gpu": look(b.host(gpus=[]), cluster=b.cluster(b.node(offers={}))),
+    "plugin-missing": look(cluster=b.cluster(b.node(), b.node("gpu-2", UNLABELLED, {}, had_gpus=True), plugin_pods=[])),
+    "runtime-config-unreadable": look(b.host(runtime__problems=[UNPARSED])),
+    "operand-failing": look(cluster=b.cluster(pods=[b.pod("mps", component="mps", containers=[c.CRASH])])),
+    "cdi-spec-stale": look(b.host(runtime__cdi_specs=c.spec(["/a"])), cluster=b.cluster(daemonsets=(BY_CDI,))),
+    "cdi-spec-stale, by a pod's word": c.workload_says(event=NO_HOOK, containers=[c.SANDBOX]),
+    "node-out-of-service": look(cluster=OUT, run_at_work=False),
+}
+
+
+@pytest.mark.parametrize("name", NOT_HEALTHY)
+def test_what_is_broken_or_could_not_be_read_is_an_error(name):
+    assert (name.partition(",")[0], "error") in verdicts(NOT_HEALTHY[name])

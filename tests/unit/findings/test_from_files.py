@@ -1,5 +1,7 @@
 """The rules on what the real readers make of a host's files, so that the builders can't drift away from them."""
 
+import os
+
 import pytest
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.facts import gather, plain
@@ -67,3 +69,12 @@ def test_a_new_kernel_without_a_module(tree):
     assert "dkms autoinstall -k 7.0.0-1-generic" in found_on(tree)["next-boot-no-driver"].fix
     tree.module(OLD, "7.0.0-1-generic")
     assert "next-boot-no-driver" not in found_on(tree)
+
+
+def test_a_package_database_past_the_limit_is_not_taken_for_an_empty_one(tmp_path):
+    tree = HostTree(tmp_path)
+    tree.write("/var/lib/dpkg/status", "")
+    os.truncate(tmp_path / "var/lib/dpkg/status", 65 * 1024 * 1024)
+    facts = gather(tree.system)
+    assert (facts["install_method"], facts["unattended_upgrades"]["uncovered"]) == ("unknown", None)
+    assert found_on(tree)["host-facts-incomplete"].severity == "error"

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 import yaml
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import CATALOGUE, apply_waivers, declare
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.driver_target import check_driver_target
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.tables import generation_of
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.facts import Versions
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as b
@@ -35,7 +38,8 @@ def test_the_rules_read_the_real_charts_values(upstream, version):
     cluster = b.cluster(b.node(taints=({"key": b.GPU, "effect": "NoSchedule"},)), b.node("gpu-2"))
 
     def ids(host):
-        migration = b.migration_plan(host, effective_values=defaults, chart_version=version)
+        older = replace(host, facts=replace(host.facts, versions=Versions("550.90.07")))
+        migration = b.migration_plan(older, effective_values=defaults, chart_version=version)
         return {finding.id for finding in migration_findings(migration, cluster)}
 
     assert ids(b.host()) == set()
@@ -63,10 +67,9 @@ def test_a_skipped_node_is_not_judged():
     assert plan(skipped, cluster=b.cluster(pods=[b.pod("shell")])) == []
 
 
-@pytest.mark.parametrize(("phase", "severity"), [("done", "warning"), ("pending", "error")])
-def test_an_unreachable_host_counts_as_idle_only_if_its_node_is_done(phase, severity):
-    found = plan(b.node_plan(b.host(error="timed out"), "skip"), cluster=with_node(labels={label.PHASE: phase}))
-    assert verdicts(found) == [("host-unreachable", severity)]
+def test_an_unreachable_host_is_refused_even_if_its_node_is_done():
+    found = plan(b.node_plan(b.host(error="timed out"), "skip"), cluster=with_node(labels={label.PHASE: "done"}))
+    assert verdicts(found) == [("host-unreachable", "error")]
 
 
 @pytest.mark.parametrize("owner", ["operator", "host"])

@@ -111,7 +111,8 @@ def test_a_host_finds_its_node(host, node):
 def test_a_named_kubeconfig_never_gets_another_clusters_token():
     environ = {"K8S_AUTH_HOST": "https://other", "K8S_AUTH_API_KEY": "Bearer t0ken", "K8S_AUTH_VERIFY_SSL": "False"}
     assert Access.from_options({"kubeconfig": "/mine"}, environ) == Access(kubeconfig="/mine")
-    assert Access.from_options({}, environ) == Access(host="https://other", api_key="t0ken", validate_certs=False)
+    assert Access.from_options({}, environ) == Access(host="https://other", api_key="t0ken", validate_certs=True)
+    assert Access.from_options({"waive": ["server-unverified"]}, environ).validate_certs is False
 
 
 @given(st.builds(NodeRecord, resources=st.dictionaries(st.text(), st.integers()), held_back=st.tuples(st.text())))

@@ -73,8 +73,8 @@ def test_nodes_go_by_either_name_and_must_exist():
     ("groups", "errors"),
     [
         ({"a": spec("a", version=NEW), "b": spec("b")}, set()),
-        ({"a": spec("a")}, REMOVED),
-        ({"a": spec("a"), "b": spec("c")}, REMOVED),
+        ({"a": spec("a")}, {*REMOVED, "node-in-no-group"}),
+        ({"a": spec("a"), "b": spec("c")}, {*REMOVED, "node-in-no-group"}),
         ({"a": spec("a"), "b": spec("b", usePrecompiled=True)}, REMOVED),
         ({"a": spec("a"), "renamed": spec("b")}, {"groups-overlap"}),
     ],
@@ -107,8 +107,7 @@ def test_an_overlap_is_an_error_and_was_warned_of(one, other, labels):
     wanted = change(cluster, groups={"a": spec("", nodeSelector=one), "b": spec("", nodeSelector=other)})
     matches = sum(selector.items() <= labels.items() for selector in (one, other))
     warnings = found(cluster, wanted, severity="warning")
-    assert found(cluster, wanted) == ({"groups-overlap"} if matches == 2 else set())
-    assert ("node-in-no-group" in warnings) == (matches == 0)
+    assert found(cluster, wanted) == [{"node-in-no-group"}, set(), {"groups-overlap"}][matches]
     assert matches < 2 or "groups-may-overlap" in warnings
 
 

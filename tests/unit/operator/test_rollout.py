@@ -24,10 +24,11 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.images impo
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import amended
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.stray_patch import patches_at_risk
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.holds import Hold, encode_hold
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import ClusterRecord, RecordError
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as build
-from support.rollout_cases import INSTALLED, NAME, NEW, OLD, change, found, release, served, steps
+from support.rollout_cases import INSTALLED, NAME, NEW, OLD, change, found, grouped, release, served, spec, steps
 
 STATES = [None, holds.DONE, holds.REQUIRED, holds.RESTARTING, holds.FAILED, "drain-required"]
 HELD = json.dumps({"format": 1, "driver": OLD})
@@ -95,9 +96,70 @@ def test_the_right_version_and_label_do_not_make_a_node_done():
     assert actions(served(node), same, short) == {"gpu-1": "join"}
 
 
-def test_new_sharing_settings_lift_the_baseline():
-    assert steps(served(), to_version(served()))[0].resources == {build.GPU: 4}
-    assert steps(served(), change(served(), {"devicePlugin": {"config": {"name": "sliced"}}}))[0].resources is None
+def test_the_count_follows_from_the_gpus_and_the_config():
+    def sliced(replicas, node):
+        text = json.dumps({"sharing": {"timeSlicing": {"resources": [{"name": build.GPU, "replicas": replicas}]}}})
+        policy = build.policy(devicePlugin__config={"name": "sliced", "default": "a"})
+        cluster = served(node, policy=policy, plugin_configs={"": {"a": text}})
+        return steps(cluster, Change(NAME))[0]
+
+    node = build.operator_node(offers={build.GPU: 16})
+    before = sliced(4, node)
+    assert (before.resources, before.devices) == ({build.GPU: 16}, {build.GPU: 4})
+    held = replace(node, annotations={holds.HOLD: encode_hold(Hold(OLD, before.resources, devices=before.devices))})
+    assert [sliced(replicas, held).resources for replicas in (2, 4)] == [{build.GPU: 8}, {build.GPU: 16}]
+
+
+def test_without_a_baseline_one_gpu_of_eight_does_not_pass():
+    for node in (
+        build.node(offers={build.GPU: 1}, labels={label.GPU_COUNT: "8"}),
+        build.node(capacity={build.GPU: 8}, allocatable={build.GPU: 1}),
+    ):
+        assert "should offer all of its GPUs" in proof.resource_complaint(node, None)
+
+
+def test_other_mig_slices_need_a_stated_count():
+    cluster = served(build.operator_node(offers={"nvidia.com/mig-1g.10gb": 7}))
+    wanted = change(cluster, {"migManager": {"config": {"name": "mine"}}})
+    assert found(cluster, wanted) == {"unhealthy-baseline"}
+    assert found(cluster, wanted, Scope({"gpu-1": Host("gpu-1", "gpu-1", expected_resources={build.GPU: 1})})) == set()
+
+
+def test_only_upgrade_driver_goes_back_to_an_older_driver():
+    older, cluster, groups = "570.86.15", served(), grouped(a=["gpu-1"])
+    assert found(cluster, change(cluster, {"driver": {"version": older}})) == {"driver-downgrade"}
+    assert found(cluster, change(cluster, {"driver": {"version": older}}), Scope({})) == {"driver-downgrade"}
+    assert found(groups, change(groups, groups={"a": spec("a", version=older)})) == {"driver-downgrade"}
+    assert found(cluster, to_version(cluster, older)) == set()
+
+
+def test_a_version_that_no_group_would_get_is_refused():
+    cluster = grouped(a=["gpu-1"])
+    wanted = change(cluster, {"driver": {"version": NEW}}, groups={"a": spec("a")})
+    assert (found(cluster, wanted, version=NEW), found(cluster, wanted, version=OLD)) == (
+        {"driver-version-ignored"},
+        set(),
+    )
+
+
+def test_a_chart_with_a_known_fault_is_refused_for_a_first_install_and_for_a_change():
+    clean = build.cluster(build.node(offers={}), daemonsets=(), plugin_pods=[])
+    assert found(clean, change(clean, {"driver": {"version": NEW}}, chart="v26.3.1")) == {"operator-known-bad"}
+    faulty = served(releases={(NAME, NAME): replace(INSTALLED, chart_version="v26.3.1")})
+    assert found(faulty, change(faulty, {"driver": {"version": NEW}}, only=("",), chart="v26.3.1")) == {
+        "operator-known-bad"
+    }
+    assert found(faulty, change(faulty)) == set()
+
+
+def test_a_first_install_keeps_a_runtime_class_and_a_namespace_as_they_are():
+    extras = {"nvidia": ["overhead"]}
+    clean = build.cluster(
+        build.node(offers={}), daemonsets=(), plugin_pods=[build.pod("a", "", NAME)], runtime_extras=extras
+    )
+    wanted = change(clean, {"driver": {"version": NEW}})
+    wanted = replace(wanted, release=replace(wanted.release, pod_security="restricted"))
+    assert found(clean, wanted) == {"runtime-class-would-be-stripped", "isolation-would-be-lost"}
 
 
 def test_a_drained_node_has_its_baseline_in_its_hold():
@@ -114,7 +176,7 @@ def test_a_drained_node_has_its_baseline_in_its_hold():
     ("installed", "wanted", "ids"),
     [
         ("v25.10.1", "v26.3.3", []),
-        ("v26.3.3", "v26.3.0", []),
+        ("v26.3.3", "v26.3.0", ["chart-downgrade"]),
         ("v25.3.0", "v26.3.3", ["chart-release-skipped"]),
         ("v26.7.0", "v26.3.3", ["chart-downgrade"]),
     ],
@@ -148,14 +210,17 @@ def test_the_target_is_judged_by_the_nodes_labels():
     assert found(volta, to_version(volta, "595.91.07")) == {"gpu-too-old"}
     assert found(volta, to_version(volta)) == set()
     mixed = served(build.operator_node(offers={build.GPU: 3, "nvidia.com/mig-1g.10gb": 7}))
-    assert found(mixed, to_version(mixed, "570.124.06"), severity="warning") == {"driver-known-bad"}
+    assert found(mixed, to_version(mixed, "570.124.06")) == {"driver-known-bad"}
+    switched = served(build.operator_node(labels={"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-80GB"}))
+    assert found(switched, to_version(switched, "580.126.09")) == {"driver-known-bad"}
 
 
-def test_a_driver_on_the_host_is_a_warning_and_only_such_drivers_an_error():
+def test_a_driver_on_the_host_fails_an_upgrade_unless_the_user_leaves_it_out():
     on_host = build.operator_node("gpu-2", {label.DEPLOY_DRIVER: "pre-installed"})
     some, only = served(build.operator_node(), on_host, operands=build.operand_pods()), served(on_host, operands=[])
-    assert found(some, to_version(some), severity="warning") == {"driver-on-host"}
-    assert (found(some, to_version(some)), found(only, to_version(only))) == (set(), {"driver-on-host"})
+    assert found(some, to_version(some)) == found(only, to_version(only)) == {"driver-on-host"}
+    assert found(some, to_version(some), Scope(set_aside={"gpu-2"})) == set()
+    assert found(some, replace(to_version(some), by_group=True)) == set()
 
 
 def test_what_would_stop_a_drain_stops_the_plan():
@@ -172,10 +237,12 @@ def test_a_node_that_is_out_must_be_finished_or_set_aside():
     assert found(theirs, to_version(theirs), Scope(set_aside={"gpu-2"})) == set()
 
 
-@pytest.mark.parametrize(("annotations", "warned"), [({}, {"node-skips-upgrades"}), ({holds.HOLD: HELD}, set())])
-def test_only_someone_elses_skip_label_is_a_warning(annotations, warned):
+@pytest.mark.parametrize(
+    ("annotations", "errors"), [({}, {"node-skips-upgrades", "rollout-failed"}), ({holds.HOLD: HELD}, set())]
+)
+def test_only_someone_elses_skip_label_fails_the_run(annotations, errors):
     cluster = served(build.operator_node(labels={holds.SKIP: "true"}, annotations=annotations))
-    assert found(cluster, to_version(cluster), severity="warning") == warned
+    assert found(cluster, to_version(cluster)) == errors
 
 
 @pytest.mark.parametrize(("work", "source"), [({HOST_DRIVER: True}, None), ({}, "")])

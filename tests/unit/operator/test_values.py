@@ -5,7 +5,17 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import leaves, lookup, merge, unknown_values
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.cluster_action import documented_options
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.misspelt import check_values
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import (
+    UnknownValue,
+    changed_paths,
+    leaves,
+    lookup,
+    merge,
+    reverted,
+    unknown_values,
+)
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.change import is_paused, paused, resumed
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.driver_groups import GROUP_MODE
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import (
@@ -82,7 +92,7 @@ def test_without_the_upgrade_controller_the_manager_keeps_off_the_cordon():
 )
 def test_an_unknown_value_gets_advice(values, advice):
     (warning,) = unknown_values(values, DEFAULTS, "")
-    assert advice in warning
+    assert advice in str(warning)
 
 
 def test_a_value_that_only_the_templates_mention_is_known():
@@ -96,6 +106,57 @@ def test_nvidias_chart_knows_every_value_of_ours(upstream, release):
     assert operator_values(EVERYTHING, defaults, {}, values) == values
     # The templates take pull secrets for every image; the defaults leave a few of them out.
     unknown = unknown_values(values, defaults, "")
-    assert [warning for warning in unknown if ".imagePullSecrets" not in warning] == []
+    assert [warning for warning in unknown if ".imagePullSecrets" not in warning.name] == []
     repositories = [value for path, value in leaves(merge(defaults, values)) if path[-1] == "repository" and value]
     assert {repository.partition("/")[0] for repository in repositories} == {"mirror.test"}
+
+
+keys = st.sampled_from("abc")
+entries = st.lists(st.fixed_dictionaries({"name": keys, "value": keys}), min_size=1, unique_by=lambda e: e["name"])
+sections = st.dictionaries(
+    keys, st.fixed_dictionaries({}, optional={"env": entries, "x": keys, "y": keys}).filter(bool)
+)
+
+
+@given(sections, sections, sections)
+def test_a_revert_takes_back_the_migrations_values_and_no_later_one(adopted, migration, later):
+    migrated = merge(adopted, migration)
+    ours, now = changed_paths(adopted, migrated), merge(migrated, later)
+    assert reverted(migrated, adopted, ours) == adopted
+    result = reverted(now, adopted, ours)
+    assert not changed_paths(adopted, result) & ours
+    assert changed_paths(now, result) <= ours
+
+
+def from_options(**given_):
+    defaults = {
+        key: option.get("default") for key, option in documented_options("gpu_run")["operator"]["options"].items()
+    }
+    return OperatorSettings.from_options({**defaults, **given_})
+
+
+@pytest.mark.parametrize("no_proxy", [["10.0.0.0/8", ".svc"], "10.0.0.0/8, .svc"])
+def test_lists_are_taken_as_people_write_them(no_proxy):
+    settings = from_options(proxy={"no_proxy": no_proxy}, pull_secrets=["one, two"])
+    assert (settings.proxy, settings.pull_secrets) == ({"no_proxy": "10.0.0.0/8,.svc"}, ("one", "two"))
+
+
+def test_a_mirror_also_holds_for_the_repositories_that_the_user_names():
+    group = {"name": "a", "nodeSelector": {"a": "b"}, "repository": "nvcr.io/own"}
+    own = {"toolkit": {"repository": "nvcr.io/own"}}
+    settings = from_options(registry_mirrors={"nvcr.io": "mirror.test"}, driver_groups=[group], values=own)
+    assert settings.groups[0].spec["repository"] == "mirror.test/own"
+    assert operator_values(settings, {}, {}, {})["toolkit"]["repository"] == "mirror.test/own"
+
+
+@pytest.mark.parametrize(
+    ("name", "finding"),
+    [
+        ("driver.upgradePolicy.waitForCompleton.podSelector", "setting-misspelt"),
+        ("driver.waitForCompletion.timeoutSeconds", "setting-misspelt"),
+        ("daemonsets.toleration", "setting-misspelt"),
+        ("fabricManager.enabled", "value-unknown"),
+    ],
+)
+def test_a_near_miss_of_a_value_that_protects_is_refused(name, finding):
+    assert [found.id for found in check_values([UnknownValue(name)])] == [finding]

@@ -1,6 +1,8 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -225,3 +227,21 @@ def test_going_back_takes_only_a_snapshot_of_its_own():
     assert cure(b.host(**SAVED), going_back=True).action == "go-back"
     assert cure(b.host(**UPGRADED), going_back=True).action == "skip"
     assert cure(b.host(**SAVED), b.cluster(enrolled(label.Phase.DONE)), going_back=True).action == "skip"
+
+
+@pytest.mark.parametrize(
+    ("host", "going_back", "error"),
+    [
+        (b.host(smi__status="gpu-lost"), False, "repair-has-no-cure"),
+        (b.host(rehearsal={"exists": False}), True, "snapshot-missing"),
+        (b.operator_host(rehearsal=ASKED), False, "node-not-done"),
+    ],
+)
+def test_a_node_that_will_not_end_as_asked_is_an_error(host, going_back, error):
+    cluster = b.cluster() if host.has_host_driver else b.operator_cluster()
+    assert [(found.id, found.severity) for found in cure(host, cluster, going_back).unmet] == [(error, "error")]
+
+
+def test_only_its_own_variable_moves_a_hosts_driver():
+    defaults = yaml.safe_load((Path(__file__).parents[3] / "roles/gpu/defaults/main.yml").read_text())
+    assert defaults["gpu_host_driver_version"] == ""

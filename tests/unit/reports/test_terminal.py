@@ -17,7 +17,8 @@ def test_a_migration_ends_with_its_table_and_the_kernel_pause():
         "gpu-02  failed  gpu=8             none             570.86.15      -             -               "
         "The driver pod can't pull its image.",
         "",
-        "Unattended kernel upgrades are paused on gpu-01, gpu-02, until the rollback snapshot there is discarded.",
+        "Unattended kernel upgrades are paused on gpu-01, gpu-02, as far as the saved driver may not fit them, "
+        "until the rollback snapshot there is discarded.",
     ]
 
 

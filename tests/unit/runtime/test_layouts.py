@@ -73,3 +73,17 @@ def test_the_toolkit_can_be_made_the_default_again(node):
     assert node.run("default")["problems"] == []
     assert node.facts().default_is_nvidia
     assert not node.run("default")["changed"]
+
+
+def test_a_byte_order_mark_changes_nothing_and_stays(layout, tmp_path):
+    def marked(files):
+        return {
+            path: "\ufeff" * path.endswith((".toml", ".yaml", "daemon.json")) + text for path, text in files.items()
+        }
+
+    node = Node(tmp_path, marked(layout.before()))
+    saved = node.save()
+    assert node.run("absent")["problems"] == []
+    assert node.files() == marked(layout.after())
+    assert node.run("restored", saved=saved)["problems"] == []
+    assert node.files() == marked(layout.before())

@@ -7,6 +7,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any, Callable
 
+from ..redaction import redact
 from ..system import HostError, System
 from ..turn import own_turn
 from .problems import Refused
@@ -25,11 +26,11 @@ def respond(module: Any, operation: Callable[[Any, System, Options], dict[str, A
         with own_turn(system := System(module)):
             result = operation(module, system, _options(module.params))
     except Refused as refused:
-        module.fail_json(msg=str(refused), problems=[asdict(problem) for problem in refused.problems])
+        module.fail_json(msg=str(refused), problems=redact([asdict(problem) for problem in refused.problems]))
     except (HostError, OSError) as error:
         module.fail_json(msg=str(error))
     if "problems" in result:
-        result["problems"] = [asdict(problem) for problem in result["problems"]]
+        result["problems"] = redact([asdict(problem) for problem in result["problems"]])
     warning = result.pop("warning", None)
     if warning:
         module.warn(warning)
@@ -45,7 +46,7 @@ def _options(parameters: dict[str, Any]) -> Options:
         raise HostError(f"allow_removal takes exact package names, not patterns: {', '.join(patterns)}")
     return Options(
         components=tuple(components),
-        allow_removal=tuple(parameters["allow_removal"]),
+        allow_removal=tuple(name.strip() for name in parameters["allow_removal"]),
         release_holds=bool(parameters.get("release_holds")),
         lock_timeout=parameters["lock_timeout"],
     )

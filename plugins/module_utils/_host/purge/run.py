@@ -8,6 +8,7 @@ import contextlib
 import os
 from typing import Any
 
+from ..blacklist import follow_driver
 from ..change import apt, boot, detached, driver_files, guards, removal, survivors
 from ..change.guards import Preconditions
 from ..change.journal import Journal, boot_id, exclusively
@@ -68,6 +69,7 @@ def _apply(system: System, plan: PurgePlan, options: Options) -> None:
             system.remove(path)
         boot.index_modules(system, driver_files.kernels_of(plan.built_modules))
         boot.rebuild_initramfs(system)
+        follow_driver(system)
     journal.finish(system)
 
 
@@ -121,6 +123,7 @@ def _report(system: System, plan: PurgePlan) -> dict[str, Any]:
         "left_alone": plan.removal.left_alone,
         "runfile": plan.runfile.version if plan.runfile else None,
         "reset_runtime": plan.reset_runtime,
+        "resumed": not plan.journal.finished,
         "reboot_required": plan.reboot_required,
         "boot_id": boot_id(system),
         "diff": {

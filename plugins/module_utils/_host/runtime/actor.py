@@ -12,10 +12,11 @@ import stat
 from dataclasses import asdict, dataclass, field
 from typing import Iterator
 
+from ..redaction import redact_foreign
 from ..system import HostError, System
 from . import services
 from .model import Problem, Runtime
-from .transfer import decode, digest, encode, mask
+from .transfer import decode, digest, encode
 
 # Under /run, because a reboot restarts every daemon and so settles the debt.
 _FOLDER = "/run/gpuops-nvidia"
@@ -118,7 +119,7 @@ class Actor:
                 services.prove(self.system, self.runtime, toolkit_is_default, self.timeout)
 
     def _go_back(self, pending: Pending, restart: bool, cause: HostError) -> Problem:
-        evidence = [mask(str(cause))]
+        evidence = [redact_foreign(str(cause))]
         try:
             for path, old in reversed(list(pending.undo.items())):
                 if digest(self.system.read_bytes(path)) == old["written"]:
@@ -128,7 +129,7 @@ class Actor:
                 self.system.remove(PENDING)
             outcome = "Its files are as they were before."
         except HostError as error:
-            evidence.append(mask(str(error)))
+            evidence.append(redact_foreign(str(error)))
             outcome = "Going back to the old files failed too."
         logs = " ".join(f"-u {service}" for service in pending.services)
         return Problem(

@@ -32,7 +32,7 @@ class Files:
         return self._content[path]
 
     def text(self, path: str) -> str:
-        return (self.content(path) or b"").decode("utf-8", "replace")
+        return (self.content(path) or b"").decode("utf-8-sig", "replace")
 
     def find(self, patterns: Iterable[str]) -> list[str]:
         """The regular files that match, each under one name only."""

@@ -6,12 +6,6 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import re
-
-_URL_USER = re.compile(r"(?<=://)[^/\s]+@")
-_SECRET = re.compile(
-    r"""((?:passw|token|secret|credential|auth)[\w-]*\\?["']?[ \t]*[=:][ \t]*)(?:"[^"\n]*"|'[^'\n]*'|\S+)""", re.I
-)
 
 
 def encode(content: bytes | None) -> str | None:
@@ -24,8 +18,3 @@ def decode(text: str | None) -> bytes | None:
 
 def digest(content: bytes | None) -> str:
     return "absent" if content is None else hashlib.sha256(content).hexdigest()
-
-
-def mask(text: str) -> str:
-    """`text` without what looks like a credential."""
-    return _SECRET.sub(r"\1********", _URL_USER.sub("********@", text))

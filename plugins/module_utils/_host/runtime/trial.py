@@ -7,10 +7,10 @@ from __future__ import annotations
 import os
 import tempfile
 
+from ..redaction import redact_foreign
 from ..system import NOT_FOUND, Result, System
 from . import schema, toml
 from .model import Problem
-from .transfer import mask
 
 
 def try_config(system: System, kind: str, contents: list[bytes]) -> list[Problem]:
@@ -48,7 +48,7 @@ def _rejected(kind: str, result: Result) -> Problem:
     return Problem(
         "runtime-config-rejected",
         f"{kind} does not accept its config with the change, so nothing was written.",
-        [mask(line) for line in result.stderr.strip().splitlines()[-1:]],
+        [redact_foreign(line) for line in result.stderr.strip().splitlines()[-1:]],
         f"Check that {kind} accepts the config as it is now, and correct what it names.",
     )
 

@@ -9,6 +9,7 @@ import shutil
 import tarfile
 from typing import Any
 
+from ..blacklist import follow_driver
 from ..change import apt, boot, detached, driver_files, guards, module_build, proof, removal, survivors
 from ..change.journal import boot_id, exclusively
 from ..change.problems import Problem, Refused, refuse
@@ -102,6 +103,7 @@ def _apply(system: System, plan: RestorePlan, options: Options) -> None:
         for path in boot.OWN_FILES:
             system.remove(path)
         boot.rebuild_initramfs(system)
+        follow_driver(system)
     journal.finish(system)
 
 

@@ -20,21 +20,15 @@ from ..change.problems import Problem, refuse
 from ..change.removal import Options
 from ..dpkg import Package
 from ..driver import library_version, read_loaded
-from ..families import DRIVER, TOOLKIT, classify, kernel_patterns
+from ..families import DRIVER, TOOLKIT, classify
 from ..kernel import next_kernel, on_disk_version, running_kernel
 from ..purge.plan import PurgePlan, make_plan
 from ..system import HostError, System
 from ..unattended import BLACKLIST
 from ..versions import kernel_key, same_version
-from . import debs, files, store
+from . import debs, files, kernel_pause, store
 from .restore_plan import module_problems, uses_dkms
 from .store import DEPENDENCY, KEPT, REMOVED, SavedFile, SavedPackage, Snapshot
-
-_PAUSE = (
-    "// From gpuops.nvidia: the saved driver may not fit a newer kernel, so unattended kernel upgrades wait.\n"
-    "// Discarding the snapshot removes this file.\n"
-    + "".join(f'{BLACKLIST}:: "{pattern}";\n' for pattern in kernel_patterns())
-)
 
 
 @dataclass(frozen=True)
@@ -85,7 +79,7 @@ def save(system: System, options: Options, refresh: bool, check_mode: bool, paus
 
 
 def discard(system: System, check_mode: bool) -> dict[str, Any]:
-    present = [path for path in (store.FOLDER, store.KERNEL_PAUSE) if system.exists(path)]
+    present = store.snapshot_paths(system)
     if not check_mode:
         with exclusively(system):
             _end_unfinished(system, bool(present))
@@ -117,14 +111,16 @@ def _is_usable(system: System) -> bool:
 
 def _save(system: System, options: Options, refresh: bool, check_mode: bool, pauses: bool) -> dict[str, Any]:
     take = _must_take(system, options, refresh, check_mode)
-    pause = pauses and system.read_text(store.KERNEL_PAUSE) != _PAUSE
+    snapshot = _describe(system, take, options) if take else store.load(system)
+    patterns = kernel_pause.patterns(system, snapshot) if snapshot else []
+    pause = pauses and system.read_text(store.KERNEL_PAUSE) != kernel_pause.render(patterns)
     warning = None
     if not check_mode:
         if take:
             _take(system, take, options)
         if pause:
-            system.write_atomic(store.KERNEL_PAUSE, _PAUSE, 0o644)
-        if pauses and not {*kernel_patterns()} <= {*read_config(system).values(BLACKLIST)}:
+            kernel_pause.write(system, patterns)
+        if pauses and not {*patterns} <= {*read_config(system).values(BLACKLIST)}:
             warning = f"A later #clear in apt's configuration undoes {store.KERNEL_PAUSE}: kernel upgrades go on."
     added = [f"{package.key} {package.version}" for package in take.packages] if take else []
     return {

@@ -142,6 +142,11 @@ def sha256(system: System, path: str) -> str | None:
     return digest.hexdigest()
 
 
+def snapshot_paths(system: System) -> list[str]:
+    """What a snapshot has on the host, also one that has lost its manifest."""
+    return [path for path in (FOLDER, KERNEL_PAUSE) if system.exists(path)]
+
+
 def read_snapshot_summary(system: System) -> dict[str, Any] | None:
     """What the facts say of the snapshot. Values that a damaged or newer manifest doesn't give are None."""
     if not system.exists(MANIFEST):

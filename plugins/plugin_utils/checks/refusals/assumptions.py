@@ -13,7 +13,7 @@ from ...cluster.survey import Cluster
 from ...kube.api import Object
 from ...kube.values import env_of
 from ...model.facts import Facts
-from ...model.finding import OPERATOR, WARNING, Finding
+from ...model.finding import OPERATOR, Finding
 from ...model.lookup import dig, name_of, some, taint_text
 from ...model.node import Node
 from ...model.selectors import blocking_taints
@@ -62,6 +62,14 @@ RUNTIME_CLASS = declare(
     "the same name. With a runtime other than containerd, also set NVIDIA_RUNTIME_NAME in toolkit.env to it.",
     layer=OPERATOR,
 )
+CLASS_STRIPPED = declare(
+    "runtime-class-would-be-stripped",
+    "The operator overwrites its RuntimeClass, so pods would lose the tolerations, node selector or overhead from it.",
+    "Make a RuntimeClass of another name with the same handler, scheduling and overhead, and let your pods name that. "
+    "Then take scheduling and overhead out of this one.",
+    layer=OPERATOR,
+    waivable=True,
+)
 MIXED_OS = declare(
     "mixed-os",
     "The GPU nodes run different operating systems, and a ClusterPolicy gives them all the first node's driver image.",
@@ -72,8 +80,8 @@ FAULTY_OPERATOR = declare(
     "operator-known-bad",
     "This release of the operator has a known fault.",
     "Move to the release that mends it.",
-    WARNING,
-    OPERATOR,
+    layer=OPERATOR,
+    waivable=True,
 )
 
 _NFD_VALUES = "node-feature-discovery"
@@ -103,6 +111,7 @@ def check(work: Sequence[NodePlan], plan: MigrationPlan, cluster: Cluster) -> It
     if not cluster.policy:
         yield from _check_deployments(values, cluster)
     yield from _check_runtime_class(work, values, cluster)
+    yield from check_runtime_extras(values, cluster)
     if plan.choices.driver_owner != "host":
         yield from _check_driver_values(plan, cluster)
     yield from check_operator_version(plan.chart_version)
@@ -112,7 +121,17 @@ def check_operator_version(version: str) -> Iterator[Finding]:
     version = "v" + version.removeprefix("v")
     if version in tables.FAULTY_OPERATORS:
         fault, mended = tables.FAULTY_OPERATORS[version]
-        yield FAULTY_OPERATOR(None, f"Operator {version} {fault}.", [f"Mended in {mended}"], fix=f"Move to {mended}.")
+        fix = f"Move to {mended}: set gpu_operator_chart_version, and run `install` if the operator is installed."
+        yield FAULTY_OPERATOR(None, f"Operator {version} {fault}.", [f"Mended in {mended}"], fix=fix)
+
+
+def check_runtime_extras(values: Object, cluster: Cluster) -> Iterator[Finding]:
+    """The operator writes its RuntimeClasses anew, with nothing but a handler, each time it reconciles."""
+    for name in (dig(values, "operator.runtimeClass") or "nvidia", *_TOOLKITS_OTHER_HANDLERS):
+        if extras := cluster.runtime_extras.get(name):
+            users = [pod.title for pod in cluster.pods if pod.runtime_class == name and not pod.finished]
+            summary = f"The operator would take {' and '.join(extras)} out of the RuntimeClass {name}."
+            yield CLASS_STRIPPED(None, summary, [f"Used by {some(users)}" if users else ""])
 
 
 def _check_node(node: Node, values: Object, foreign_nfd: Sequence[DaemonSet]) -> Iterator[Finding]:

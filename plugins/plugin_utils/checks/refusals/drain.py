@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ....module_utils._host.processes import KEEP_OFF, is_workload
 from ....module_utils._host.runtime.model import Problem
@@ -28,6 +28,7 @@ BUDGET = declare(
     "A PodDisruptionBudget allows no eviction of a pod on the node.",
     "Add replicas or relax the budget until it allows a disruption, or move the pods yourself.",
     waivable=True,
+    harmless="A node that we have out may have used the budget up. The drain still obeys it.",
 )
 TWO_BUDGETS = declare(
     "disruption-budgets-overlap",
@@ -36,8 +37,8 @@ TWO_BUDGETS = declare(
 )
 BARE_PODS = declare(
     "bare-pods",
-    "Pods without a controller would be evicted and never come back.",
-    "Let them finish or move them, or set gpu_delete_bare_pods=true.",
+    "Pods would be evicted and never come back: they have no controller, run once, or their Job has no retries left.",
+    "Let them finish, as gpu_wait_for_jobs does, or move them. Or set gpu_delete_bare_pods=true.",
 )
 LOCAL_DATA = declare(
     "emptydir-data",
@@ -70,6 +71,7 @@ NO_ROOM = declare(
     "No other node has the free GPUs for some evicted pods; they stay Pending until the node is back.",
     "Free some GPUs first, or accept the wait.",
     WARNING,
+    harmless="Their controllers start them again, and gpu_max_unavailable is your word on how many GPUs may be away.",
 )
 
 _CONTROL_PLANE_LABELS = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
@@ -93,10 +95,19 @@ def check(steps: Sequence[NodePlan], choices: Choices, cluster: Cluster, control
     planes = {name for name, node in cluster.nodes.items() if _CONTROL_PLANE_LABELS & node.labels.keys()}
     working_planes = {name for name in planes if cluster.nodes[name].ready}
     room = _room(cluster)
+    moved = {
+        name: eviction.not_awaited(cluster.pods_on(name), choices.drain.wait_for_jobs or step.awaits)
+        for step in steps
+        for name in [name_of(step.host)]
+    }
+    # A Job that outlives one node's drain may not outlive them all.
+    lost = {pod.uid for pod in eviction.bare_pods((pod for pods in moved.values() for pod in pods), cluster.jobs)}
     for step in steps:
         name = name_of(step.host)
         pods = cluster.pods_on(name)
-        yield from _check_pods(cluster.nodes[name], pods, choices, name in out)
+        yield from _check_consent(name, moved[name], lost, choices)
+        if name not in out:
+            yield from _check_pods(cluster.nodes[name], pods)
         if step.action in _STOPPED_BY_WORKLOADS and name not in out:
             yield from _check_workloads(step.host, pods)
         yield from _check_budgets(name, pods, budgets, [other for other in out if other != name])
@@ -108,14 +119,17 @@ def check(steps: Sequence[NodePlan], choices: Choices, cluster: Cluster, control
             yield CONTROLLER(name, "", [f"Both have the boot ID {controller_boot_id}"])
 
 
-def _check_pods(node: Node, pods: Sequence[Pod], choices: Choices, out: bool) -> Iterator[Finding]:
-    bare, with_data = eviction.bare_pods(pods), eviction.pods_with_local_data(pods)
+def _check_consent(node: str, pods: Sequence[Pod], lost: Collection[str], choices: Choices) -> Iterator[Finding]:
+    bare, with_data = [pod for pod in pods if pod.uid in lost], eviction.pods_with_local_data(pods)
     if bare and not choices.drain.delete_bare_pods:
-        yield BARE_PODS(node.name, "", (pod.title for pod in bare))
+        yield BARE_PODS(
+            node, "", (pod.title + f", of the {pod.owner_kind} {pod.owner_name}" * bool(pod.owner_kind) for pod in bare)
+        )
     if with_data and not choices.drain.delete_emptydir_data:
-        yield LOCAL_DATA(node.name, "", (f"{pod.title}: {', '.join(pod.empty_dirs)}" for pod in with_data))
-    if out:
-        return
+        yield LOCAL_DATA(node, "", (f"{pod.title}: {', '.join(pod.empty_dirs)}" for pod in with_data))
+
+
+def _check_pods(node: Node, pods: Sequence[Pod]) -> Iterator[Finding]:
     pinned = [
         f"{pod.title}: {describe_resources(pod.gpus)}" for pod in eviction.staying_pods(pods) if gpu_resources(pod.gpus)
     ]

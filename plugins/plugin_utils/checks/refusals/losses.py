@@ -4,8 +4,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from ...cluster.counts import due_resources
 from ...cluster.plan import MIGRATE, RESUME, Choices, MigrationPlan, NodePlan
 from ...cluster.survey import Cluster
 from ...kube.api import Object
@@ -13,7 +14,8 @@ from ...kube.values import env_of
 from ...model.finding import DRIVER, PLUGIN, RUNTIME, WARNING, Finding
 from ...model.hosts import Host
 from ...model.lookup import dig, gpus_short, name_of, own_gpus
-from ...model.node import Node, describe_resources
+from ...model.node import Node, describe_resources, gpu_resources
+from ...model.sharing import Sharing, devices_of
 from ...operator.injection import LIST_STRATEGY, Injection
 from ...state import labels as label
 from ..catalogue import declare
@@ -31,12 +33,6 @@ PROCESSES = declare(
     "host-gpu-processes",
     "Processes outside Kubernetes use a GPU. No drain moves them, and the reboot ends them.",
     "Stop them, or set gpu_allow_host_processes=true.",
-)
-INCOMPLETE = declare(
-    "host-facts-incomplete",
-    "A part of the host could not be read, so the checks that rest on it prove nothing.",
-    "Mend what the evidence names.",
-    waivable=True,
 )
 RDMA = declare(
     "rdma-would-be-lost",
@@ -61,10 +57,12 @@ GDRCOPY = declare(
 )
 NO_DEFAULT_CONFIG = declare(
     "plugin-config-unselected",
-    "The plugin's ConfigMap has no default entry and the node names none, so time-slicing and MPS don't apply to it.",
-    "Set devicePlugin.config.default, or label the node with nvidia.com/device-plugin.config.",
-    WARNING,
-    PLUGIN,
+    "The operator's plugin wouldn't use the config by which the node shares its GPUs, so it would offer another count.",
+    "Set devicePlugin.config.default, or label the node with nvidia.com/device-plugin.config. If the count is to "
+    "change, state the new one in gpu_expected_resources.",
+    layer=PLUGIN,
+    waivable=True,
+    harmless="The node selects no config, and shares no GPU today either.",
 )
 STRATEGY = declare(
     "mig-strategy-differs",
@@ -93,7 +91,6 @@ HANDLER = declare(
 
 _ACCEPT_ENVVAR = "ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED"
 _ACCEPT_MOUNTS = "ACCEPT_NVIDIA_VISIBLE_DEVICES_AS_VOLUME_MOUNTS"
-_ONLY_FOR_DIAGNOSIS = ("kernel_log", "upgrades", "dkms", "initramfs", "fabric_manager", "unattended_upgrades")
 _COMPANIONS = (("nvidia_peermem", "rdma", RDMA), ("nvidia_fs", "gds", GDS), ("gdrdrv", "gdrcopy", GDRCOPY))
 
 
@@ -125,9 +122,6 @@ def check_processes(host: Host, choices: Choices) -> Iterator[Finding]:
 
 def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Finding]:
     host, node = step.host, cluster.nodes[name_of(step.host)]
-    gaps = {part: why for part, why in host.facts.unread.items() if part not in _ONLY_FOR_DIAGNOSIS}
-    if gaps and step.action != RESUME:
-        yield INCOMPLETE(node.name, "", (f"{part}: {why}" for part, why in gaps.items()))
     if step.action == RESUME or not plan.effective_values:
         return
     if plan.choices.driver_owner != "host":
@@ -139,8 +133,9 @@ def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Fin
     before = Injection.of_host(host.facts.runtime)
     yield from check_injection(node, before, plan.effective_values, plan.chart_version, cluster)
     yield from check_default_lasts(node, before)
-    yield from check_plugin_config(node, plan.effective_values)
-    yield from _check_strategy(step, plan.effective_values)
+    yield from (other_names := list(_check_strategy(step, plan.effective_values)))
+    if not (other_names or any(check_baseline(step, cluster))):  # either would explain another count
+        yield from _check_sharing(step, node, plan)
     if not cluster.operands_on(node.name, "toolkit"):
         yield from _check_toolkit(host, plan.effective_values, cluster)
         yield from _check_isolation(host, plan)
@@ -185,7 +180,25 @@ def _check_isolation(host: Host, plan: MigrationPlan) -> Iterator[Finding]:
         yield ISOLATION(name_of(host), "", lacking)
 
 
-def check_plugin_config(node: Node, values: Object) -> Iterator[Finding]:
-    config = dig(values, "devicePlugin.config", {})
-    if config.get("name") and not config.get("default") and label.PLUGIN_CONFIG not in node.labels:
-        yield NO_DEFAULT_CONFIG(node.name, "", [f"devicePlugin.config.name is {config['name']}"])
+def _check_sharing(step: NodePlan, node: Node, plan: MigrationPlan) -> Iterator[Finding]:
+    """Otherwise the node would fail its count, after the purge."""
+    values, must = plan.effective_values, gpu_resources(step.resources or {})
+    sharing, name = Sharing.of_operator(values, plan.plugin_configs), dig(values, "devicePlugin.config.name")
+    chosen = sharing.config_of(node)
+    due, evidence = gpu_resources(due_resources(step.host, node, sharing) or {}), [f"Its config: {chosen or 'none'}"]
+    plain = Sharing(sharing.mig_strategy).offered(devices_of(own_gpus(step.host)), node) or {}
+    shares = due != plain or any(count > plain.get(resource, 0) for resource, count in must.items())
+    # With fewer GPUs than the bus has, the user has stated the count, and we can only see that it is possible.
+    fits = due == must or (step.host.expected_resources and sharing.devices(must, node) and _total(must) < _total(due))
+    if must and due and shares and not fits:
+        summary = f"The node would offer {describe_resources(due)}, and must offer {describe_resources(must)}."
+        yield NO_DEFAULT_CONFIG(node.name, summary, evidence)
+    elif chosen and chosen not in sharing.configs:
+        yield NO_DEFAULT_CONFIG(node.name, f"The ConfigMap {name} has no config {chosen}.", sorted(sharing.configs))
+    elif name and not (dig(values, "devicePlugin.config.default") or label.PLUGIN_CONFIG in node.labels):
+        summary = f"No config of the ConfigMap {name} applies to the node."
+        yield NO_DEFAULT_CONFIG(node.name, summary, evidence, severity=WARNING)
+
+
+def _total(resources: Mapping[str, int]) -> int:
+    return sum(resources.values())

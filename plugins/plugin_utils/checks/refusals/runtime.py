@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 
 from ....module_utils._host.runtime.model import Runtime
 from ....module_utils._host.versions import version_key
-from ...cluster.plan import MigrationPlan, NodePlan
+from ...cluster.plan import MIGRATE, MigrationPlan, NodePlan
 from ...cluster.survey import Cluster
 from ...kube.values import env_of
-from ...model.finding import RUNTIME, WARNING, Finding
+from ...model.finding import RUNTIME, Finding
 from ...model.hosts import Host
 from ...model.lookup import name_of, some
 from ...model.node import Node
@@ -40,10 +40,10 @@ DROP_IN = declare(
 )
 MANAGED = declare(
     "runtime-config-managed",
-    "Another tool writes the runtime's config, and its next run will put the old one back.",
-    "Take NVIDIA's runtime out of that tool's settings too, and let it keep the operator's entries.",
-    WARNING,
-    RUNTIME,
+    "Another tool writes the runtime's config, and its next run will put the old one back. No pod would start then.",
+    "Make that tool leave the config alone, or give it the same change. Then waive this.",
+    layer=RUNTIME,
+    waivable=True,
 )
 
 
@@ -56,11 +56,17 @@ def check(work: Sequence[NodePlan], plan: MigrationPlan, cluster: Cluster) -> It
         yield TEMPLATE(None, "", [f"CONTAINERD_CONFIG={env['CONTAINERD_CONFIG']}"])
     for step in work:
         runtime, node = step.host.facts.runtime, cluster.nodes[name_of(step.host)]
-        if runtime.managed_by:
-            summary = f"{runtime.managed_by} writes the runtime's config, and its next run will put the old one back."
-            yield MANAGED(node.name, summary, runtime.config_files)
+        if step.action == MIGRATE:  # a node that is half way must be finished
+            yield from check_managed(step.host)
         if step.drains and node.runtime.startswith("containerd://"):
             yield from _check_containerd(node, runtime, plan)
+
+
+def check_managed(host: Host) -> Iterator[Finding]:
+    """For a host whose runtime is about to be changed."""
+    if tool := host.facts.runtime.managed_by:
+        summary = f"{tool} writes the runtime's config, and its next run would put the old one back."
+        yield MANAGED(name_of(host), summary, host.facts.runtime.config_files)
 
 
 def _check_alike(hosts: Sequence[Host]) -> Iterator[Finding]:

@@ -18,7 +18,7 @@ from ...model.selectors import drivers_selecting
 from ...operator.images import has_licence, system_tag
 from .. import next_boot, tables
 from ..catalogue import declare
-from ..driver_target import check_driver_target
+from ..driver_target import check_downgrade, check_driver_target
 
 _KEEP = "set gpu_driver_owner=host to keep the driver on the host"
 _BUILT_IN_THE_POD = {"gds": "nvidia_fs", "gdrcopy": "gdrdrv"}  # a setting, and its module
@@ -96,6 +96,8 @@ def check(step: NodePlan, plan: MigrationPlan, cluster: Cluster) -> Iterator[Fin
                 host, driver, bool(dig(plan.effective_values, "driver.nvidiaDriverCRD.enabled"))
             )
             yield from check_driver_target(str(driver.get("version") or ""), driver.get("kernelModuleType"), [host])
+        if step.action == MIGRATE:
+            yield from check_downgrade(name_of(host), host.driver_version, str(driver.get("version") or ""))
 
 
 def _check_image(host: Host, driver: Object, chart_version: str) -> Iterator[Finding]:

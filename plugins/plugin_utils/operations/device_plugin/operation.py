@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ....module_utils._host.redaction import remember
 from ...checks import run_kinds as kinds
+from ...checks.misspelt import check_values
 from ...cluster.node_update import read_node
 from ...engine import order
 from ...engine.fleet import Fleet
@@ -31,6 +33,7 @@ class DevicePlugin(Operation):
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._plugin, self._has_repository = PluginSettings(**options["plugin"]), options["has_toolkit_repository"]
+        remember(self._plugin.values)
         self._runtimes: list[Work] = []
         self._proofs: list[ProvePlugin] = []
 
@@ -48,7 +51,7 @@ class DevicePlugin(Operation):
             unusable = kinds.CHART_UNUSABLE(None, evidence=str(error).splitlines(), fix=_CHART_FIX)
             return Plan(plans, rows, [*findings, unusable], has_work=False)
         findings += decisions.check_plugin(wanted, nodes, cluster)
-        findings += [kinds.VALUE_UNKNOWN(None, warning) for warning in wanted.warnings]
+        findings += check_values(wanted.unknown)
 
         daemonset, pairs = wanted.daemonset, list(zip(work, nodes, strict=True))
         self._runtimes = [

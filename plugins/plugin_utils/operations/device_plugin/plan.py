@@ -9,6 +9,7 @@ from dataclasses import asdict
 
 from ...checks import run_kinds as kinds
 from ...checks.problems import from_problem
+from ...checks.refusals.runtime import check_managed
 from ...cluster.eviction import pods_to_evict
 from ...cluster.plan import RESUME, SKIP, NodePlan
 from ...cluster.survey import Cluster
@@ -33,7 +34,8 @@ def decide(host: Host, node: Node, cluster: Cluster) -> NodePlan:
         resources = resources and (host.expected_resources or resources)
         return NodePlan(host, RESUME, "an earlier run stopped in its turn", resources, evictions)
     if not own_gpus(host):
-        return NodePlan(host, SKIP, "it has no NVIDIA GPU")
+        gone = (kinds.NOT_DONE(node.name, "The Node should have GPUs, and its host has none on the PCI bus."),)
+        return NodePlan(host, SKIP, "it has no NVIDIA GPU", unmet=gone if node.has_gpu else ())
     reasons = {
         "the toolkit is missing or of another version": host.rehearsal.toolkit_needed,
         "NVIDIA's runtime isn't the default": not _default_works(host),
@@ -63,6 +65,8 @@ def check_host(plan: NodePlan, cluster: Cluster, has_repository: bool) -> Iterat
     elif plan.drains:
         problems = host.rehearsal.problems
         yield from (from_problem(name, each) for each in problems if each.id != "runtime-toolkit-missing")
+        if plan.action == SET_RUNTIME:
+            yield from check_managed(host)
         if not host.rehearsal.toolkit_offered and not has_repository:
             yield kinds.TOOLKIT_UNAVAILABLE(name)
 

@@ -17,7 +17,7 @@ from ...kube.chart import fetch_chart, same_version
 from ...kube.errors import ClusterError, DeadlineError
 from ...kube.helm import Helm
 from ...kube.releases import read_release
-from ...kube.values import lookup, merge, shown, tree, unknown_values
+from ...kube.values import UnknownValue, lookup, merge, tree, unknown_values, values_diff
 from ...model.node import Node
 from ...model.selectors import blocking_taints, may_land
 from ...model.workloads import DaemonSet
@@ -52,7 +52,7 @@ class Wanted:
     diff: Object
     chart: str = ""  # empty for the plain DaemonSet
     values: Object = field(default_factory=dict, repr=False)
-    warnings: Sequence[str] = ()
+    unknown: Sequence[UnknownValue] = ()
 
     def lands_on(self, node: Node, labelled: bool = False) -> bool:
         labels = {**node.labels, label.GPU_PRESENT: "true"} if labelled else node.labels
@@ -97,7 +97,7 @@ def plan_manifest(settings: PluginSettings, current: DaemonSet | None, nodes: Se
     after = DaemonSet(merge(raw, {"spec": {"template": {"spec": changes}}}))
     earlier = {"image": plugin["image"], "tolerations": before.get("tolerations", [])} if current else {}
     later = {"image": image, "tolerations": changes["tolerations"]}
-    return Wanted(after, tag.removeprefix("v"), earlier != later, {"before": shown(earlier), "after": shown(later)})
+    return Wanted(after, tag.removeprefix("v"), earlier != later, values_diff(earlier, later, after.title))
 
 
 def _repository_and_tag(image: str) -> tuple[str, str]:
@@ -163,10 +163,10 @@ def _plan_release(api: Api, helm: Helm, settings: PluginSettings, nodes: Sequenc
         daemonset=plugin,
         version=chart.version,
         changed=before != after or not sound,
-        diff={"before": shown(before), "after": shown(after)},
+        diff=values_diff(before, after, f"Helm release {settings.namespace}/{settings.release_name}"),
         chart=chart.path,
         values=values,
-        warnings=unknown_values(
+        unknown=unknown_values(
             {k: v for k, v in settings.values.items() if k != "nfd"}, chart.defaults, chart.templates
         ),
     )

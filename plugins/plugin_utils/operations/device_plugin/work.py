@@ -6,16 +6,21 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass, replace
 
-from ...cluster.node_update import update_node
+from ...cluster.counts import due_resources
+from ...cluster.node_update import read_node, update_node
 from ...cluster.plan import RESUME
+from ...cluster.survey import read_plugin_configs
 from ...engine import proof
 from ...engine.operation import Proof, TakeOut, Tasks, Work
 from ...engine.outcome import Outcome, Status
 from ...engine.proof import Goal
 from ...engine.tools import Tools
+from ...kube import paths
 from ...model.facts import Facts
 from ...model.lookup import own_gpus
 from ...model.node import Node
+from ...model.sharing import read_sharing
+from ...model.workloads import DaemonSet
 from ...operator.probes import run_gpu_pod
 from ...state import labels as label
 from ...state.turns import Turn
@@ -65,8 +70,20 @@ class ProvePlugin(Work):
         if self.is_stuck:
             proof.restart_plugin(tools.api, self.name)
         wait_for_rollout(tools.api, *self.daemonset, self.name, tools.timeouts.timeout)
-        outcome = proof.prove_serving(tools, self.name, Goal(host.expected_resources, len(own_gpus(host))))
+        goal = Goal(host.expected_resources or self._due(tools), len(own_gpus(host)))
+        outcome = proof.prove_serving(tools, self.name, goal)
         return Proof(replace(outcome, driver=host.driver_version), changed=self.needs_label or self.is_stuck)
+
+    def _due(self, tools: Tools) -> dict[str, int] | None:
+        """For a while, the Node still shows what the plugin's earlier config gave."""
+        plugin, node = (
+            DaemonSet(tools.api.get(paths.of("daemonsets", *self.daemonset))),
+            read_node(tools.api, self.name),
+        )
+        configs = read_plugin_configs(tools.api, None, [plugin]).get(plugin.title, {})
+        return due_resources(
+            self.plan.host, node, read_sharing(plugin, configs, [node.labels.get(label.PLUGIN_CONFIG, "")])
+        )
 
 
 def _prove_runtime(tools: Tools, name: str) -> None:

@@ -23,7 +23,7 @@ from ...kube.chart import fetch_chart
 from ...kube.errors import ClusterError, DeadlineError
 from ...kube.helm import Helm
 from ...kube.releases import Release
-from ...kube.values import lookup, merge, tree
+from ...kube.values import changed_paths, lookup, merge, reverted, tree
 from ...model.node import Node
 from ...model.workloads import DaemonSet
 from ...operator import standalone
@@ -34,9 +34,11 @@ from ...operator.settings import STRATEGY, OperatorSettings
 from ...state import labels as label
 from ...state.labels import Phase
 from ...state.record import STATE_NAMESPACE, ClusterRecord, SavedPlugin, delete_cluster_record, store_cluster_record
+from .cdi_hook import lend_to_waiting
 
 _OWN_CONFIG = {"app.kubernetes.io/managed-by": "gpuops.nvidia"}
 _NFD_ANNOTATIONS = "nfd.node.kubernetes.io/"
+_SET_BY_A_MIGRATION = ("driver", "toolkit", "gds", "gdrcopy", "devicePlugin.enabled", "migManager", STRATEGY)
 _SETTLE_SECONDS = 1  # for the controllers' caches to see the fence before they see what it fences
 
 
@@ -72,6 +74,14 @@ def needing_operator(cluster: Cluster, record: ClusterRecord) -> list[str]:
     return sorted({pod.node for pod in cluster.pods if pod.operand and pod.node and pod.component in off})
 
 
+def _changed(record: ClusterRecord, values: Object) -> set[tuple[str, ...]]:
+    """The values that the migration has changed. If the record doesn't say, those that a migration may set."""
+    if record.changed_values is not None:
+        return set(map(tuple, record.changed_values))
+    changed = changed_paths(record.adopted_values or {}, values)
+    return {path for path in changed if ".".join(path).startswith(_SET_BY_A_MIGRATION)}
+
+
 def _switched_off(values: Object) -> set[str]:
     keys = {"driver": "driver", "toolkit": "toolkit", "plugin": "devicePlugin"}
     return {component for component, key in keys.items() if not lookup(values, f"{key}.enabled", True)}
@@ -81,6 +91,7 @@ class ClusterSteps:
     def __init__(self, tools: Tools, plugin_chart: str) -> None:
         self.api, self.helm, self.cache, self.timeout = tools.api, tools.helm, tools.cache, tools.timeouts.timeout
         self.settings, self.plugin_chart = tools.settings.operator, plugin_chart
+        self.tools = tools
         self.cluster = read_whole_cluster(self.api)
 
     def begin(self, known: Mapping[str, Known], inherited: InheritedValues, try_first: Callable[[str], None]) -> bool:
@@ -104,6 +115,7 @@ class ClusterSteps:
         changes += [standalone.confine(self.api, daemonset) for daemonset in self.cluster.standalone]
         changes.append(prepare_namespace(self.api, release.namespace))
         changes += [self._keep_config(release.namespace, name, data) for name, data in inherited.config_maps.items()]
+        changes.append(lend_to_waiting(self.api, release.effective, self.tools.probe))
         changes.append(apply_release(self.api, self.helm, release))
         changes.append(write_groups(self.api, release.groups))
         changes.append(record.adopted_values is None and resume_controller(self.api, release.namespace))
@@ -165,9 +177,15 @@ class ClusterSteps:
                 operator_namespace=release.namespace,
                 driver_owner=self.settings.driver_owner,
                 adopted_values=release.installed.values if release.installed else None,
+                changed_values=[],
                 installed_nfd=not release.installed and bool(lookup(release.effective, "nfd.enabled")),
                 runtime_class=standalone.as_manifest(runtime_class) if runtime_class else None,
             )
+        if record.adopted_values is not None and release.installed and release.changed:
+            changed = _changed(record, release.installed.values) | changed_paths(
+                release.installed.values, release.values
+            )
+            record = replace(record, changed_values=sorted(map(list, changed)))
         plugins = [*record.plugins, *standalone.plugins_to_save(self.cluster, record.plugins)]
         return replace(record, plugins=plugins, finished=record.finished and not (reopen or self.cluster.standalone))
 
@@ -202,10 +220,12 @@ class ClusterSteps:
         else:
             self.api.create(paths.RUNTIME_CLASSES, saved)
 
-    def _restore_operator(self, record: ClusterRecord, values: Object) -> None:
+    def _restore_operator(self, record: ClusterRecord, adopted: Object) -> None:
+        """What was set since the migration stays."""
         release = self.cluster.operator_release
         if release is None:
             raise ClusterError(f"The release {record.operator_name} is gone, so its values can't be restored.")
+        values = reverted(release.values, adopted, _changed(record, release.values))
         if release.values != values or release.status != "deployed":
             chart = fetch_chart(self.helm, self.settings.chart, release.chart, release.chart_version, self.cache)
             self.helm.deploy(release.namespace, release.name, chart.path, values)

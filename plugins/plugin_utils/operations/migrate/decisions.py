@@ -4,16 +4,24 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...checks.run_kinds import NOT_DONE
 from ...cluster.eviction import pods_to_evict
 from ...cluster.plan import CLEAN_AGAIN, DISCARD, MIGRATE, RESUME, ROLL_BACK, SKIP, NodePlan
 from ...cluster.survey import Cluster
 from ...model.hosts import Host
+from ...model.lookup import name_of, own_gpus
 from ...model.node import Node
+from ...operator.proof import resource_complaint
 from ...state import labels as label
 from ...state.labels import Phase
 
 MIGRATED = "it is migrated already"
 NO_HOST_DRIVER = "it has no host driver"
+SERVED = "the operator serves it already"
 LOST_RECORD = "its Node has lost its record, and its host has a snapshot"
 
 
@@ -40,8 +48,46 @@ def decide_migration(host: Host, node: Node, cluster: Cluster) -> NodePlan:
     if not host.has_host_driver:
         return NodePlan(host, SKIP, NO_HOST_DRIVER)
     if node.phase is None and not dirty and cluster.operands_on(node.name, "toolkit"):
-        return NodePlan(host, SKIP, "the operator serves it already", resources)
+        return NodePlan(host, SKIP, SERVED, resources)
     return work(MIGRATE, "", resources)
+
+
+def judge_skipped(plan: NodePlan, cluster: Cluster, gets_driver: bool) -> NodePlan:
+    """A node that needs no migration must serve. `gets_driver`: an operator will supply one to a node without."""
+    host, node = plan.host, cluster.nodes.get(plan.host.node or "")
+    if node is None or plan.reason not in (MIGRATED, NO_HOST_DRIVER, SERVED) or not (own_gpus(host) or node.has_gpu):
+        return plan
+    complaint = resource_complaint(node, plan.resources) and resource_complaint(node, host.expected_resources)
+    if not complaint or (gets_driver and joins(plan, cluster)):
+        return plan
+    fix = "" if plan.reason != NO_HOST_DRIVER else "Run `install`, or install a driver. Or use gpu_skip_nodes."
+    return replace(
+        plan, unmet=(NOT_DONE(node.name, f"The node is skipped, since {plan.reason}, but {complaint}.", fix=fix),)
+    )
+
+
+def joins(plan: NodePlan, cluster: Cluster) -> bool:
+    """Whether the node has never been ours to migrate, and has yet to get its GPUs from the operator."""
+    node = cluster.nodes.get(plan.host.node or "")
+    new = plan.reason == NO_HOST_DRIVER or (plan.reason == MIGRATED and node is not None and node.phase is None)
+    return bool(node and new and own_gpus(plan.host) and not node.baseline)
+
+
+def runtime_layout(host: Host, node: Node) -> str:
+    runtime = host.facts.runtime
+    layout = (node.runtime, runtime.distribution, runtime.config_version, sorted(runtime.config_files))
+    return hashlib.sha256(repr(layout).encode()).hexdigest()[:10]
+
+
+def first_of_each_layout(work: Sequence[NodePlan], cluster: Cluster) -> set[str]:
+    """The nodes that show whether the operator's runtime config outlives a boot, where none has yet."""
+    done = (node.record for node in cluster.nodes.values() if node.phase == Phase.DONE and node.record)
+    first = {record.runtime_layout: "" for record in done if record.proven_boot}
+    for plan in work:
+        node = cluster.nodes[name_of(plan.host)]
+        recorded = plan.action != MIGRATE and node.record and node.record.runtime_layout  # its host has changed since
+        first.setdefault(recorded or runtime_layout(plan.host, node), node.name)
+    return set(first.values()) - {""}
 
 
 def decide_rollback(host: Host, node: Node, cluster: Cluster) -> NodePlan:

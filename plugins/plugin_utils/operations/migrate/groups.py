@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from ...checks import rollout_kinds as kinds
 from ...checks.groups import check_groups
 from ...cluster.survey import Cluster
-from ...model.finding import ERROR, Finding
+from ...model.finding import Finding
 from ...model.hosts import Host
 from ...operator.change import Change, group_labels
 from ...operator.driver_groups import driver_object
@@ -43,7 +43,7 @@ def plan_grouping(
     group_of = {name: source_of(sources, nodes[name]) for name in working}
 
     findings = check_groups(change, cluster, {*cluster.gpu_nodes, *working}, movable=())
-    findings += [kinds.NO_GROUP(name, severity=ERROR) for name, group in group_of.items() if group is None]
+    findings += [kinds.NO_GROUP(name) for name, group in group_of.items() if group is None]
     early = {source_of(sources, cluster.nodes[name]) for name in working}
     served = {source_of(sources, node) for name, node in cluster.nodes.items() if cluster.runs_operator_driver(name)}
     if flapping := sorted(filter(None, early - served)):

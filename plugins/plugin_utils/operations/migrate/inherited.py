@@ -12,6 +12,7 @@ from ...checks.refusals.runtime import MIXED
 from ...cluster.survey import Cluster
 from ...kube.api import Object
 from ...kube.values import env, env_of, lookup, merge, tree
+from ...model import sharing
 from ...model.finding import Finding
 from ...model.hosts import Host
 from ...model.lookup import name_of, own_gpus, some
@@ -22,8 +23,9 @@ from ...operator.injection import AS_DEFAULT, AS_DEFAULT_ALIASES, Injection
 from ...operator.settings import STRATEGY, OperatorSettings
 from ...operator.standalone import is_plugins_own
 from ...state import labels as label
-from . import mig, sharing
+from . import mig
 from .cluster_steps import InheritedValues
+from .plugin_values import plugin_values
 
 MODULE_CONFIG_NAME = "gpuops-kernel-module-options"
 _MODULES = ("nvidia", "nvidia-uvm", "nvidia-modeset", "nvidia-peermem")
@@ -100,7 +102,7 @@ def _plugin(
     if any(other != first for other in found.values()) and not lookup(settings.values, "devicePlugin.config.name"):
         evidence = [f"{title}: MIG {s.mig_strategy}, configs {sorted(s.configs)}" for title, s in found.items()]
         findings.append(kinds.PLUGINS_DIFFER(None, evidence=evidence))
-    values = sharing.plugin_values(first, plugins)
+    values = plugin_values(first, plugins)
     if lookup(settings.values, "devicePlugin.config.name"):
         values.get("devicePlugin", {}).pop("config", None)
     return Inheritance(InheritedValues(values), findings=tuple(findings))

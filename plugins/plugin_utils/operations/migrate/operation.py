@@ -23,8 +23,10 @@ from ...engine.tools import Tools
 from ...kube import paths
 from ...kube.api import Api
 from ...kube.errors import ClusterError
+from ...kube.values import lookup
 from ...model.finding import Finding
 from ...model.lookup import name_of, own_gpus
+from ...operator.drivers import sources_of
 from ...operator.release import ReleasePlan, rehearse_release
 from ...operator.standalone import plugins_to_save
 from ...operator.trial import FirstPull, try_images, untried
@@ -35,7 +37,7 @@ from .groups import plan_grouping
 from .inherited import inherit
 from .report import changed_objects, nodes_waiting, planned_rows
 from .systems import check_systems, first_pulls
-from .work import MigrateNode
+from .work import JoinNode, MigrateNode
 
 
 class Migrate(Operation):
@@ -45,17 +47,26 @@ class Migrate(Operation):
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._plugin_chart = options["standalone_chart"]
         self._work: list[MigrateNode] = []
+        self._joining: list[JoinNode] = []
         self._known: dict[str, Known] = {}
         self._inherited: InheritedValues | None = None  # None: the cluster needs nothing
         self._pulls: list[FirstPull] = []
 
     def plan(self, tools: Tools, fleet: Fleet) -> Plan:
         cluster, settings = fleet.cluster, tools.settings.operator
-        plan = MigrationPlan(fleet.choices, order.plan_nodes(fleet, decisions.decide_migration))
+        nodes = order.plan_nodes(fleet, decisions.decide_migration)
+        work = order.with_work(nodes)
+        gets_driver = settings.driver_owner == "operator" and bool(work or sources_of(cluster.policy, cluster.drivers))
+        plan = MigrationPlan(fleet.choices, tuple(decisions.judge_skipped(p, cluster, gets_driver) for p in nodes))
         findings = _owner_changes(cluster, settings.driver_owner)
+        first = decisions.first_of_each_layout(work, cluster)
         self._work = [
-            MigrateNode(node, untouched=cluster.nodes[name_of(node.host)].phase in (None, Phase.PENDING))
-            for node in order.with_work(plan.nodes)
+            MigrateNode(node, cluster.nodes[name].phase in (None, Phase.PENDING), reboots_twice=name in first)
+            for node in work
+            for name in [name_of(node.host)]
+        ]
+        self._joining = [
+            JoinNode(replace(p, drains=False)) for p in nodes if gets_driver and decisions.joins(p, cluster)
         ]
         unfinished = cluster.record is not None and not cluster.record.finished
         if not (plan.work or unfinished) or cluster.forbidden:
@@ -65,7 +76,7 @@ class Migrate(Operation):
         inheritance = inherit(cluster, starting, settings, partial(_config_map, tools.api))
         self._inherited = inheritance.inherited
         taking_part = (p for p in plan.nodes if p.host.node and _takes_part(p))
-        self._known = {name_of(p.host): _known(p, inheritance.mig_profiles) for p in taking_part}
+        self._known = {name_of(p.host): _known(p, cluster, inheritance.mig_profiles) for p in taking_part}
         release, foreseen = None, cluster
         try:
             release = self._rehearsed_release(tools, cluster, inheritance.inherited)
@@ -79,6 +90,7 @@ class Migrate(Operation):
                 plan, chart_version=release.chart.version, values=release.values, effective_values=release.effective
             )
             plan, foreseen = replace(plan, groups=grouping.versions), grouping.cluster
+            plan = replace(plan, plugin_configs=_plugin_configs(tools.api, release))
             findings += [*check_release(release, cluster, settings), *grouping.findings]
             self._pulls = first_pulls(plan, release, foreseen)
         plan = replace(plan, enrolments=tuple(plan_enrolments(cluster, self._known, settings.driver_owner)))
@@ -105,6 +117,9 @@ class Migrate(Operation):
             return Round()
         return Round(self._work, ClusterSteps(tools, self._plugin_chart).begin(self._known, self._inherited, try_first))
 
+    def go_on(self, tools: Tools, outcomes: Mapping[str, Outcome]) -> Round:
+        return Round(self._joining)
+
     def finish(self, tools: Tools, outcomes: Mapping[str, Outcome], failed: bool) -> Ending:
         troubled = {outcome.status for outcome in outcomes.values() if outcome.failed}
         went_back = troubled == {Status.ROLLED_BACK}
@@ -129,6 +144,13 @@ def _config_map(api: Api, namespace: str, name: str) -> dict[str, str] | None:
     return found.get("data", {}) if found else None
 
 
+def _plugin_configs(api: Api, release: ReleasePlan) -> dict[str, str]:
+    config = lookup(release.effective, "devicePlugin.config", {})
+    if not config.get("name") or (config.get("create") and config.get("data")):
+        return config.get("data") or {}
+    return _config_map(api, release.namespace, config["name"]) or {}
+
+
 def _owner_changes(cluster: Cluster, wanted: str) -> list[Finding]:
     """The one change that can work: from the host to the operator, once the first migration is over for good."""
     if cluster.record is None or cluster.record.driver_owner == wanted:
@@ -150,10 +172,11 @@ def _takes_part(plan: NodePlan) -> bool:
     return plan.action != SKIP or plan.reason == decisions.NO_HOST_DRIVER or corrects_record
 
 
-def _known(plan: NodePlan, mig_profiles: dict[str, str]) -> Known:
+def _known(plan: NodePlan, cluster: Cluster, mig_profiles: dict[str, str]) -> Known:
     if plan.reason == decisions.LOST_RECORD and plan.host.facts.snapshot:
         return Known(resources=plan.resources, driver=plan.host.facts.snapshot.driver_version, lost_record=True)
     driverless = plan.reason == decisions.NO_HOST_DRIVER
     profile = mig_profiles.get(str(plan.host.node))
     layout = [list(gpu.mig_devices) for gpu in own_gpus(plan.host)] if profile else []
-    return Known(driverless, plan.resources, plan.host.driver_version, profile, layout)
+    runtime = decisions.runtime_layout(plan.host, cluster.nodes[name_of(plan.host)])
+    return Known(driverless, plan.resources, plan.host.driver_version, profile, layout, runtime_layout=runtime)

@@ -26,16 +26,21 @@ from ...operator.probes import Probe, pull_images
 from ...operator.proof import (
     STANDALONE_STACK,
     Stack,
+    free_gpus,
     operator_stack,
     prove_gpus,
+    resource_complaint,
     restart_stuck_pods,
     wait_for_fresh_status,
+    wait_for_resources,
+    wait_for_stack,
 )
 from ...operator.trial import Trial, try_node
 from ...state import labels as label
 from ...state.labels import Phase
 from ...state.record import NodeRecord, load_cluster_record, store_cluster_record
 from ...state.turns import Turn
+from .cdi_hook import borrows_hook, lend_hook
 
 _OTHER_OPERANDS = ("gfd", "mps", "dcgm", "dcgm-exporter")
 
@@ -163,6 +168,8 @@ class Phases:
             return self.record
         self._reopen_migration()
         self._wait_until_blank()
+        if borrows_hook(self.record):
+            lend_hook(self.api, self.name, self._policy()["spec"], self.tools.probe)
         self.node = update_node(self.api, self.name, fence.handed_back(self.node, self.record), cordoned=True)
         by_operator = self.record.served_by == "operator"
         stack = operator_stack(self._policy(), self.record.held_back) if by_operator else STANDALONE_STACK
@@ -173,13 +180,16 @@ class Phases:
         if self.node.record and self.record.resources != resources:
             self.node = update_node(self.api, self.name, record=replace(self.record, resources=resources))
 
-    def borrowed_hook(self) -> str:
-        """Under CDI, the operator's plugin names a hook that only the operator's toolkit installs."""
-        if self.record.served_by != "operator" or label.DEPLOY_TOOLKIT not in self.record.held_back:
-            return ""
+    def prove_joined(self, expected: dict[str, int] | None) -> None:
+        self.node = wait_for_node(self.api, self.name, self.timeouts.resource_timeout, _nfd_complaint)
         policy = self._policy()
-        folder = lookup(policy, "spec.toolkit.installDir", "/usr/local/nvidia")
-        return f"{folder}/toolkit/nvidia-cdi-hook" if lookup(policy, "spec.cdi.enabled") else ""
+        if self.node.fenced or not driver_for(policy, self.api.items(paths.NVIDIA_DRIVERS), self.node.labels):
+            raise ClusterError(f"{self.name} has no host driver, and is fenced or in no driver group. Run `diagnose`.")
+        self.tools.say(f"{self.name}: waiting until it serves")
+        pods = wait_for_stack(self.api, self.name, operator_stack(policy), self.timeouts)
+        wait_for_resources(self.api, self.name, self.timeouts, lambda node: resource_complaint(node, expected))
+        if free_gpus(self.api, read_node(self.api, self.name)):
+            prove_gpus(self.api, self.name, expected, pods, self.timeouts, self.tools.probe)
 
     def _forget_gfd_labels(self) -> None:
         """GFD's NodeFeature outlives its pod, and would go on publishing the old driver's version."""

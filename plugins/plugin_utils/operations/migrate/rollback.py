@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...checks import run_kinds as kinds
+from ...checks.problems import from_problem
 from ...cluster.plan import ROLL_BACK, MigrationPlan, NodePlan
 from ...cluster.survey import Cluster
 from ...engine import order
@@ -17,7 +18,8 @@ from ...engine.outcome import Outcome
 from ...engine.tools import Tools
 from ...kube.chart import fetch_chart
 from ...kube.errors import ClusterError
-from ...model.finding import Finding
+from ...model.finding import WARNING, Finding
+from ...model.lookup import name_of
 from ...state.labels import Phase
 from . import decisions
 from .cluster_steps import ClusterSteps
@@ -45,7 +47,7 @@ class Rollback(Operation):
                     tools.helm, tools.settings.operator.chart, release.chart, release.chart_version, tools.cache
                 )
             except ClusterError as error:
-                findings.append(kinds.CHART_UNUSABLE(None, evidence=str(error).splitlines(), severity="warning"))
+                findings.append(kinds.CHART_UNUSABLE(None, evidence=str(error).splitlines(), severity=WARNING))
         all_back = all(node.phase in (None, Phase.PENDING) for node in cluster.nodes.values())
         has_work = bool(plan.work) or (record is not None and all_back)
         changes = changed_objects(cluster) if has_work else {}
@@ -68,7 +70,4 @@ def _way_back_problems(plan: NodePlan, cluster: Cluster) -> list[Finding]:
     record = cluster.nodes[str(plan.host.node)].record
     if not (plan.host.rehearsal.exists and (record is None or record.way_back)):
         return [kinds.SNAPSHOT_MISSING(plan.host.node)]
-    return [
-        Finding(problem.id, "error", plan.host.node, problem.summary, tuple(problem.evidence), problem.fix)
-        for problem in plan.host.rehearsal.problems
-    ]
+    return [from_problem(name_of(plan.host), problem) for problem in plan.host.rehearsal.problems]

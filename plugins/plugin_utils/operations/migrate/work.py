@@ -24,10 +24,11 @@ from .phases import Phases
 @dataclass(frozen=True)
 class MigrateNode(Work):
     untouched: bool = True  # so a snapshot taken now is of a whole host
+    reboots_twice: bool = False  # unless gpu_second_reboot says otherwise
 
     @property
     def tasks(self) -> Tasks:
-        variables = {"cleans": self.plan.drains, "untouched": self.untouched}
+        variables = {"cleans": self.plan.drains, "untouched": self.untouched, "reboots_twice": self.reboots_twice}
         saves = self.plan.drains and (self.plan.action != RESUME or self.untouched)
         return Tasks(serving="migrate_save" if saves else "", drained="migrate_node", variables=variables)
 
@@ -52,12 +53,22 @@ class MigrateNode(Work):
     def prove(self, tools: Tools, facts: Facts) -> Proof:
         record = Phases(tools, self.name).prove_migrated()
         driver = record.driver_after or record.driver_before
-        outcome = Outcome(Status.MIGRATED, timeline=record.timeline, driver=driver, snapshot=True)
+        pauses = record.driver_owner == "operator"
+        outcome = Outcome(Status.MIGRATED, timeline=record.timeline, driver=driver, snapshot=pauses)
         return Proof(outcome, {label.PHASE: Phase.DONE}, record)
 
     def undo(self, tools: Tools) -> Work | None:
         begun = read_node(tools.api, self.name).phase in label.OUT_OF_SERVICE
         return RollBackNode(replace(self.plan, action=ROLL_BACK, drains=True)) if begun else None
+
+
+@dataclass(frozen=True)
+class JoinNode(Work):
+    """For a node without a host driver, which the operator takes by itself."""
+
+    def prove(self, tools: Tools, facts: Facts) -> Proof:
+        Phases(tools, self.name).prove_joined(self.plan.host.expected_resources)
+        return Proof(Outcome(Status.SKIPPED, f"{self.plan.reason}, and serves under the operator"))
 
 
 @dataclass(frozen=True)
@@ -81,7 +92,7 @@ class RollBackNode(Work):
         phases = Phases(tools, self.name)
         phases.remove_plugins(turn, Phase.ROLLING_BACK)
         record = phases.record
-        return {"mig_layout": record.mig_layout, "operator_ran": record.operator_ran, "hook": phases.borrowed_hook()}
+        return {"mig_layout": record.mig_layout, "operator_ran": record.operator_ran}
 
     def prove(self, tools: Tools, facts: Facts) -> Proof:
         record = Phases(tools, self.name).prove_rolled_back()

@@ -8,21 +8,25 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from ....module_utils._host.versions import version_key
 from ...checks import rollout_kinds as kinds
 from ...checks import run_kinds
-from ...checks.driver_target import check_driver_target
+from ...checks.driver_target import check_downgrade, check_driver_target
 from ...checks.groups import check_groups
 from ...checks.refusals import drain
+from ...checks.refusals.assumptions import check_operator_version, check_runtime_extras
+from ...checks.refusals.losses import BASELINE
 from ...checks.refusals.values import check_injection, check_mofed
-from ...checks.release import check_patches
+from ...checks.release import check_deployment
 from ...cluster import holds
 from ...cluster.survey import Cluster
 from ...kube.values import lookup
-from ...model.finding import ERROR, Finding
+from ...model.finding import WARNING, Finding
 from ...model.lookup import some
 from ...operator.change import Change
 from ...operator.chosen_values import running_injection
 from ...operator.drivers import sources_of, title
+from ...operator.images import operator_version
 from ...operator.release import ReleasePlan
 from ...state.labels import Phase
 from . import steps
@@ -33,7 +37,7 @@ _SKIPPED = {steps.ON_THE_HOST: kinds.ON_THE_HOST, steps.NO_GROUP: kinds.NO_GROUP
 
 
 def check_rollout(change: Change, cluster: Cluster, todo: Sequence[Step], scope: Scope) -> list[Finding]:
-    findings = [*_check_restarts(change, cluster, todo), *_check_nodes(cluster, todo)]
+    findings = [*_check_restarts(change, cluster, todo), *_check_nodes(change, cluster, todo)]
     # After a rollback that had to keep the operator, the record stays open and the other nodes' version may change.
     begun = change.only is None or any(node.phase not in (None, Phase.PENDING) for node in cluster.nodes.values())
     if cluster.record and not cluster.record.finished and begun:
@@ -42,8 +46,16 @@ def check_rollout(change: Change, cluster: Cluster, todo: Sequence[Step], scope:
     elif change.only is None:  # a new version alone changes nothing of who serves the nodes
         findings += _check_takeover(change, cluster)
     if change.release:
-        findings += [*_check_release(change.release), *check_patches(change.release, cluster)]
+        findings += [*_check_release(change.release), *check_deployment(change.release, cluster)]
+        findings += check_runtime_extras(change.release.effective, cluster)
         findings += _check_values(change, change.release, cluster, todo)
+    if change.changed or any(step.action in steps.TURNS for step in todo):
+        findings += check_operator_version(
+            change.release.chart.version if change.release else operator_version(cluster.policy)
+        )
+    if change.only is None:
+        findings += _check_downgrades(change, cluster, todo)
+    findings += _check_slices(change, cluster, todo, scope)
     switches = change.release.effective if change.release else lookup(cluster.policy, "spec", {})
     if not lookup(switches, "devicePlugin.enabled", True):
         findings.append(kinds.PLUGIN_OFF(None))
@@ -59,8 +71,44 @@ def check_rollout(change: Change, cluster: Cluster, todo: Sequence[Step], scope:
     return [*findings, *(found for s in todo if s.drains for found in drain.check_unload(hosts[s.node], cluster))]
 
 
-def check_skipped(todo: Sequence[Step]) -> list[Finding]:
-    return [_SKIPPED[step.reason](step.node) for step in todo if step.reason in _SKIPPED]
+def unmet(step: Step) -> tuple[Finding, ...]:
+    """Why a node that the user hasn't left out is skipped."""
+    if step.action == steps.SKIP and step.reason == steps.FENCED:
+        return (run_kinds.NOT_DONE(step.node, f"The node is skipped: {step.reason}."),)
+    return (_SKIPPED[step.reason](step.node),) if step.action == steps.SKIP and step.reason in _SKIPPED else ()
+
+
+def check_kept_drivers(todo: Sequence[Step]) -> list[Finding]:
+    kept = (step for step in todo if step.action != steps.SKIP and step.reason == steps.ON_THE_HOST)
+    return [kinds.ON_THE_HOST(step.node, severity=WARNING) for step in kept]
+
+
+def check_version_is_used(version: str, change: Change, cluster: Cluster) -> list[Finding]:
+    """Beside groups that all have versions, the one that the release has already is only a default for later ones."""
+    release, used = change.release, {str(spec.get("version")) for spec in change.sources(cluster).values()}
+    if not (version and used and release and release.installed and change.only is None):
+        return []
+    ignored = version not in {*used, lookup(release.installed.values, "driver.version")}
+    return [
+        kinds.VERSION_IGNORED(None, evidence=[f"{version} is asked for, and they have {some(sorted(used))}"])
+    ] * ignored
+
+
+def _check_downgrades(change: Change, cluster: Cluster, todo: Sequence[Step]) -> Iterator[Finding]:
+    """Also on nodes outside the run. A version that the operator has been given already was decided on then."""
+    given = sources_of(cluster.policy, cluster.drivers)
+    for step in todo:
+        is_new = step.action == steps.MOVE or given.get(str(step.source), {}).get("version") != step.wanted
+        if is_new and cluster.runs_operator_driver(step.node):
+            yield from check_downgrade(step.node, step.running, step.wanted)
+
+
+def _check_slices(change: Change, cluster: Cluster, todo: Sequence[Step], scope: Scope) -> Iterator[Finding]:
+    if change.may_change_slices:
+        for node in (cluster.nodes[step.node] for step in todo if step.action != steps.SKIP):
+            if node.sliced and not as_host(node, scope).expected_resources:
+                summary = "The change may give the node other MIG slices, so it has no count to be proven against."
+                yield BASELINE(node.name, summary, fix="State what it must offer afterwards in gpu_expected_resources.")
 
 
 def check_chart_step(installed: str, wanted: str) -> list[Finding]:
@@ -70,7 +118,9 @@ def check_chart_step(installed: str, wanted: str) -> list[Finding]:
     evidence = [f"installed: {installed}", f"asked for: {wanted}"]
     if between := [f"v{year}.{month}" for year, month in MAJOR_RELEASES if before < (year, month) < after]:
         return [kinds.RELEASE_SKIPPED(None, f"The upgrade would skip {', '.join(between)}.", evidence)]
-    return [kinds.CHART_DOWNGRADE(None, evidence=evidence)] if after < before else []
+    return (
+        [kinds.CHART_DOWNGRADE(None, evidence=evidence)] if version_key(wanted)[:3] < version_key(installed)[:3] else []
+    )
 
 
 def _major(version: str) -> tuple[int, int] | None:
@@ -79,8 +129,6 @@ def _major(version: str) -> tuple[int, int] | None:
 
 
 def _check_release(release: ReleasePlan) -> Iterator[Finding]:
-    yield from (run_kinds.VALUE_UNKNOWN(None, warning) for warning in release.warnings)
-    yield from (run_kinds.VALUE_CHOSEN(None, str(choice)) for choice in release.chosen)
     if lookup(release.effective, "driver.enabled") and not (
         release.by_groups or lookup(release.values, "driver.version")
     ):
@@ -126,7 +174,7 @@ def _check_restarts(change: Change, cluster: Cluster, todo: Sequence[Step]) -> I
             yield kinds.DRIVERS_RESTART(None, f"The drivers of {title(source)} will restart, on {some(names)}.", causes)
 
 
-def _check_nodes(cluster: Cluster, todo: Sequence[Step]) -> Iterator[Finding]:
+def _check_nodes(change: Change, cluster: Cluster, todo: Sequence[Step]) -> Iterator[Finding]:
     for step in todo:
         node = cluster.nodes[step.node]
         if step.action != steps.SKIP and not node.ready:
@@ -136,4 +184,8 @@ def _check_nodes(cluster: Cluster, todo: Sequence[Step]) -> Iterator[Finding]:
     on_host = [step for step in todo if step.reason == steps.ON_THE_HOST]
     if on_host and all(step.action == steps.SKIP for step in todo):
         summary = "No node of this run has a driver from the operator, so a new version would change nothing."
-        yield kinds.ON_THE_HOST(None, summary, severity=ERROR)
+        yield kinds.ON_THE_HOST(
+            None, summary, fix="Change the hosts' driver with `repair`, or hand it over with `migrate`."
+        )
+    elif change.only is not None and all(step.action == steps.SKIP for step in todo) and any(map(unmet, todo)):
+        yield kinds.ROLLOUT_FAILED(None, "No node of this run would take the new version.")

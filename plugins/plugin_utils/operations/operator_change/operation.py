@@ -12,6 +12,8 @@ from typing import Any
 
 from ...checks import ownership
 from ...checks import rollout_kinds as kinds
+from ...checks.driver_target import is_older
+from ...checks.run_kinds import NOT_DONE
 from ...checks.system_labels import check_system_labels
 from ...cluster import holds
 from ...cluster.plan import NodePlan
@@ -20,10 +22,11 @@ from ...engine.fleet import Fleet
 from ...engine.operation import CONTINUE, Ending, Operation, Plan, Round, Work
 from ...engine.outcome import Outcome, Status
 from ...engine.rows import planned_row
-from ...engine.settings import names
 from ...engine.tools import Tools
 from ...kube.api import Object
 from ...kube.errors import ClusterError
+from ...kube.values import lookup
+from ...model.lookup import names
 from ...operator.change import Change, ChangePlanner, chosen_sources, is_paused
 from ...operator.drivers import POLICY, Operands, driver_pod
 from ...operator.release import rehearse_release
@@ -31,13 +34,15 @@ from ...operator.settings import OperatorSettings
 from ...operator.trial import untried
 from ...reports import NodeRow
 from . import steps
-from .checks import check_rollout, check_skipped
+from .checks import check_kept_drivers, check_rollout, check_version_is_used, unmet
 from .rollout import Progress, Rollout
 from .steps import Scope, Step, node_plan, plan_steps
 from .work import AwaitNode, RenewNode
 
 _WITHOUT_WORK = {steps.SKIP: Status.SKIPPED, steps.KEEP: Status.UNCHANGED}
-_SEEN_AGAIN = [kind.id for kind in (kinds.DRIVERS_RESTART, kinds.NO_GROUP, kinds.ON_THE_HOST, kinds.SKIP_LABEL)]
+_SEEN_AGAIN = [
+    kind.id for kind in (kinds.DRIVERS_RESTART, kinds.NO_GROUP, kinds.ON_THE_HOST, kinds.SKIP_LABEL, NOT_DONE)
+]
 
 
 class OperatorChange(Operation):
@@ -64,15 +69,16 @@ class OperatorChange(Operation):
         harmless, has_work = _is_harmless(planned), _has_work(change, planned)
         self._may_disrupt = tools.settings.confirmed or harmless
         in_run = [step for step in planned.steps if step.reason != steps.NOT_IN_RUN]
-        plans = [node_plan(step, cluster, self._scope) for step in in_run]
+        plans = [self._node_plan(step, cluster) for step in in_run]
         release = change.release
         summary = {"chart_version": release.chart.version, "values": release.values} if release else {}
         return Plan(
             nodes=plans,
-            rows=[_row(plan, step, cluster) for plan, step in zip(plans, in_run, strict=True)],
+            rows=[_row(plan, step, cluster, change) for plan, step in zip(plans, in_run, strict=True)],
             findings=[
                 *check_rollout(change, cluster, planned.steps, self._scope),
-                *check_skipped(planned.steps),
+                *check_kept_drivers(planned.steps),
+                *check_version_is_used(tools.settings.operator.driver_version, change, cluster),
                 *check_system_labels(cluster.nodes.values(), release.effective if release else {}),
             ],
             has_work=has_work,
@@ -103,7 +109,7 @@ class OperatorChange(Operation):
         if self._applied:
             rollout.tidy_up()
         after = rollout.look()
-        findings = check_skipped(after.steps)
+        findings = [*check_kept_drivers(after.steps), *(found for step in after.steps for found in unmet(step))]
         if behind := [f"{step.node}: {step.reason}" for step in after.steps if step.behind]:
             findings.append(kinds.HELD(None, evidence=behind))
         in_time = tools.settings.deadline is None or time.time() < tools.settings.deadline
@@ -120,6 +126,16 @@ class OperatorChange(Operation):
             if step.reason != steps.NOT_IN_RUN or step.behind
         }
         return Ending(rollout.changed, findings, seen, _SEEN_AGAIN)
+
+    def _node_plan(self, step: Step, cluster: Cluster) -> NodePlan:
+        release, awaited = self._change.release, "upgradePolicy.waitForCompletion.podSelector"
+        own = self._change.sources(cluster).get(str(step.source), {})
+        common = lookup(release.effective, "driver") if release else lookup(cluster.policy, "spec.driver")
+        awaits = lookup(own if "default" in own or "upgradePolicy" in own else common, awaited, "")
+        # Before a first install, NFD has yet to set the labels that a group may select.
+        return replace(
+            node_plan(step, cluster, self._scope), awaits=awaits, unmet=unmet(step) if cluster.policy else ()
+        )
 
     def _foresee(self, tools: Tools, cluster: Cluster) -> Progress:
         if self._change.release:
@@ -171,7 +187,8 @@ class UpgradeDriver(OperatorChange):
         if not settings.driver_version:
             raise ClusterError("Name the version to move to in gpu_driver_version, in quotes.")
         sources = chosen_sources(planner.cluster, self._groups)
-        return planner.versions(settings, dict.fromkeys(sources, settings.driver_version))
+        change = planner.versions(settings, dict.fromkeys(sources, settings.driver_version))
+        return replace(change, by_group=bool(self._groups))
 
     def begin(self, tools: Tools) -> Round:
         chosen = (step for step in self._planned.steps if step.source in (self._change.only or ()))
@@ -185,7 +202,7 @@ class UpgradeDriver(OperatorChange):
         tools.say(f"Going back to {', '.join(sorted(set(self._earlier.values())))}")
         cluster = read_cluster(tools.api)
         planner = ChangePlanner(tools.api, tools.helm, cluster, (), tools.cache)
-        self._change = planner.versions(tools.settings.operator, self._earlier)
+        self._change = replace(planner.versions(tools.settings.operator, self._earlier), by_group=True)
         back = self._roll_out(tools, self._foresee(tools, cluster), going_back=True)
         self._went_back = True
         return back
@@ -227,9 +244,11 @@ def _changed_objects(change: Change, cluster: Cluster) -> dict[str, Object]:
     return found
 
 
-def _row(plan: NodePlan, step: Step, cluster: Cluster) -> NodeRow:
+def _row(plan: NodePlan, step: Step, cluster: Cluster, change: Change) -> NodeRow:
+    goes_back = change.only is None and step.action == steps.UPGRADE and is_older(step.wanted, step.running)
     return replace(
         planned_row(plan, cluster),
+        status="downgrade" if goes_back else plan.action,
         resources_after=None,
         driver_before=step.running,
         driver_wanted=step.wanted,

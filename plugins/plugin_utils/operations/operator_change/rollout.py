@@ -78,7 +78,7 @@ class Rollout:
             for name, labels in self.change.labels.items()
             if name in cluster.nodes and not labels.items() <= cluster.nodes[name].labels.items()
         }
-        left = Change(self.change.namespace, labels=lacking, only=self.change.only)
+        left = Change(self.change.namespace, labels=lacking, only=self.change.only, by_group=self.change.by_group)
         return Progress(cluster, operands, plan_steps(cluster, operands, left, self.scope))
 
     def _apply(self, planned: Progress) -> None:
@@ -118,7 +118,9 @@ class Rollout:
             node = progress.cluster.nodes[step.node]
             operands = [pod for pod in progress.cluster.pods_on(step.node) if pod.operand]
             if operands and not holds.held_by_others(node):
-                hold = replace(holds.hold_of(node) or holds.Hold(step.running), resources=step.resources)
+                hold = replace(
+                    holds.hold_of(node) or holds.Hold(step.running), resources=step.resources, devices=step.devices
+                )
                 if new_plugin_config:
                     plugins = (pod.uid for pod in operands if pod.component == "plugin" and not pod.deleted)
                     hold = replace(hold, stale_plugin=next(plugins, None))

@@ -4,11 +4,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from ...checks import tables
 from ...cluster import holds
+from ...cluster.counts import with_gpus
 from ...cluster.eviction import pods_to_evict
 from ...cluster.plan import NodePlan
 from ...cluster.survey import Cluster
@@ -36,6 +38,7 @@ TURNS = (RESUME, MOVE, UPGRADE, RESTART)
 ON_THE_HOST = "its driver is on the host"
 NO_GROUP = "no group selects it"
 SKIP_LABEL = f"someone else has set {holds.SKIP}"
+FENCED = f"{label.FENCE}=false keeps the operator off it"
 NOT_IN_RUN = "it isn't in this run"
 SET_ASIDE = "it is in gpu_skip_nodes"
 
@@ -54,6 +57,7 @@ class Step:
     resources: dict[str, int] | None = None  # what it must offer afterwards; None: any GPU will do
     labels: dict[str, str] = field(default_factory=dict)  # of its group, which it lacks
     behind: bool = False  # it has outdated pods, or will have
+    devices: dict[str, int] | None = None  # its GPUs and MIG slices, whatever the plugin's config makes of them
 
     @property
     def drains(self) -> bool:
@@ -101,7 +105,9 @@ def as_host(node: Node, scope: Scope) -> Host:
     gpu = {"address": "GPU", "name": node.labels.get("nvidia.com/gpu.product"), "device_id": f"{first_id or 0:#06x}"}
     modes = {"enabled" if name.startswith("nvidia.com/mig-") else "disabled" for name in gpu_resources(node.capacity)}
     gpus = [{**gpu, "mig_mode": mode} for mode in sorted(modes) or ["disabled"]]
-    return replace(given or Host(node.name, node.name), facts=Facts.parse({"boot_id": node.boot_id, "gpus": gpus}))
+    switches = int(bool(re.search("SXM|HBM3|H200$|B200|B300", gpu["name"] or "")))  # most such boards have them
+    facts = Facts.parse({"boot_id": node.boot_id, "gpus": gpus, "nvswitch": switches})
+    return replace(given or Host(node.name, node.name), facts=facts)
 
 
 def serves(node: Node) -> bool:
@@ -150,7 +156,8 @@ class _Planner:
         if skip_reason := self._skip_reason(node, source, action):
             action, reason = SKIP, skip_reason
         labels = self.change.labels.get(node.name, {})
-        return Step(node.name, action, reason, source, running, wanted, self._resources(node), labels, behind)
+        resources, devices = self._resources(node), self._devices(node)
+        return Step(node.name, action, reason, source, running, wanted, resources, labels, behind, devices)
 
     def _work(self, node: Node, source: str | None, has_version: bool) -> tuple[str, str]:
         pods = self.cluster.pods_on(node.name)
@@ -182,18 +189,35 @@ class _Planner:
             return NOT_IN_RUN
         if action == RESUME:
             return ""
-        if node.fenced or node.labels.get(_WORKLOAD, "container") != "container":
-            return "the operator is kept off it, or it runs virtual machines"
+        if node.labels.get(_WORKLOAD, "container") != "container":
+            return "it runs virtual machines"
+        if node.fenced:
+            return FENCED
         if holds.held_by_others(node) and action in (MOVE, UPGRADE):
             return SKIP_LABEL
         if self.change.only is not None and source not in self.change.only:
-            return ON_THE_HOST if node.has_host_driver else "it isn't in a chosen group"
+            if self.change.by_group:
+                return "it isn't in a chosen group"
+            return ON_THE_HOST if node.has_host_driver else NO_GROUP
         return NO_GROUP if source is None and self.sources and not node.has_host_driver else ""
 
     def _resources(self, node: Node) -> dict[str, int] | None:
         host, hold = (self.scope.hosts or {}).get(node.name), holds.hold_of(node)
         if host and host.expected_resources:
             return host.expected_resources
-        if self.change.may_change_resources:
-            return None
-        return hold.resources if hold else node.baseline or (node.record.resources if node.record else None)
+        if hold is None:
+            return _usual_resources(node)
+        sharing = self.cluster.operator_sharing
+        offered = sharing.offered(hold.devices, node) if sharing and hold.devices else None
+        return with_gpus(hold.resources, offered) if offered else hold.resources
+
+    def _devices(self, node: Node) -> dict[str, int] | None:
+        """Worked out before the change, while the node's resources and the plugin's config still agree."""
+        if hold := holds.hold_of(node):
+            return hold.devices
+        sharing, resources = self.cluster.operator_sharing, _usual_resources(node)
+        return sharing.devices(resources, node) if sharing and resources else None
+
+
+def _usual_resources(node: Node) -> dict[str, int] | None:
+    return node.baseline or (node.record.resources if node.record else None)

@@ -7,6 +7,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ...cluster import holds
+from ...cluster.fence import Labels
 from ...cluster.node_update import read_node, update_node
 from ...engine.operation import Proof, TakeOut, Work
 from ...engine.outcome import Outcome, Status
@@ -83,7 +84,8 @@ class RenewNode(_OperatorWork):
         node = update_node(tools.api, self.name, annotations={holds.KEEP_CORDON: None})
         outcome = Outcome(Status.ROLLED_BACK if self.going_back else _DONE[self.step.action], driver=self.step.wanted)
         # Held again until the run ends, should the DaemonSet change once more.
-        return Proof(outcome, {holds.SKIP: "true"} if holds.HOLD in node.annotations else None)
+        labels: Labels | None = {holds.SKIP: "true"} if holds.HOLD in node.annotations else None
+        return Proof(outcome, labels, node.record and replace(node.record, resources=node.allocatable))
 
 
 @dataclass(frozen=True)

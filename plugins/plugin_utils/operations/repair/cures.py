@@ -16,7 +16,7 @@ from ...checks.refusals.losses import BASELINE
 from ...cluster.eviction import pods_to_evict
 from ...cluster.plan import SKIP, NodePlan
 from ...cluster.survey import Cluster
-from ...diagnosis import driver, mismatch, plugin
+from ...diagnosis import driver, handover, mismatch, plugin
 from ...engine.proof import Goal
 from ...model.finding import DRIVER, ERROR, RUNTIME, Finding
 from ...model.hosts import Host
@@ -38,6 +38,7 @@ RELEASE = "release"  # an earlier run stopped in the drain, and there is nothing
 
 _BY_REBUILD = {mismatch.MISMATCH.id, driver.NOT_LOADED.id, next_boot.NO_MODULE.id}
 _BY_VERSION = _BY_REBUILD | {driver.FABRIC_MISMATCH.id, driver_target.TOO_OLD.id, driver.UNUSABLE.id}
+_NO_FAULTS = (access.INCOMPLETE.id, handover.UNFINISHED.id)
 _BY_RESTART = {plugin.UNREGISTERED.id, plugin.NO_DEVICES.id}
 
 
@@ -47,15 +48,15 @@ class Cure(NodePlan):
     version: str = ""
     resumed: bool = False  # the same work was begun before, so the host may be half changed
     mig_layout: list[list[str]] = field(default_factory=list)  # to make again after the reboot
-    uncured: tuple[Finding, ...] = ()
 
 
 def decide(host: Host, node: Node, cluster: Cluster, diagnosis: Sequence[Finding], going_back: bool) -> Cure:
     """`diagnosis` is this node's. The host's rehearsal names the `version` that is asked for, if any."""
     turn = cluster.turns.get(node.name)
     if (turn and turn.operation != OPERATION) or node.phase in label.OUT_OF_SERVICE:
-        return Cure(host, SKIP, "another playbook has it out of service")
-    errors = [finding for finding in diagnosis if finding.severity == ERROR]
+        return _left(host, "another playbook has it out of service")
+    # Our own turn is no fault, and what couldn't be read is for the engine to refuse.
+    errors = [found for found in diagnosis if found.severity == ERROR and found.id not in _NO_FAULTS]
     cure = _go_back(host, node) if going_back else _least(host, errors)
     goal, layout = _goal(host, node, cluster, errors), _mig_layout(host, node)
     if turn and turn.touched:
@@ -73,9 +74,8 @@ def decide(host: Host, node: Node, cluster: Cluster, diagnosis: Sequence[Finding
 
 def check(cure: Cure, cluster: Cluster) -> Iterator[Finding]:
     host, name = cure.host, name_of(cure.host)
-    for found in cure.uncured:
-        left = kinds.NO_CURE(name, f"Left alone: {found.id}. {found.summary}", found.evidence, fix=found.fix)
-        yield found if found.id == access.NOT_ITS_NODE.id else left
+    if cure.unmet:  # its findings may be those of another machine
+        yield from access.check_identity(host, cluster, may_have_rebooted=name in cluster.turns)
     if cure.action == SKIP or not cure.drains:
         return
     if cure.resumed:
@@ -111,7 +111,7 @@ def _check_proof(cure: Cure, cluster: Cluster) -> Iterator[Finding]:
 def _least(host: Host, errors: Sequence[Finding]) -> Cure:
     faults = {finding.id for finding in errors if finding.layer == DRIVER}
     if mismatch.has_stray_library(host):
-        return Cure(host, SKIP, "no cure for a stray library", uncured=tuple(errors))
+        return _uncured(host, "a stray library", errors)
     version, library = host.rehearsal.version, host.facts.versions.library
     moves = version and (version != library or host.rehearsal.install or driver.FABRIC_MISMATCH.id in faults)
     if host.has_host_driver and moves and faults <= _BY_VERSION:
@@ -123,16 +123,28 @@ def _least(host: Host, errors: Sequence[Finding]) -> Cure:
         return Cure(host, RESTART_PLUGIN, errors[0].id, drains=False)
     if errors:
         uncured = [found for found in errors if found.id not in _BY_REBUILD | _BY_RESTART] or errors
-        return Cure(host, SKIP, f"no cure for {', '.join(found.id for found in uncured)}", uncured=tuple(uncured))
+        return _uncured(host, ", ".join(found.id for found in uncured), uncured)
+    if version and not host.has_host_driver:
+        return _left(host, f"it has no host driver that could move to {version}")
     return Cure(host, SKIP, "it is healthy" if host.has_host_driver else "it has no host driver")
+
+
+def _uncured(host: Host, cause: str, errors: Sequence[Finding]) -> Cure:
+    left = (kinds.NO_CURE(name_of(host), f"Left alone: {f.id}. {f.summary}", f.evidence, fix=f.fix) for f in errors)
+    return Cure(host, SKIP, f"no cure for {cause}", unmet=tuple(left))
+
+
+def _left(host: Host, reason: str) -> Cure:
+    return Cure(host, SKIP, reason, unmet=(kinds.NOT_DONE(name_of(host), f"The node is left alone: {reason}."),))
 
 
 def _go_back(host: Host, node: Node) -> Cure:
     saved = _saved_version(host)
     if not host.rehearsal.exists:
-        return Cure(host, SKIP, "it has no snapshot")
+        missing = kinds.SNAPSHOT_MISSING(name_of(host), fix="Leave the node out, with --limit or gpu_skip_nodes.")
+        return Cure(host, SKIP, "it has no snapshot", unmet=(missing,))
     if _in_migration(node) or not host.has_host_driver:
-        return Cure(host, SKIP, "its snapshot is a migration's, which `rollback` restores")
+        return _left(host, "its snapshot is a migration's, which `rollback` restores")
     if not (host.rehearsal.packages or host.rehearsal.problems) and saved == host.driver_version:
         return Cure(host, SKIP, "it is as in its snapshot")
     return Cure(host, GO_BACK, f"from {host.driver_version} back to {saved}", version=saved)
