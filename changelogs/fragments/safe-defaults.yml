@@ -65,7 +65,8 @@ breaking_changes:
   - >-
     ``discard_snapshots`` proves each node first. Cure one that fails, or waive ``snapshot-node-unproven``.
   - >-
-    host_driver_purge role - it takes a snapshot before it purges. Set ``host_driver_purge_snapshot=false`` for none.
+    host_driver_purge role - it takes a snapshot before it purges or changes the version.
+    Set ``host_driver_purge_snapshot=false`` for none.
   - >-
     A purge of the driver releases the kernel that ``prepare`` had withheld. If you use
     ``unattended_upgrades_withhold_kernel=always``, run ``prepare`` once with this release, which notes that choice.

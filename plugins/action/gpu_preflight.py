@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from ansible.plugins.action import ActionBase
@@ -20,6 +21,7 @@ _ARGUMENTS = {
 }
 _MISSPELT = "setting-misspelt"
 _DEFAULT_INVENTORY = "/etc/ansible/hosts"
+_INVENTORY_FILES = ("[!.]*.yml", "[!.]*.yaml", "hosts")
 
 
 class ActionModule(ActionBase):
@@ -62,8 +64,11 @@ def _unread_inventories(variables: Mapping[str, Any]) -> Iterator[str]:
     """Ansible only warns of them, and goes on without their hosts, skip lists and consents."""
     manager = getattr(variables["hostvars"], "_inventory", None)
     read = getattr(getattr(manager, "_inventory", None), "processed_sources", None)  # it has no public name
-    for source in variables.get("ansible_inventory_sources") or ():
-        if "," not in source and not os.path.isdir(source):
-            missing = not os.path.exists(source)
-            if source != _DEFAULT_INVENTORY if missing else read is not None and source not in read:
-                yield f"The inventory {source} {'does not exist' if missing else 'could not be read: see above'}."
+    sources = [source for source in variables.get("ansible_inventory_sources") or () if "," not in source]
+    # Not in a folder's subfolders, where Kubespray and others keep files of other kinds.
+    files = [str(path) for source in sources for kind in _INVENTORY_FILES for path in Path(source).glob(kind)]
+    for source in (*sources, *files):
+        if not os.path.exists(source):
+            yield from [f"The inventory {source} does not exist."] * (source != _DEFAULT_INVENTORY)
+        elif os.path.isfile(source) and read is not None and source not in read:
+            yield f"The inventory {source} could not be read: see above."

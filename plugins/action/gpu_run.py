@@ -85,12 +85,15 @@ class ActionModule(ClusterAction):
     def _checked_plan(self, settings: Settings) -> tuple[CheckedPlan, bool]:
         """The plan, and whether the run goes ahead. It does so only with a plan that was made under the lease."""
         hosts = [Host.parse(host) for host in self.options["hosts"]]
-        inventory = set(self.task_vars.get("groups", {}).get("all", ()))
 
         def plan(api: Api) -> CheckedPlan:
             operation = OPERATIONS[self.options["operation"]](self.options)
             return make_plan(
-                operation, Tools(api, settings, self.this_run.folder, self.say), hosts, inventory, self.input_findings()
+                operation,
+                Tools(api, settings, self.this_run.folder, self.say),
+                hosts,
+                self.inventory,
+                self.input_findings(),
             )
 
         if settings.confirmed and not self.check_mode:

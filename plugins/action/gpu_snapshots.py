@@ -15,6 +15,7 @@ from ..plugin_utils.checks.catalogue import apply_waivers
 from ..plugin_utils.cluster.node_update import update_node
 from ..plugin_utils.cluster.survey import read_whole_cluster
 from ..plugin_utils.engine.fleet import nodes_out
+from ..plugin_utils.engine.guards import check_skip_list
 from ..plugin_utils.engine.settings import ProofSettings
 from ..plugin_utils.engine.verification import verify_serving
 from ..plugin_utils.model.finding import ERROR
@@ -41,6 +42,7 @@ class ActionModule(ClusterAction):
             kinds.SNAPSHOT_UNSEEN(host.node or host.name, evidence=[host.error]) for host in hosts if host.error
         ]
         findings += [found for host in holders if host.node for found in check_identity(host, cluster)]
+        findings += check_skip_list(names(options["skip_nodes"]), {*cluster.nodes, *self.inventory})
         if not findings:
             proof = ProofSettings.from_options(options["proof"])
             usable = [host for host in holders if host.facts.snapshot]  # without its manifest it is no way back

@@ -47,18 +47,18 @@ _TELLING_KEY = re.compile(rf"{_TELLING}|^(?:secrets|auths|pass|login)$", re.IGNO
 _VARIABLE = "$"  # in a path, it marks the name of an environment variable
 
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|\Z)", re.DOTALL)
-_JWT = re.compile(r"eyJ[\w-]{8,}\.[\w-]+\.[\w-]+")
+_JWT = re.compile(r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]+\.[\w-]+")
 _BEARER = re.compile(r"(?<=Bearer )(?![Tt]oken\b)[^\s\"']+")
 _LOGIN = re.compile(r"""(?:(?<=://)|(?<![^\s=,"'(])[^\s:=@"'/]{1,100}:(?!//))\S{1,500}(?=@(?!sha256:))""")
+_USER_FLAG = re.compile(r"(?<!\S)(-[uU] |--(?:proxy-)?user[ =])[^\s:]{1,100}:\S+")
 _LEAD = rf"""{_TELLING}(?:-data|\w{{0,40}})\\?["']?\s*[=:]\s*|--[\w-]{{0,40}}(?:password|token|secret|-key) +(?!-)"""
 _TELLING_ASSIGNMENT = re.compile(
     rf"""((?:{_LEAD})(?:\\?(["']))?(?:Bearer |Basic |Token )?)(?(2)(?:\\.(?![,}}])|(?!\2)[^\\\n])+|[^\s"',]\S*)""",
     re.IGNORECASE,
 )
 _QUOTED = r'"(?:\\.|[^"\\\n])*"' + r"|'[^'\n]*'"
-_NAME = (
-    rf"(?<![\w./-])(?!-*(?:{_HARMLESS_SETTING}|{_HARMLESS_VARIABLE}|{_HARMLESS_IN_LOGS})\\?\"? ?[=:])[\w./-]{{1,100}}"
-)
+_HARMLESS_NAME = f"{_HARMLESS_SETTING}|{_HARMLESS_VARIABLE}|{_HARMLESS_IN_LOGS}"
+_NAME = rf"(?<![\w./-])(?!-{{0,2}}(?:{_HARMLESS_NAME})\\?\"? ?[=:])[\w./-]{{1,100}}"
 _ANY_ASSIGNMENT = re.compile(rf"""({_NAME}(?:=| = |\\?": ?(?=\\?")))(?!{_PLAIN_VALUE})(?:{_QUOTED}|[^\s={{\[]\S*)""")
 # Letters and digits that are too many in a row for a word or a name. An image's digest is one that we know.
 _RUN = r"(?<![A-Za-z0-9])(?<!sha256:)(?=[A-Za-z]*\d)"
@@ -71,7 +71,7 @@ def redact_text(text: str) -> str:
     """For any text: without logins in URLs, keys and tokens, and whatever is assigned to a telling name."""
     for pattern in (_PRIVATE_KEY, _JWT, _BEARER, *([_LOGIN] if "@" in text else [])):
         text = pattern.sub(HIDDEN, text)
-    return _TELLING_ASSIGNMENT.sub(rf"\1{HIDDEN}", text)
+    return _TELLING_ASSIGNMENT.sub(rf"\1{HIDDEN}", _USER_FLAG.sub(rf"\1{HIDDEN}", text))
 
 
 def redact_foreign(text: str) -> str:
@@ -111,7 +111,8 @@ def remember(settings: Any) -> None:
         if _shown(path, value) != value:
             # A plain word or a version may be hidden in the settings, and still is no secret in a log.
             parts = [text, *re.findall(r":(?!//)(.+)@", text), *re.findall(r"^-[\w-]+=(.+)", text)]
-            plain = r".{0,5}" if _is_telling(path) else r".{0,7}|[a-z./_ -]+|[\d.]+"
+            plain = r".{0,5}" if _is_telling(path) else r".{0,5}|/.*|\d+(\.\d+)+"
+            plain += "" if _is_telling(path) or path[-1].startswith(_VARIABLE) else r"|.{0,7}|[a-z./_ -]+|\d+"
             remember_texts(part for part in parts if not re.fullmatch(plain, part))
 
 

@@ -32,6 +32,7 @@ from ..kube.access import Access
 from ..kube.api import Api
 from ..kube.errors import ApiError, ClusterError
 from ..model.finding import ERROR, WARNING, Finding
+from ..model.lookup import names
 from .misspellings import Misspelling
 from .variables import inspect
 
@@ -84,7 +85,8 @@ class ClusterAction(ActionBase):
         """The same with the waivers applied, for a playbook that makes no plan."""
         findings = self.input_findings()
         return apply_waivers(
-            findings, {found.id for found in findings if found.severity == ERROR} & set(options["cluster"]["waive"])
+            findings,
+            {found.id for found in findings if found.severity == ERROR} & set(names(options["cluster"]["waive"])),
         )
 
     def use_cluster(self, cluster: Mapping[str, Any]) -> None:
@@ -123,6 +125,10 @@ class ClusterAction(ActionBase):
         remember_texts(terms.secrets)
         self.use_cluster(terms.settings.cluster)
         return Tools(self.connect_to_change(), terms.settings, self.this_run.folder, self.say, terms.pace)
+
+    @property
+    def inventory(self) -> set[str]:
+        return set(self.task_vars.get("groups", {}).get("all", ()))
 
     @property
     def check_mode(self) -> bool:

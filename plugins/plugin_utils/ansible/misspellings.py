@@ -9,7 +9,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 _SIMILAR = 0.72
-_SURE = 0.8  # below that, the name may well be the user's own
+_CROWDED, _SURE = ("gpu_driver_", "gpu_node_"), 0.8  # people have many names of their own that start like these
+_GUESSES = {
+    **dict.fromkeys(("skip", "skip_hosts", "exclude_nodes", "exclude_hosts"), "gpu_skip_nodes"),
+    **dict.fromkeys(("wait_for_completion", "wait_for_pods"), "gpu_wait_for_jobs"),
+}
 _SHARED, _OPERATOR = "gpu_", "gpu_operator_"
 # Left at its default, one of these lets a run do more than was asked.
 _PROTECTING = {
@@ -37,11 +41,17 @@ def misspellings(given: Iterable[str], known: Collection[str]) -> list[Misspelli
     """A name like none of ours is taken for the user's own."""
     found = []
     for name in sorted(set(given).difference(known)):
+        lower = name.lower()
+        likeness, nearest = max(
+            ((1.0, other) for other in difflib.get_close_matches(lower, known, 1, 0.92)), default=(0.0, "")
+        )
+        if lower.startswith(tuple(_PROTECTING)) and not nearest:  # else the slip may be in the prefix
+            guessed = _GUESSES.get(_split(lower)[1])
+            likeness, nearest = (1.0, guessed) if guessed else max((_likeness(lower, other), other) for other in known)
         # AWX passes an earlier job's stats on as variables.
-        if name.lower().startswith(tuple(_PROTECTING)) and not name.endswith("_result"):
-            likeness, nearest = max((_likeness(name.lower(), other), other) for other in known)
-            if likeness >= _SIMILAR:
-                found.append(Misspelling(name, nearest, nearest in PROTECTING and likeness >= _SURE))
+        if likeness >= _SIMILAR and not name.endswith("_result"):
+            sure = likeness >= _SURE or not nearest.startswith(_CROWDED)
+            found.append(Misspelling(name, nearest, nearest in PROTECTING and sure))
     return found
 
 
@@ -49,9 +59,9 @@ def _likeness(name: str, known: str) -> float:
     """Without the prefixes, which would make any two names alike. People mix up those of related roles."""
     (prefix, ending), (known_prefix, known_ending) = _split(name), _split(known)
     related = known_prefix in (prefix, _SHARED) or ((prefix, known_prefix) == (_SHARED, _OPERATOR) and "_" in ending)
-    within = difflib.SequenceMatcher(None, ending, known_ending).ratio() - (prefix != known_prefix) / 100
-    whole = difflib.SequenceMatcher(None, name, known).ratio()
-    return max(within if related else 0, whole if whole > 0.92 else 0)  # the slip may be in the prefix
+    return (
+        difflib.SequenceMatcher(None, ending, known_ending).ratio() - (prefix != known_prefix) / 100 if related else 0
+    )
 
 
 def _split(name: str) -> tuple[str, str]:

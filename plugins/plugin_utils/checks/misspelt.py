@@ -38,6 +38,9 @@ def check_misspelling(summary: str, harmful: bool) -> Finding:
 def check_values(unknown: Iterable[UnknownValue]) -> list[Finding]:
     def protects(value: UnknownValue) -> bool:
         keys = f"{value.name}.{value.nearest}".lower().split(".")
+        section, _, switch = value.nearest.rpartition(".")
+        if value.name == value.nearest or (switch in ("enabled", "default") and value.name.startswith(f"{section}.")):
+            return True
         return any(get_close_matches(key, _PROTECTING.lower().split(), 1, 0.8) for key in keys)
 
     return [check_misspelling(str(value), protects(value)) for value in unknown]

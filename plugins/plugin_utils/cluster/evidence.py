@@ -4,6 +4,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ...module_utils._host.redaction import redact_foreign
 from ..kube import paths
 from ..kube.api import LOG_BYTES, Api
@@ -20,7 +22,7 @@ def pod_events(api: Api, pod: Pod) -> list[str]:
     except ClusterError as error:
         return [f"(no events: {error})"]
     events.sort(key=lambda event: event.get("lastTimestamp") or "")
-    return [redact_foreign(f"{event.get('reason')}: {event.get('message', '')}") for event in events[-_EVENTS:]]
+    return [f"{event.get('reason')}: {event.get('message', '')}" for event in events[-_EVENTS:]]
 
 
 def log_tail(api: Api, pod: Pod, lines: int = _LINES) -> list[str]:
@@ -34,7 +36,12 @@ def log_tail(api: Api, pod: Pod, lines: int = _LINES) -> list[str]:
         text = api.text(path, container=container.name, tailLines=lines, limitBytes=LOG_BYTES)
     except ClusterError as error:
         return [f"(no log: {error})"]
-    return redact_foreign(text).splitlines()
+    return text.splitlines()
+
+
+def redacted(lines: Iterable[str]) -> list[str]:
+    """Events and logs must pass through here before they are quoted. A private key has many lines."""
+    return redact_foreign("\n".join(lines)).splitlines()
 
 
 def explain(api: Api, pod: Pod) -> str:
@@ -44,5 +51,5 @@ def explain(api: Api, pod: Pod) -> str:
     lines = [f"Pod {pod.title} is {pod.phase}, with {pod.restarts} restarts. {redact_foreign(pod.message)}".strip()]
     for heading, entries in sections.items():
         if entries:
-            lines += [f"{heading}:", *(f"  {redact_foreign(entry)}" for entry in entries)]
+            lines += [f"{heading}:", *(f"  {entry}" for entry in redacted(entries))]
     return "\n".join(lines)

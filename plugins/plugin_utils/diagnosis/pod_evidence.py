@@ -7,7 +7,7 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from ..cluster.evidence import log_tail, pod_events
+from ..cluster.evidence import log_tail, pod_events, redacted
 from ..kube.api import Api
 from ..model.workloads import Pod
 from .pod_selection import MAX_INSPECTED, pods_to_inspect
@@ -25,4 +25,5 @@ def with_pod_evidence(api: Api, view: ClusterView) -> ClusterView:
 
 
 def _read(api: Api, pod: Pod) -> PodEvidence:
-    return PodEvidence(() if pod.ready else tuple(pod_events(api, pod)), tuple(log_tail(api, pod, _LOG_LINES)))
+    events, log = [] if pod.ready else pod_events(api, pod), log_tail(api, pod, _LOG_LINES)
+    return PodEvidence(tuple(redacted(events)), tuple(redacted(log)), PodEvidence(tuple(events), tuple(log)))

@@ -173,7 +173,7 @@ def _judge(machine: Machine, pod: Pod) -> Finding:
 
 
 def _check_signatures(machine: Machine, pod: Pod) -> Iterator[Finding]:
-    said = machine.pod_evidence(pod)
+    said = machine.original_evidence(pod)
     # Once a container has started, the events of its sandbox are history.
     lines = [*(container.message for container in pod.containers), *(said.log if has_started(pod) else said.events)]
     for pattern, kind in _SIGNATURES:
@@ -200,7 +200,7 @@ def _facts_know_better(machine: Machine, kind: Kind) -> bool:
 
 def _check_cut_off(machine: Machine) -> Iterator[Finding]:
     cut_off = [
-        pod.title for pod in machine.pods if any(_UNKNOWN_ERROR in line for line in machine.pod_evidence(pod).log)
+        pod.title for pod in machine.pods if any(_UNKNOWN_ERROR in line for line in machine.original_evidence(pod).log)
     ]
     if cut_off:
         reloaded = machine.facts.systemd_reload_time

@@ -28,6 +28,7 @@ DEVICE_PLUGIN = "ansible-playbook gpuops.nvidia.device_plugin --limit HOST_NAME 
 class PodEvidence:
     events: tuple[str, ...] = ()
     log: tuple[str, ...] = ()
+    original: PodEvidence | None = field(default=None, repr=False)  # with its secrets: to search, and never to quote
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,9 @@ class Machine:
 
     def pod_evidence(self, pod: Pod) -> PodEvidence:
         return self.view.pod_evidence.get(pod.uid, PodEvidence())
+
+    def original_evidence(self, pod: Pod) -> PodEvidence:
+        return self.pod_evidence(pod).original or self.pod_evidence(pod)
 
     def kernel_log(self, *ids: str) -> list[str]:
         return [f"Kernel log: {event.line}" for event in self.facts.kernel_log if event.id in ids]

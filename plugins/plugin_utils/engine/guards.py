@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from ..checks import access
@@ -67,9 +67,12 @@ def check_turns(plans: Sequence[NodePlan], fleet: Fleet, own: Sequence[str]) -> 
             operator = "the operator's own upgrade. Let that end, or set the node aside"
             by = turn.operation if turn else "a migration" if phase in label.OUT_OF_SERVICE else operator
             yield kinds.NODE_IN_FLIGHT(name, evidence=[f"phase: {phase}" if phase else "", f"taken out by: {by}"])
-    for name in fleet.choices.skip_nodes:
-        if name not in cluster.nodes and name not in fleet.inventory:
-            yield kinds.SKIP_UNKNOWN(None, f"gpu_skip_nodes names {name}, which doesn't exist.")
+    yield from check_skip_list(fleet.choices.skip_nodes, {*cluster.nodes, *fleet.inventory})
+
+
+def check_skip_list(skipped: Sequence[str], known: Collection[str]) -> list[Finding]:
+    unknown = (name for name in skipped if name not in known)
+    return [kinds.SKIP_UNKNOWN(None, f"gpu_skip_nodes names {name}, which doesn't exist.") for name in unknown]
 
 
 def _check_names(fleet: Fleet) -> Iterator[Finding]:

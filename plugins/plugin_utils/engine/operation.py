@@ -72,6 +72,11 @@ class Work(ABC):
     def tasks(self) -> Tasks:
         return Tasks()
 
+    @property
+    def goes_alone(self) -> bool:
+        """Whether its turn shows something that the other nodes must wait for."""
+        return False
+
     def try_first(self, tools: Tools) -> None:
         """Fetches and tries what it can while the node still serves."""
         return

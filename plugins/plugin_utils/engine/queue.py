@@ -24,7 +24,8 @@ class Entry:
     takes_turn: bool = True
     out: bool = False  # of service, when the round began
     has_turn: bool = False  # from an earlier run, so it counts against the limit already
-    alone: bool = False  # the user's checks follow its turn, and no other turn may disturb them
+    alone: bool = False  # no other turn starts beside its own
+    gated: bool = False  # the user's checks follow its turn
     state: State = State.WAITING
 
 
@@ -43,10 +44,10 @@ class Queue:
         return cls(ordered, limit, deadline)
 
     def single_out(self, resumed: Collection[str]) -> None:
-        """Lets the first node that leaves service go alone, and those that did in an earlier run."""
+        """Has the checks follow each turn that can go alone: the first, and those that did in an earlier run."""
         fresh = [entry for entry in self.entries if entry.takes_turn and not entry.out]
         for entry in (*(fresh if self.limit == 1 else fresh[:1]), *(e for e in self.entries if e.node in resumed)):
-            entry.alone = True
+            entry.alone = entry.gated = True
 
     def entry_for(self, node: str) -> Entry:
         return next(entry for entry in self.entries if entry.node == node)

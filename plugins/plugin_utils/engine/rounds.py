@@ -139,6 +139,7 @@ class Rounds:
                 host=work.plan.host.name if fleet.hosts else _STAND_IN,
                 takes_turn=fleet.takes_turn(work.plan),
                 out=work.name in fleet.out,
+                alone=work.goes_alone,
                 has_turn=work.name in fleet.cluster.turns,
             )
             for work in todo.work

@@ -67,7 +67,7 @@ class NodeTurn:
         how = self.work.take_out(self._tools, node, read_turns(self._api).get(self._name))
         claim = Turn(self._terms.claims_as, how.was_cordoned, _now(), how.touched, how.work)
         pace = replace(self._tools.pace, drain=how.drain or self._tools.pace.drain)
-        if self._entry.alone:
+        if self._entry.gated:
             gates.note(self._api, self._name, self._terms.claims_as, self._terms.gates)
         if how.drain:
             self._tools.say(f"{self._name}: cordoning and draining")
@@ -95,7 +95,7 @@ class NodeTurn:
             timeline = outcome.timeline or {**self._run.load(Outcome, self._name).timeline, "in-service": _now()}
             outcome = replace(outcome, timeline=timeline)
         self._run.note(self._name, outcome)
-        may_follow = not self._entry.alone or self._passes_gates()
+        may_follow = not self._entry.gated or self._passes_gates()
         with self._run.queue() as queue:
             queue.entry_for(self._name).state = State.OVER
             if not may_follow:

@@ -63,9 +63,10 @@ def verify_serving(
 
 
 def _expected(host: Host, node: Node, cluster: Cluster) -> dict[str, int] | None:
-    """The record may leave GPUs out on purpose. If it has more than the config gives, it is from before a change."""
+    """The record may leave GPUs out on purpose. A node that still offers it, past what its config gives, is behind."""
     recorded, due = node.record and node.record.resources, due_resources(host, node, cluster.sharing_on(node))
-    outdated = due and recorded and any(count > due.get(name, 0) for name, count in gpu_resources(recorded).items())
+    offered = gpu_resources(node.allocatable)
+    outdated = due and recorded == node.allocatable and any(count > due.get(name, 0) for name, count in offered.items())
     return host.expected_resources or (None if outdated else recorded) or due
 
 

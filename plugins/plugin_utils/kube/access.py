@@ -49,7 +49,7 @@ class Access:
         if validate is None and environ.get("K8S_AUTH_VERIFY_SSL"):
             # AWX switches this off by itself for a credential without a CA, so it is nobody's decision.
             switched_off = environ["K8S_AUTH_VERIFY_SSL"].lower() in BOOLEANS_FALSE
-            validate = not (switched_off and UNVERIFIED in (options.get("waive") or ()))
+            validate = not (switched_off and UNVERIFIED in " ".join(options.get("waive") or ()))
         return cls(
             kubeconfig=os.path.expanduser(pick("kubeconfig", "KUBECONFIG")),
             context=pick("context", "CONTEXT"),

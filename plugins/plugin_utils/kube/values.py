@@ -119,6 +119,8 @@ class UnknownValue:
     nearest: str = ""
 
     def __str__(self) -> str:
+        if self.name == self.nearest:
+            return f"The value {self.name} has dots in a key, so it has no effect. Nest its parts."
         advice = (
             _NO_FABRIC_MANAGER if self.name.startswith("fabricManager") else self.nearest and f"Is it {self.nearest}?"
         )
@@ -130,6 +132,7 @@ def unknown_values(values: Mapping[str, Any], defaults: Mapping[str, Any], templ
     used = set(re.findall(r"\.Values\.([\w.]+)", templates))
     copied_whole = set(re.findall(r"(?:toYaml|toJson|with|range[^}]*?) \.Values\.([\w.]+)", templates))
     default_leaves = {".".join(path): value for path, value in leaves(defaults)}
+    default_paths = dict(leaves(defaults))
     free_form = copied_whole | {path for path, value in default_leaves.items() if not value and value is not False}
     free_form |= {"global", "node-feature-discovery"}
     known = used | set(default_leaves)
@@ -138,6 +141,13 @@ def unknown_values(values: Mapping[str, Any], defaults: Mapping[str, Any], templ
     for path, _value in leaves(values):
         name = ".".join(path)
         parents = {".".join(path[:depth]) for depth in range(1, len(path))}
+        # A key such as a label's name has dots too, but leads to nothing that the chart knows.
+        dotted = (".".join(path[: depth + 1]) for depth, key in enumerate(path) if "." in key)
+        if path not in default_paths and any(
+            f"{other}.".startswith(f"{start}.") for start in dotted for other in known
+        ):
+            unknown.append(UnknownValue(name, name))
+            continue
         if name in known or parents & free_form or any(other.startswith(f"{name}.") for other in known):
             continue
         unknown.append(UnknownValue(name, *difflib.get_close_matches(name, known, n=1, cutoff=0.8)))

@@ -23,6 +23,7 @@ class Host:
     error: str = ""  # why it wasn't read
     rehearsal: Rehearsal = field(default_factory=Rehearsal)
     expected_resources: dict[str, int] | None = None
+    second_reboot: bool | None = None  # None: the plan decides
     settings: dict[str, Any] = field(default_factory=dict)  # its values of the variables that hold for the cluster
 
     @classmethod
@@ -34,6 +35,7 @@ class Host:
             facts=Facts.parse(given.get("facts") or {}),
             error=given.get("error") or "",
             rehearsal=from_json(Rehearsal, given.get("rehearsal") or {}),
+            second_reboot=given.get("second_reboot"),
             settings=given.get("settings") or {},
             expected_resources=parse_expected_resources(given.get("expected_resources"), given["name"]),
         )

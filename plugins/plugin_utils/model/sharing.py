@@ -53,6 +53,11 @@ class Sharing:
     def devices(self, resources: Mapping[str, int], node: Node) -> dict[str, int] | None:
         """The devices behind these resources. None if the settings can't have given them."""
         replicas, profile = self._replicas(node) or {}, node.labels.get(f"{GPU}.product", "").partition("-MIG-")[2]
+        counted, shared = (node.labels.get(name, "") for name in (label.GPU_COUNT, f"{GPU}.replicas"))
+        # Someone may have edited the config since the plugin read it. GFD's labels count while they fit.
+        labelled = counted.isdecimal() and shared.isdecimal() and not node.sliced
+        if labelled and list(gpu_resources(resources).values()) == [int(counted) * int(shared)]:
+            return {GPU: int(counted)}
         devices = {}
         for name, count in gpu_resources(resources).items():
             plain = name.removesuffix(_SHARED)

@@ -28,4 +28,4 @@
 
 - name: See whether the node outlives a reboot under the operator
   ansible.builtin.include_tasks: second_reboot.yml
-  when: _gpu_work.reboots_twice if gpu_second_reboot is none else gpu_second_reboot | bool
+  when: _gpu_work.reboots_twice

@@ -33,4 +33,5 @@
       facts: "{{ (_gpu_read.ansible_facts if _gpu_on_hosts else ansible_facts).nvidia_driver | default({}) }}"
       error: "{{ _gpu_read.msg | default('') }}"
       settings: "{{ _gpu_common if _gpu_operation is defined else {} }}"
+      second_reboot: "{{ none if gpu_second_reboot is none else gpu_second_reboot | bool }}"
       expected_resources: "{{ gpu_expected_resources }}"

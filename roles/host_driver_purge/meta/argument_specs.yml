@@ -33,8 +33,8 @@ argument_specs:
         description: The runtime handler that becomes the default in place of NVIDIA's. If empty, the earlier one.
         type: str
         default: ""
-      host_driver_purge_snapshot:
-        description: Whether to take a snapshot first, unless the host has one. With V(false) there is no way back.
+      host_driver_purge_snapshot: &snapshot
+        description: Whether to take a snapshot first. With V(false) there is no way back.
         type: bool
         default: true
       host_driver_purge_runtime_proof:
@@ -119,6 +119,7 @@ argument_specs:
     short_description: Move the packaged driver and Fabric Manager of a drained node to another version
     description: Run C(save) first if you want a way back.
     options:
+      host_driver_purge_snapshot: *snapshot
       host_driver_purge_target_version: *target_version
       host_driver_purge_allow_removal: *allow_removal
       host_driver_purge_release_holds: *release_holds

@@ -4,6 +4,19 @@
     msg: Set host_driver_purge_target_version to a full driver version, such as "580.105.08".
   when: host_driver_purge_target_version | string | length == 0
 
+- name: Secure the way back, which a playbook of ours has done already
+  when: _gpu_guard is undefined and host_driver_purge_snapshot | bool
+  block:
+    - name: See whether the driver would move
+      ansible.builtin.import_tasks: rehearse_repair.yml
+
+    - name: Save the driver as it is now
+      ansible.builtin.import_tasks: save.yml
+      vars:
+        host_driver_purge_components: [driver]
+        host_driver_purge_refresh_snapshot: true
+      when: _host_driver_purge_repair.install is truthy and _host_driver_purge_repair.problems is falsy
+
 - name: Move driver and Fabric Manager to the target version
   ansible.builtin.import_tasks: repair.yml
   vars:

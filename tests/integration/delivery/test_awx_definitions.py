@@ -10,7 +10,6 @@ import pytest
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.variables import (
     complaint,
-    is_checkable,
     role_options,
 )
 from support import awx
@@ -80,7 +79,7 @@ def test_every_survey_variable_exists_and_takes_the_answers_on_offer(loaded):
             assert question["type"] in ("text", "textarea", "multiplechoice")
             assert isinstance(question["required"], bool)
             option = VARIABLES[name]
-            if is_checkable(option):
+            if option["type"] == "bool" or "choices" in option:
                 assert question["default"] in question["choices"]
                 assert [complaint(name, answer, option) for answer in question["choices"]] == [None, None]
             if "default" in question:

@@ -111,6 +111,7 @@ def test_a_failed_run_still_gives_its_stats(refused, cluster, tmp_path, playbook
         (["--limit=gpu-2"], "matches none"),
         ([], "no-such.yml does not exist"),
         (["-i", "broken.yml"], "could not be read"),
+        (["-i", "."], "broken.yml could not be read"),
     ],
 )
 def test_an_inventory_that_was_not_read_is_an_error(tmp_path, arguments, cause):

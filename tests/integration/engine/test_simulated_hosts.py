@@ -13,7 +13,7 @@ VERSION = "580.126.20"
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/nvdp-nvidia-device-plugin-role"
 
 
-@pytest.mark.parametrize(("nodes", "limit"), [(2, 1), pytest.param(200, 20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("nodes", "limit"), [(2, 2), pytest.param(200, 20, marks=pytest.mark.slow)])
 def test_a_fleet_is_migrated_and_rolled_back(tmp_path, nodes, limit):
     with SimulatedCluster(tmp_path, nodes, hosts="standalone") as cluster:
         with_gfd = ("--namespace=nvidia-device-plugin", "--set=gfd.enabled=true")  # its release then stays, for NFD
@@ -24,7 +24,8 @@ def test_a_fleet_is_migrated_and_rolled_back(tmp_path, nodes, limit):
         settings = {"gpu_confirm": True, "gpu_driver_version": VERSION, "gpu_max_unavailable": limit}
 
         with Observer(cluster) as seen:
-            cluster.play("migrate", **settings)
+            first, second, *_ = cluster.play("migrate", **settings).reports["migrate"]["nodes"]
+            assert first["timeline"]["in-service"] <= second["timeline"]["cordoned"]
             assert cluster.versions() == [VERSION] * nodes
             assert not any(host.state.loaded or host.has_toolkit for host in hosts)
             assert [host.steps.count(("reboot", True)) for host in hosts] == [2] + [1] * (nodes - 1)
@@ -176,6 +177,8 @@ def test_a_snapshot_goes_only_once_its_node_is_proven(cluster):
     assert refused.errors("discard_snapshots") == {"snapshot-node-unproven"}
 
     host.set_toolkit(True)
+    misspelt = cluster.play("discard_snapshots", gpu_confirm=True, gpu_skip_nodes="gpu-01", succeeds=False)
+    assert misspelt.errors("discard_snapshots") == {"skip-node-unknown"}
     assert cluster.play("discard_snapshots", gpu_confirm=True).statuses("discard_snapshots") == {"gpu-1": "discarded"}
     host.change(facts={"snapshot_paths": ["/var/lib/gpuops-nvidia/snapshot"]})  # it has lost its manifest
     assert cluster.play("discard_snapshots", gpu_confirm=True).statuses("discard_snapshots") == {"gpu-1": "discarded"}

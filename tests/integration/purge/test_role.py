@@ -58,6 +58,9 @@ def test_a_host_that_stays_away_is_a_failure_and_later_runs_carry_on():
         play(running, "rehearse_repair,version", target_version="580.105.08")
         assert "580.105.08" in node.run("nvidia-smi; systemctl is-active nvidia-fabricmanager").stdout
         assert "changed=0" in play(running, "rebuild")
+        play(running, "discard,version", target_version="570.172.08")
+        play(running, "restore")
+        assert "580.105.08" in node.run("nvidia-smi").stdout
 
 
 def test_a_runfile_install_goes_and_comes_back():

@@ -52,6 +52,9 @@ def test_a_dropped_letter_is_always_noticed(name, data):
     [
         ("gpu_wait_for_job", True),
         ("gpu_skipnodes", True),
+        ("gup_skip_nodes", True),
+        ("gpu_skip_hosts", True),
+        ("gpu_kube_context", True),
         ("gpu_operator_skip_nodes", True),
         ("device_plugin_max_unavailable", True),
         ("gpu_operater_values", True),

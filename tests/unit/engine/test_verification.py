@@ -53,7 +53,7 @@ def test_a_cordoned_node_is_not_verified():
         (16, None, "failed"),
         (2, None, "failed"),
         (16, 16, "failed"),
-        (8, 16, "verified"),
+        (8, 10, "failed"),
         (6, 6, "verified"),
     ],
 )

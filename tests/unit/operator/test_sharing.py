@@ -44,3 +44,8 @@ def test_the_devices_are_read_back_from_the_resources(count, replicas, renames, 
     )
     node = b.node(labels={"nvidia.com/gpu.product": "H100-MIG-1g.10gb-SHARED" if sliced else "H100"})
     assert settings.devices(settings.offered(devices, node), node) == devices
+
+
+def test_a_config_that_was_edited_under_the_plugin_does_not_change_the_devices():
+    node = b.node(labels={"nvidia.com/gpu.count": "4", "nvidia.com/gpu.replicas": "4"})
+    assert sharing(replicas=2).devices({b.GPU: 16}, node) == {b.GPU: 4}

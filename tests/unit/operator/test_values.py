@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.cluster_action import documented_options
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.misspelt import check_values
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import (
-    UnknownValue,
     changed_paths,
     leaves,
     lookup,
     merge,
     reverted,
+    tree,
     unknown_values,
 )
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.change import is_paused, paused, resumed
@@ -27,6 +27,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings im
 
 RELEASES = ("v25.3.0", "v25.10.1", "v26.3.3", "v26.7.0")
 DEFAULTS = {"driver": {"repository": "nvcr.io/nvidia", "version": "1", "rdma": {"enabled": False}, "env": []}}
+CHART = {"driver": {"rdma": {"enabled": False}}, "ccManager": {"enabled": False, "a.b/c": "e"}, "labels": {}}
 EVERYTHING = OperatorSettings(
     driver_version="580.126.20",
     rdma=True,
@@ -155,8 +156,15 @@ def test_a_mirror_also_holds_for_the_repositories_that_the_user_names():
         ("driver.upgradePolicy.waitForCompleton.podSelector", "setting-misspelt"),
         ("driver.waitForCompletion.timeoutSeconds", "setting-misspelt"),
         ("daemonsets.toleration", "setting-misspelt"),
+        ("driver.rdma.enable", "setting-misspelt"),
         ("fabricManager.enabled", "value-unknown"),
     ],
 )
 def test_a_near_miss_of_a_value_that_protects_is_refused(name, finding):
-    assert [found.id for found in check_values([UnknownValue(name)])] == [finding]
+    assert [found.id for found in check_values(unknown_values(tree({name: 1}), CHART, ""))] == [finding]
+
+
+def test_a_key_with_dots_is_refused_unless_it_is_a_labels():
+    values = {"driver.rdma.enabled": True, "labels": {"example.com/team": "a"}, "ccManager": {"a.b/c": "d"}}
+    (found,) = check_values(unknown_values(values, CHART, ""))
+    assert (found.id, "Nest its parts" in found.summary) == ("setting-misspelt", True)

@@ -15,10 +15,11 @@ from hypothesis import strategies as st
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host import redaction
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import HostError
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.cluster_action import documented_options
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.evidence import explain, log_tail
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.evidence import explain
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import diagnose
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pod_evidence import with_pod_evidence
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.report import build_report, bundle_members
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import ClusterView, PodEvidence
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import ClusterView
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import values_diff
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings, operator_values
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.reports import (
@@ -46,6 +47,7 @@ IN_LOGS = [
     "api_key: {secret}",
     "Authorization: Bearer {secret}",
     "fetch http://bob:{secret}@proxy:3128/x",
+    "+ curl -u bob:{secret} https://mirror",
     "via bob:{secret}@proxy:3128",
     "using {core}A1b2C3d4E5",
 ]
@@ -82,8 +84,7 @@ def diagnosed(log, policy=None):
     """All that `diagnose` and a failed turn give of a driver pod that has logged this."""
     pod = b.operand_pod("driver", containers=[b.container(waiting=CRASH.waiting, restarts=9, message=log)], message=log)
     cluster = b.operator_cluster(operands=[pod], policy={**b.policy(), "spec": policy or b.values()})
-    evidence = {pod.uid: PodEvidence(log=tuple(log_tail(Logs(log), pod)))}
-    view = ClusterView(b.NOW, (), cluster, pod_evidence=evidence)
+    view = with_pod_evidence(Logs(log), ClusterView(b.NOW, (), cluster))
     return [explain(Logs(log), pod), *outputs_of(build_report(view, diagnose(view)), bundle_members(view))]
 
 
@@ -152,6 +153,17 @@ def test_what_is_harmless_stays_readable():
         "XidCriticalError: Xid=79 on Device=GPU-8d4a1c2e-0b7f-4c59-9a3e-5f6d7e8a9b0c; DRIVER_VERSION=580.126.20",
     ):
         assert redaction.redact_foreign(line) == line
+
+
+def test_a_fault_is_recognised_in_a_field_that_is_hidden():
+    outputs = diagnosed('output="modprobe horse: Key was rejected by service"')
+    assert "secure-boot-rejected" in outputs[1] and "horse" not in "".join(outputs)
+
+
+@pytest.mark.parametrize("secret", ["correcthorsebattery", "48213377", "Hunter2"])
+def test_a_plain_password_in_env_is_known_in_a_log(secret):
+    redaction.remember({"env": [{"name": "MIRROR_LOGIN", "value": secret}]})
+    assert secret not in redaction.redact_foreign(f"logging in with {secret}")
 
 
 def test_a_diff_says_that_a_hidden_value_changes():

@@ -8,12 +8,14 @@ since the nodes that wait are also those outside --limit.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from ...cluster.node_update import update_node
 from ...kube import paths
 from ...kube.api import Api, Object
+from ...kube.errors import ClusterError
 from ...kube.values import lookup
 from ...model.node import Node
 from ...operator.probes import Probe, run_pod
@@ -56,13 +58,19 @@ def lend_hook(api: Api, node: str, values: Object, probe: Probe) -> None:
     )
 
 
-def lend_to_waiting(api: Api, values: Object, probe: Probe) -> bool:
-    """Says whether any node needed it. One that isn't Ready gets it from a later run."""
+def lend_to_waiting(api: Api, values: Object, probe: Probe, may_fail: Callable[[str], bool]) -> bool:
+    """Says whether any node needed it. One that isn't Ready, or fails and may, gets it from a later run."""
 
     def lend(node: Node) -> bool:
         if not (node.ready and node.record and borrows_hook(node.record) and not node.record.hook_lent):
             return False
-        lend_hook(api, node.name, values, probe)
+        try:
+            lend_hook(api, node.name, values, probe)
+        except ClusterError as error:
+            if not may_fail(node.name):
+                raise ClusterError(f"{error}\nMend the node, or name it in gpu_skip_nodes.") from None
+            probe.say(f"{node.name} would lose its GPUs with a new plugin pod. {error}")
+            return False
         update_node(api, node.name, record=replace(node.record, hook_lent=True))
         return True
 

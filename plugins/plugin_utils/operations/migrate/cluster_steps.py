@@ -115,7 +115,7 @@ class ClusterSteps:
         changes += [standalone.confine(self.api, daemonset) for daemonset in self.cluster.standalone]
         changes.append(prepare_namespace(self.api, release.namespace))
         changes += [self._keep_config(release.namespace, name, data) for name, data in inherited.config_maps.items()]
-        changes.append(lend_to_waiting(self.api, release.effective, self.tools.probe))
+        changes.append(lend_to_waiting(self.api, release.effective, self.tools.probe, self._may_lack_hook))
         changes.append(apply_release(self.api, self.helm, release))
         changes.append(write_groups(self.api, release.groups))
         changes.append(record.adopted_values is None and resume_controller(self.api, release.namespace))
@@ -163,6 +163,10 @@ class ClusterSteps:
         if record.adopted_values is not None:
             self._wait_for_restored_plugin(record.operator_namespace)
         return True
+
+    def _may_lack_hook(self, node: str) -> bool:
+        """Once the operator's toolkit is on, stopping the run would protect nobody."""
+        return node in self.tools.pace.set_aside or lookup(self.cluster.policy, "spec.toolkit.enabled", True)
 
     def _nodes_not_in(self, phase: Phase) -> list[str]:
         others = (name for name, node in self.cluster.nodes.items() if node.phase not in (None, phase))

@@ -61,7 +61,7 @@ class Migrate(Operation):
         findings = _owner_changes(cluster, settings.driver_owner)
         first = decisions.first_of_each_layout(work, cluster)
         self._work = [
-            MigrateNode(node, cluster.nodes[name].phase in (None, Phase.PENDING), reboots_twice=name in first)
+            MigrateNode(node, cluster.nodes[name].phase in (None, Phase.PENDING), first_of_its_layout=name in first)
             for node in work
             for name in [name_of(node.host)]
         ]

@@ -24,11 +24,16 @@ from .phases import Phases
 @dataclass(frozen=True)
 class MigrateNode(Work):
     untouched: bool = True  # so a snapshot taken now is of a whole host
-    reboots_twice: bool = False  # unless gpu_second_reboot says otherwise
+    first_of_its_layout: bool = False  # its second boot shows whether the others may follow
+
+    @property
+    def goes_alone(self) -> bool:
+        return self.first_of_its_layout
 
     @property
     def tasks(self) -> Tasks:
-        variables = {"cleans": self.plan.drains, "untouched": self.untouched, "reboots_twice": self.reboots_twice}
+        twice = self.first_of_its_layout or bool(self.plan.host.second_reboot)
+        variables = {"cleans": self.plan.drains, "untouched": self.untouched, "reboots_twice": twice}
         saves = self.plan.drains and (self.plan.action != RESUME or self.untouched)
         return Tasks(serving="migrate_save" if saves else "", drained="migrate_node", variables=variables)
 

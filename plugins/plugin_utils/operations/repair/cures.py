@@ -54,7 +54,8 @@ def decide(host: Host, node: Node, cluster: Cluster, diagnosis: Sequence[Finding
     """`diagnosis` is this node's. The host's rehearsal names the `version` that is asked for, if any."""
     turn = cluster.turns.get(node.name)
     if (turn and turn.operation != OPERATION) or node.phase in label.OUT_OF_SERVICE:
-        return _left(host, "another playbook has it out of service")
+        reason = "another playbook has it out of service"
+        return Cure(host, SKIP, reason) if turn else _left(host, reason)  # the engine refuses another's turn
     # Our own turn is no fault, and what couldn't be read is for the engine to refuse.
     errors = [found for found in diagnosis if found.severity == ERROR and found.id not in _NO_FAULTS]
     cure = _go_back(host, node) if going_back else _least(host, errors)
