@@ -38,9 +38,9 @@ class Misspelling:
 
 
 def misspellings(given: Iterable[str], known: Collection[str]) -> list[Misspelling]:
-    """A name like none of ours is taken for the user's own."""
+    """A name like none of ours is taken for the user's own, and one that starts with `_` for some role's."""
     found = []
-    for name in sorted(set(given).difference(known)):
+    for name in sorted(name for name in set(given).difference(known) if not name.startswith("_")):
         lower = name.lower()
         likeness, nearest = max(
             ((1.0, other) for other in difflib.get_close_matches(lower, known, 1, 0.92)), default=(0.0, "")

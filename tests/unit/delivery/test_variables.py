@@ -1,4 +1,5 @@
 import re
+import re
 from pathlib import Path
 
 import pytest
@@ -33,7 +34,8 @@ def test_a_near_miss_gets_the_real_name(typed, meant):
 
 
 def test_our_names_our_results_and_the_users_own_pass():
-    others = ["gpu_count", "gpu_model", "gpu_type", "_gpu_host", "confirm"]
+    others = ["gpu_count", "gpu_model", "gpu_type", "confirm"]
+    others += re.findall(r"\b_[a-z_]+", "".join(path.read_text() for path in ROOT.glob("roles/*/*/*.yml")))
     others += [f"gpu_{path.stem}_result" for path in ROOT.glob("playbooks/[a-z]*.yml")]
     assert misspellings([*KNOWN, *others, "host_driver_purge_rehearsal"], KNOWN) == []
 
