@@ -1,5 +1,6 @@
 ---
-# An answer overrides the inventory, even an empty one. Surveys have no booleans, so switches are strings.
+# No question but the first has a default, since that would beat the inventory. A blank leaves the inventory's value.
+# Surveys have no booleans, so switches are strings.
 awx_questions:
   confirm: &confirm
     variable: gpu_confirm
@@ -12,20 +13,19 @@ awx_questions:
   driver_version: &driver_version
     variable: gpu_driver_version
     question_name: The operator's driver version
-    question_description: Such as 580.126.20. A first migration needs it. Empty keeps the one that the operator runs.
+    question_description: Such as 580.126.20. Blank for the inventory's, or else the one that the operator runs.
     type: text
     required: false
   max_unavailable: &max_unavailable
     variable: gpu_max_unavailable
     question_name: Nodes out of service at once
-    question_description: A number, or a percentage of the GPU nodes.
+    question_description: A number, or a percentage of the GPU nodes. Blank for the inventory's, or else 1.
     type: text
-    default: "1"
-    required: true
+    required: false
   skip_nodes: &skip_nodes
     variable: gpu_skip_nodes
-    question_name: Nodes to leave alone
-    question_description: Names, with commas or line breaks between them.
+    question_name: Further nodes to leave alone
+    question_description: Names, with commas or line breaks between them. Those in the inventory are left alone too.
     type: textarea
     required: false
   stop_after: &stop_after
@@ -37,38 +37,48 @@ awx_questions:
   on_failure: &on_failure
     variable: gpu_on_failure
     question_name: When a node fails
-    question_description: The run stops either way. With rollback, that node first returns to its host driver.
+    question_description: The run stops either way. With rollback, that node first goes back, where it can.
     type: multiplechoice
     choices: [stop, rollback]
-    default: stop
-    required: true
+    required: false
+  canary: &canary
+    variable: gpu_canary
+    question_name: Only the first node?
+    question_description: The plan names it.
+    type: multiplechoice
+    choices: ["false", "true"]
+    required: false
 
-# One for each playbook. Only prepare is sliced: the others judge or pace the cluster as a whole.
+# Every template that is `paced` asks these, after its own.
+awx_pace: [*max_unavailable, *skip_nodes, *stop_after, *on_failure, *canary]
+
+# One for each playbook. None is sliced: most judge or pace the cluster as a whole, and an empty slice would fail.
 awx_job_templates:
   - playbook: prepare
     description: Keep unattended-upgrades off the driver
     needs_cluster: false
-    slices: "{{ awx_prepare_slices }}"
     survey:
       - variable: unattended_upgrades_state
         question_name: Protection
         question_description: With absent, unattended-upgrades may move the driver again.
         type: multiplechoice
         choices: [present, absent]
-        default: present
-        required: true
+        required: false
   - playbook: diagnose
     description: Name the broken layer on each node
     survey: [*skip_nodes]
   - playbook: plan
     description: Say what migrate would do or refuse
-    survey: [*driver_version, *max_unavailable, *skip_nodes]
+    survey: [*driver_version]
+    paced: true
   - playbook: migrate
     description: Hand the nodes to the GPU Operator in turn
-    survey: [*confirm, *driver_version, *max_unavailable, *skip_nodes, *stop_after, *on_failure]
+    survey: [*confirm, *driver_version]
+    paced: true
   - playbook: rollback
     description: Return nodes to their host drivers
-    survey: [*confirm, *max_unavailable, *skip_nodes, *stop_after]
+    survey: [*confirm]
+    paced: true
   - playbook: verify
     description: Prove that each node serves its GPUs
     survey: [*skip_nodes]
@@ -81,60 +91,63 @@ awx_job_templates:
       - *confirm
       - variable: gpu_host_driver_version
         question_name: The hosts' new driver version
-        question_description: Empty only cures.
+        question_description: Blank for the inventory's. Without one, the job only cures.
         type: text
         required: false
-      - *max_unavailable
-      - *skip_nodes
-      - *stop_after
+    paced: true
   - playbook: install
     description: Install the operator on clean nodes, or change its release
     survey:
       - *confirm
       - variable: gpu_operator_chart_version
         question_name: The chart's version
-        question_description: Such as v26.3.3. Empty keeps the installed one.
+        question_description: Such as v26.3.3. Blank for the inventory's, or else the installed one.
         type: text
         required: false
       - *driver_version
+    paced: true
   - playbook: device_plugin
     description: Install the standalone device plugin, layer by layer
-    survey: [*confirm, *max_unavailable, *skip_nodes]
+    survey: [*confirm]
+    paced: true
   - playbook: driver_groups
     description: Give each node group its own driver
-    survey: [*confirm, *max_unavailable]
+    survey: [*confirm]
+    paced: true
   - playbook: upgrade_driver
     description: Move the operator's nodes to a new driver version
-    survey:
-      - *confirm
-      - variable: gpu_driver_version
-        question_name: The operator's driver version
-        question_description: Such as 580.126.20.
-        type: text
-        required: true
-      - *max_unavailable
+    survey: [*confirm, *driver_version]
+    paced: true
+  - playbook: require_migrated
+    description: Fail a workflow whose migration has left nodes for later
+    needs_cluster: false
+    survey: []
   - playbook: fail_workflow
     description: End a workflow's failure path, so that the workflow counts as failed
     needs_cluster: false
     survey: []
 
-# A node names only nodes further down. The survey's answers reach every job, so gpu_confirm isn't among them.
+# The survey's answers reach every job, and beat a node's own. So it asks for neither gpu_confirm nor gpu_canary.
 awx_workflow:
   name: migration
   description: Plan, migrate one node and then the rest, with an approval before each, and verify
   survey: [*driver_version, *max_unavailable, *skip_nodes, *stop_after, *on_failure]
   nodes:
-    - {id: plan, playbook: plan, success: [approve-canary], failure: [diagnose]}
-    - {id: approve-canary, approval: "Read the plan. Migrate the first node?", success: [canary]}
+    - {id: plan, playbook: plan, answers: {gpu_canary: "true"}, success: [approve-canary], failure: [diagnose]}
+    - {id: approve-canary, approval: "Read the plan. Migrate the canary that it names?", success: [canary]}
     - id: canary
       playbook: migrate
-      limit: "{{ awx_canary }}"
-      answers: {gpu_confirm: "true"}
+      answers: {gpu_confirm: "true", gpu_canary: "true"}
       success: [approve-rest]
       failure: [diagnose]
-    - {id: approve-rest, approval: "Try your workloads on the first node. Migrate the rest?", success: [rest]}
-    - {id: rest, playbook: migrate, answers: {gpu_confirm: "true"}, success: [verify], failure: [diagnose]}
-    - {id: verify, playbook: verify, failure: [diagnose]}
+    - {id: approve-rest, approval: "Try your workloads on the canary. Migrate the rest?", success: [rest]}
+    - id: rest
+      playbook: migrate
+      answers: {gpu_confirm: "true", gpu_canary: "false"}
+      success: [verify]
+      failure: [diagnose]
+    - {id: verify, playbook: verify, success: [complete], failure: [diagnose]}
+    - {id: complete, playbook: require_migrated}
     - {id: diagnose, playbook: diagnose, always: [failed]}
     - {id: failed, playbook: fail_workflow}
 

@@ -41,13 +41,15 @@
         credentials: "{{ [awx_machine_credential] + ([awx_cluster_credential] if item.needs_cluster | default(true) else []) }}"
         execution_environment: "{{ awx_prefix }} environment"
         forks: "{{ awx_forks }}"
-        job_slice_count: "{{ item.slices | default(1) }}"
+        job_slice_count: 1
         allow_simultaneous: false
         use_fact_cache: false
         ask_limit_on_launch: true
         ask_job_slice_count_on_launch: false
-        survey_enabled: "{{ item.survey is truthy }}"
-        survey_spec: "{{ {'name': '', 'description': '', 'spec': item.survey} if item.survey else omit }}"
+        survey_enabled: "{{ awx_survey is truthy }}"
+        survey_spec: "{{ {'name': '', 'description': '', 'spec': awx_survey} if awx_survey else omit }}"
+      vars:
+        awx_survey: "{{ item.survey + (awx_pace if item.paced | default(false) else []) }}"
       loop: "{{ awx_job_templates }}"
       loop_control:
         label: "{{ item.playbook }}"
@@ -58,11 +60,11 @@
         description: "{{ awx_workflow.description }}"
         organization: "{{ awx_organization }}"
         allow_simultaneous: false
-        ask_limit_on_launch: false  # it would replace the canary's
+        ask_limit_on_launch: false  # the workflow is about every node
         survey_enabled: true
         survey_spec: {name: "", description: "", spec: "{{ awx_workflow.survey }}"}
 
-    - name: Define its nodes, each after those that it leads to
+    - name: Define its nodes
       awx.awx.workflow_job_template_node:
         workflow_job_template: "{{ awx_prefix }} {{ awx_workflow.name }}"
         organization: "{{ awx_organization }}"
@@ -70,12 +72,22 @@
         unified_job_template: "{{ awx_prefix ~ ' ' ~ item.playbook if 'playbook' in item else omit }}"
         lookup_organization: "{{ awx_organization if 'playbook' in item else omit }}"
         approval_node: "{{ {'name': item.approval, 'timeout': awx_approval_timeout | int} if 'approval' in item else omit }}"
-        limit: "{{ item.limit | default(omit) }}"
+        limit: "{{ '' if 'answers' in item else omit }}"  # the product chooses the nodes
         extra_data: "{{ item.answers | default(omit) }}"
+      loop: "{{ awx_workflow.nodes }}"
+      loop_control:
+        label: "{{ item.id }}"
+
+    # In one task with approval_node, awx.awx would give the links to the approval's template too, and fail.
+    - name: Link them
+      awx.awx.workflow_job_template_node:
+        workflow_job_template: "{{ awx_prefix }} {{ awx_workflow.name }}"
+        organization: "{{ awx_organization }}"
+        identifier: "{{ item.id }}"
         success_nodes: "{{ item.success | default([]) }}"
         failure_nodes: "{{ item.failure | default([]) }}"
         always_nodes: "{{ item.always | default([]) }}"
-      loop: "{{ awx_workflow.nodes | reverse }}"
+      loop: "{{ awx_workflow.nodes }}"
       loop_control:
         label: "{{ item.id }}"
 

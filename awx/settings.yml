@@ -13,8 +13,6 @@ awx_image: ""
 awx_image_credential: ""
 
 awx_prefix: GPU  # starts the name of everything that load.yml makes
-awx_canary: gpu_nodes[0]
 awx_approval_timeout: 86400
-awx_prepare_slices: 4
 awx_forks: 20
 awx_diagnose_schedule: DTSTART:20260101T060000Z RRULE:FREQ=DAILY;INTERVAL=1

@@ -12,7 +12,7 @@ from typing import Any
 from ansible.errors import AnsibleActionFail
 from ansible.plugins.action import ActionBase
 
-from ..plugin_utils.ansible.in_turn import failing_if_unreachable
+from ..plugin_utils.ansible.in_turn import in_turn
 
 try:
     from ..plugin_utils.runtime.task import Options, converge
@@ -47,7 +47,7 @@ class ActionModule(ActionBase):
             options = Options(**{name: arguments.get(name) for name in _ARGUMENTS})
         except ValueError as error:
             raise AnsibleActionFail(str(error)) from None
-        with failing_if_unreachable(self):
+        with in_turn(self, task_vars, disrupts=True):
             try:
                 result = converge(options, lambda request: self._step(request, task_vars), self._task.check_mode)
             finally:

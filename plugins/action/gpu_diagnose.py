@@ -32,7 +32,7 @@ class ActionModule(ClusterAction):
     def execute(self, options: dict[str, Any]) -> dict[str, Any]:
         view = ClusterView(
             now=time.time(),
-            hosts=tuple(map(Host.parse, options["hosts"])),
+            hosts=tuple(self.hosts(options["hosts"])),
             only_hosts=options["only_hosts"],
             set_aside=names(options["skip_nodes"]),
             stuck_after=options["stuck_after"],

@@ -12,12 +12,15 @@ from typing import Any
 from ansible.plugins.action import ActionBase
 from ansible.utils.vars import load_extra_vars
 
+from ..plugin_utils.ansible.in_turn import role_settings
+from ..plugin_utils.ansible.scopes import Scopes
 from ..plugin_utils.ansible.variables import inspect
 
 _ARGUMENTS = {
     "hosts": {"type": "list", "elements": "str", "required": True},
     "allow_empty": {"type": "bool", "default": False},
     "strict": {"type": "bool", "default": False},
+    "follow_turn": {"type": "bool", "default": False},
 }
 _MISSPELT = "setting-misspelt"
 _DEFAULT_INVENTORY = "/etc/ansible/hosts"
@@ -33,7 +36,10 @@ class ActionModule(ActionBase):
         variables = task_vars or {}
         arguments = self.validate_argument_spec(_ARGUMENTS)[1]
         hosts = arguments["hosts"]
-        problems, misspelt = inspect(variables, hosts, self._templar.template)
+        if arguments["follow_turn"] and (turn := role_settings(variables["inventory_hostname"])):
+            return {"changed": False, "turn": turn}  # the run's plan has checked the input
+        scopes = Scopes(self, variables)
+        problems, misspelt = inspect([scopes.own, *map(scopes.of, hosts)])
         strict = arguments["strict"] and _MISSPELT not in str(self._templar.template(variables.get("gpu_waive")))
         for found in misspelt:
             if found.harmful and strict:
@@ -48,7 +54,7 @@ class ActionModule(ActionBase):
             problems.append("gpu_hosts is empty. Give a host pattern, or unset it for the group gpu_nodes.")
         elif not hosts and not (arguments["allow_empty"] and "gpu_hosts" not in variables):
             problems.append(self._no_hosts(variables))
-        return {"failed": True, "msg": " ".join(problems)} if problems else {"changed": False}
+        return {"failed": True, "msg": " ".join(problems)} if problems else {"changed": False, "turn": {}}
 
     def _no_hosts(self, variables: Mapping[str, Any]) -> str:
         pattern = self._templar.template(variables.get("gpu_hosts", "gpu_nodes"))

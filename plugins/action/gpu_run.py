@@ -4,152 +4,105 @@
 
 from __future__ import annotations
 
-import uuid
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..plugin_utils.ansible.cluster_action import ClusterAction
-from ..plugin_utils.ansible.publish import GO_AHEAD, publish
-from ..plugin_utils.checks.rollout_kinds import ROLLOUT_FAILED
+from ..plugin_utils.ansible.options import Sources
+from ..plugin_utils.ansible.run_action import Result, RunAction
 from ..plugin_utils.engine.admission import Answer, admit
 from ..plugin_utils.engine.operation import Tasks
-from ..plugin_utils.engine.planner import CheckedPlan, make_plan
 from ..plugin_utils.engine.queue import Queue
-from ..plugin_utils.engine.rounds import Rounds, failure, open_run
 from ..plugin_utils.engine.settings import Settings
-from ..plugin_utils.engine.tools import Tools
-from ..plugin_utils.engine.turn import NodeTurn, note_failure
-from ..plugin_utils.kube.api import Api
-from ..plugin_utils.kube.errors import ClusterError
+from ..plugin_utils.engine.turn import note_failure
 from ..plugin_utils.model.facts import Facts
-from ..plugin_utils.model.hosts import Host
+from ..plugin_utils.model.lookup import names
 from ..plugin_utils.operations import OPERATIONS
-from ..plugin_utils.reports import Report
-
-_EACH_HOST_ALONE = ("free", "host_pinned")  # the strategies that ignore run_once
 
 
-class ActionModule(ClusterAction):
+class ActionModule(RunAction):
     MODULE = "gpu_run"
 
-    def execute(self, options: dict[str, Any]) -> dict[str, Any]:
-        self.options, self.host = options, self.task_vars["inventory_hostname"]
-        if options["state"] in ("started", "planned") and self._task.get_play().strategy.endswith(_EACH_HOST_ALONE):
-            raise ClusterError("In this play every host would plan for itself. Give the play `strategy: linear`.")
-        if self.check_mode and options["state"] != "planned":
+    def reads_variables(self, given: Mapping[str, Any]) -> bool:
+        return given.get("state") in ("started", "planned")
+
+    def variables_for(self, spec: Mapping[str, Any], given: Mapping[str, Any]) -> Sources:
+        operation = OPERATIONS.get(given.get("operation", ""))
+        sources = super().variables_for(spec, given)
+        if operation is None:
+            return {option: found for option, found in sources.items() if option[0] == "cluster" or option[1] == "wait"}
+        if ("", "confirm") in sources:
+            sources["", "confirm"] = (operation.CONFIRMED_BY,)
+        unused = {"operator", "plugin"} - {operation.SETTINGS}
+        return {option: found for option, found in sources.items() if option[0] not in unused}
+
+    def execute(self, options: dict[str, Any]) -> Result:
+        self.options = options
+        if self.reads_variables(options):
+            self.require_linear()
+        if self.check_mode and options["state"] not in ("resolved", "planned"):
             return {}
-        steps = {
+        steps: dict[str, Callable[[], Result | None]] = {
             "started": self._start,
+            "resolved": self._resolve,
             "planned": self._plan,
-            "begun": lambda: self._queued(*self._rounds().begin()),
+            "begun": lambda: _queued(*self.rounds().begin()),
             "admitted": self._admit,
             "tried": self._try,
-            "drained": self._take_out,
-            "still-drained": self._keep_drained,
-            "in-service": lambda: {"changed": self._turn().put_back(Facts.parse(options["facts"]))},
+            "drained": lambda: self.take_out(self.turn(), self.task_vars["ansible_play_batch"]),
+            "still-drained": lambda: self.turn().keep_drained(),
+            "runtime-proven": lambda: self.turn().prove_runtime(),
+            "in-service": lambda: {"changed": self.put_back(self.turn(), Facts.parse(options["facts"]))},
+            "over": self.end_turn,
             "failed": self._fail,
-            "continued": lambda: self._queued(*self._rounds().go_on()),
-            "ended": self._end,
+            "continued": lambda: _queued(*self.rounds().go_on()),
+            "ended": self.end,
         }
-        return steps[options["state"]]()
+        return steps[options["state"]]() or {}
 
-    def _start(self) -> dict[str, Any]:
+    def _start(self) -> None:
         self.start_run(self.options["wait"])
-        return {}
 
-    def _plan(self) -> dict[str, Any]:
-        self.this_run.clear()
-        operation, go = OPERATIONS[self.options["operation"]], False
-        try:
-            settings = Settings.from_options(self.options)
-            checked, go = self._checked_plan(settings)
-        except ClusterError as error:
-            message = self.explain(error)
-            found = failure(ROLLOUT_FAILED, None, message, ROLLOUT_FAILED.fix)
-            result = publish(self, Report(operation.PLAN_NAME or operation.NAME, [found]), self.options["report_dir"])
-            return {**result, "msg": message}
-        finally:
-            if not go:
-                self.this_run.release_lease(self.connect)
-        result, plan = publish(self, checked.report(go), settings.report_dir, ends=not go), checked.plan
-        if go:
-            open_run(self.this_run, checked, settings)
-        elif plan.has_work and not checked.refused:
-            self.say(GO_AHEAD)
+    def _resolve(self) -> Result:
+        scope = self.scopes.own
+        skipped = scope.get("gpu_skip_nodes") or []
         return {
-            **result,
-            **({"diff": list(plan.diff)} if self._task.diff and plan.diff else {}),
-            "changed": plan.has_work and self.check_mode,
-            "ansible_facts": {"_gpu_run": {"go": go, "token": uuid.uuid4().hex}, "_gpu_round": _round(Queue())},
+            "skip_nodes": list(names(map(str, skipped if isinstance(skipped, list) else [skipped]))),
+            "host_driver_version": str(scope.get("gpu_host_driver_version") or "").strip(),
         }
 
-    def _checked_plan(self, settings: Settings) -> tuple[CheckedPlan, bool]:
-        """The plan, and whether the run goes ahead. It does so only with a plan that was made under the lease."""
-        hosts = [Host.parse(host) for host in self.options["hosts"]]
-
-        def plan(api: Api) -> CheckedPlan:
-            operation = OPERATIONS[self.options["operation"]](self.options)
-            return make_plan(
-                operation,
-                Tools(api, settings, self.this_run.folder, self.say),
-                hosts,
-                self.inventory,
-                self.input_findings(),
-            )
-
-        if settings.confirmed and not self.check_mode:
-            checked = plan(self.connect_to_change())
-            return checked, not checked.refused
-        checked = plan(self.connect())
-        if self.check_mode or not checked.may_go_unasked:
-            return checked, False
-        checked = plan(self.start_run(self.options["wait"]))
-        return checked, checked.may_go_unasked
-
-    def _rounds(self) -> Rounds:
-        return Rounds(self.this_run, self.tools_of_run(), self.explain)
-
-    def _queued(self, queue: Queue, changed: bool) -> dict[str, Any]:
-        return {"changed": changed, "ansible_facts": {"_gpu_round": _round(queue)}}
-
-    def _end(self) -> dict[str, Any]:
-        tools = self.tools_of_run()
-        report, changed = Rounds(self.this_run, tools, self.explain).end()
+    def _plan(self) -> Result:
         self.this_run.clear()
-        return {**publish(self, report, tools.settings.report_dir), "changed": changed}
+        options = self.options
+        result, go = self.plan(
+            OPERATIONS[options["operation"]],
+            options,
+            lambda: (Settings.from_options(options), self.hosts(options["hosts"], compared=True)),
+        )
+        return {**result, "ansible_facts": {"_gpu_run": {"go": go}, "_gpu_round": _round(Queue())}}
 
-    def _turn(self) -> NodeTurn:
-        return NodeTurn(self.this_run, self.tools_of_run(), self.host)
-
-    def _admit(self) -> dict[str, Any]:
+    def _admit(self) -> Result:
         answer = admit(self.this_run, self.host, self.task_vars["ansible_play_batch"], self.options["in_order"])
         return {"admitted": answer is Answer.START, "ask_again": answer is Answer.ASK_AGAIN}
 
-    def _try(self) -> dict[str, Any]:
-        turn = self._turn()
-        turn.try_first()
+    def _try(self) -> Result:
+        turn = self.turn()
+        self.try_first(turn)
         return _steps(turn.work.tasks)
 
-    def _take_out(self) -> dict[str, Any]:
-        turn = self._turn()
-        if not turn.may_go_on(self.task_vars["ansible_play_batch"]):
-            return {"goes_on": False}
-        return {"goes_on": True, **turn.take_out()}
-
-    def _keep_drained(self) -> dict[str, Any]:
-        self._turn().keep_drained()
-        return {}
-
-    def _fail(self) -> dict[str, Any]:
+    def _fail(self) -> Result:
         note_failure(self.this_run, self.host, self.options["cause"])
-        back = self._turn().after_failure(self.options["may_go_back"])
+        back = self.turn().after_failure(self.options["may_go_back"])
         return _steps(back.tasks) if back else {}
 
 
-def _round(queue: Queue) -> dict[str, Any]:
+def _queued(queue: Queue, changed: bool) -> Result:
+    return {"changed": changed, "ansible_facts": {"_gpu_round": _round(queue)}}
+
+
+def _round(queue: Queue) -> Result:
     batches = queue.batches()
     return {"hosts": list(batches), "batches": batches}
 
 
-def _steps(tasks: Tasks) -> dict[str, Any]:
-    files = {"serving": tasks.serving, "drained": tasks.drained, "returned": tasks.returned}
-    return {"work": {**tasks.variables, **files, "on_host": any(files.values())}}
+def _steps(tasks: Tasks) -> Result:
+    return {"work": {**tasks.variables, "serving": tasks.serving, "drained": tasks.drained, "returned": tasks.returned}}

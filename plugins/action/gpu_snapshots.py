@@ -19,7 +19,7 @@ from ..plugin_utils.engine.guards import check_skip_list
 from ..plugin_utils.engine.settings import ProofSettings
 from ..plugin_utils.engine.verification import verify_serving
 from ..plugin_utils.model.finding import ERROR
-from ..plugin_utils.model.hosts import Host, match_nodes, without
+from ..plugin_utils.model.hosts import match_nodes, without
 from ..plugin_utils.model.lookup import names
 from ..plugin_utils.reports import NodeRow, Report
 from ..plugin_utils.state.labels import Phase
@@ -32,7 +32,7 @@ class ActionModule(ClusterAction):
         acting = options["confirm"] and not self.check_mode
         api = self.connect_to_change() if acting else self.connect()
         cluster = read_whole_cluster(api)
-        hosts = without(match_nodes(map(Host.parse, options["hosts"]), cluster.nodes), names(options["skip_nodes"]))
+        hosts = without(match_nodes(self.hosts(options["hosts"]), cluster.nodes), names(options["skip_nodes"]))
         holders = [host for host in hosts if host.facts.snapshot or host.facts.snapshot_paths]
         out = nodes_out(cluster)
         findings = [

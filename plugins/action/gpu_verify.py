@@ -12,7 +12,7 @@ from ..plugin_utils.cluster.survey import read_whole_cluster
 from ..plugin_utils.engine.gates import run_checks
 from ..plugin_utils.engine.settings import ProofSettings
 from ..plugin_utils.engine.verification import verify_serving
-from ..plugin_utils.model.hosts import Host, match_nodes, without
+from ..plugin_utils.model.hosts import match_nodes, without
 from ..plugin_utils.model.lookup import names
 from ..plugin_utils.reports import Report
 
@@ -23,7 +23,7 @@ class ActionModule(ClusterAction):
     def execute(self, options: dict[str, Any]) -> dict[str, Any]:
         api = self.connect()
         cluster = read_whole_cluster(api)
-        matched = match_nodes(map(Host.parse, options["hosts"]), cluster.nodes)
+        matched = match_nodes(self.hosts(options["hosts"]), cluster.nodes)
         hosts = without(matched, names(options["skip_nodes"]))
         probe = None if self.check_mode else ProofSettings.from_options(options["proof"]).probe(api, self.say)
         rows, findings = verify_serving(api, cluster, hosts, probe, open_only=True)

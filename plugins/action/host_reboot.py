@@ -7,14 +7,16 @@ from __future__ import annotations
 import contextlib
 import re
 import shlex
+import signal
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from ansible.errors import AnsibleActionFail, AnsibleError
 from ansible.plugins.action import ActionBase
 
 from ..module_utils._host import turn
-from ..plugin_utils.ansible.in_turn import turn_token
+from ..plugin_utils.ansible.in_turn import in_turn
 
 _ARGUMENTS = {"boot_id": {"type": "str", "required": True}, "timeout": {"type": "int", "default": 3600}}
 _READ_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
@@ -22,6 +24,7 @@ _BOOT_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _POLL_SECONDS = 0.5
 _REPEAT_SECONDS = 30
 _APT_SECONDS = 600
+_HANG_SECONDS = 120
 _APT_AT_WORK = 75
 _TURN_LOST = 77
 
@@ -35,6 +38,24 @@ def _script(old: str, token: str) -> str:
         "systemctl reboot || systemctl is-system-running | grep -q stopping",
     ]
     return shlex.join([*(["flock", turn.LOCK] if token else []), "sh", "-c", "\n".join(lines)])
+
+
+@contextlib.contextmanager
+def _interrupted_after(seconds: int) -> Iterator[None]:
+    """Ends a connection that hangs. A task with a `timeout` of its own has the process's one alarm already."""
+
+    def interrupt(*_signal: object) -> None:
+        raise AnsibleActionFail("the connection hangs")
+
+    if signal.getitimer(signal.ITIMER_REAL)[0]:
+        yield
+        return
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
 
 
 class ActionModule(ActionBase):
@@ -51,7 +72,10 @@ class ActionModule(ActionBase):
         if self._task.check_mode:
             return {"changed": True}
 
-        script = _script(old, turn_token(self))
+        with in_turn(self, task_vars, disrupts=True) as token, _interrupted_after(timeout + _HANG_SECONDS):
+            return self._reboot(_script(old, token), old, timeout)
+
+    def _reboot(self, script: str, old: str, timeout: int) -> dict[str, Any]:
         start = time.monotonic()
         accepted = self._request(script, start + min(timeout, _APT_SECONDS))
         asked = time.monotonic()

@@ -8,10 +8,13 @@ from typing import Any
 
 from ansible.plugins.action import normal
 
-from ..plugin_utils.ansible.in_turn import failing_if_unreachable
+from ..plugin_utils.ansible.in_turn import in_turn
+
+_HARMLESS = ("verify", "save", "discard", "rehearse", "rehearse_restore", "download")  # operations
 
 
 class ActionModule(normal.ActionModule):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        with failing_if_unreachable(self):
+        harmless = self._task.action.endswith(("_facts", "host_turn")) or self._task.args.get("operation") in _HARMLESS
+        with in_turn(self, task_vars, disrupts=not harmless):
             return super().run(tmp, task_vars)

@@ -44,5 +44,7 @@ options:
 requirements:
   - kubernetes (the Python package, any release but 36.0.0), on the controller
 notes:
-  - This runs on the controller, whichever host the task belongs to, and needs no C(delegate_to).
+  - This reaches the cluster from the controller, whichever host the task belongs to, and needs no C(delegate_to).
+  - An option that the task leaves out follows the playbooks' variable of the same name, such as C(gpu_context) for
+    O(cluster.context). C(module_defaults) for C(group/gpuops.nvidia.cluster) sets O(cluster) for all such modules.
 """

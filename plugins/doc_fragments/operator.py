@@ -74,3 +74,11 @@ options:
         type: dict
         default: {}
 """
+
+    STANDALONE = r"""
+options:
+  standalone_chart:
+    description: Where the standalone plugin's chart is. Needed only if its release also runs NFD, and so has to stay.
+    type: str
+    default: https://nvidia.github.io/k8s-device-plugin
+"""

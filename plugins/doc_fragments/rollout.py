@@ -17,10 +17,14 @@ options:
         type: str
         default: "1"
       skip_nodes:
-        description: Nodes that are left as they are, and don't count against the limit.
+        description: Nodes that are left as they are, and don't count against the limit. C(gpu_skip_nodes) adds to them.
         type: list
         elements: str
         default: []
+      canary:
+        description: Take only the first node out, and leave the others for a later run.
+        type: bool
+        default: false
       stop_after:
         description: When to start no further node. A duration such as V(90m), V(HH:MM), or an ISO 8601 moment.
         type: str
@@ -143,4 +147,15 @@ options:
         type: list
         elements: str
         default: []
+"""
+
+    START = r"""
+options:
+  confirm:
+    description: Whether the plan goes ahead. Unset, only one that takes no node out does.
+    type: bool
+  wait:
+    description: Seconds to wait for another run to end. Follows C(gpu_lease_timeout).
+    type: int
+    default: 3600
 """

@@ -9,23 +9,27 @@ module: apt_blacklist
 short_description: Keep unattended-upgrades away from packages
 version_added: 0.1.0
 description:
-  - Adds entries to C(Unattended-Upgrade::Package-Blacklist) in a file of its own,
-    C(/etc/apt/apt.conf.d/zz-gpuops-nvidia). Other files and their entries stay, and nothing is restarted.
+  - Adds entries to C(Unattended-Upgrade::Package-Blacklist) in files of its own. Nothing is restarted.
+  - Without O(patterns), it protects every known family of NVIDIA driver and container toolkit packages, and
+    C(cuda-.*), in C(/etc/apt/apt.conf.d/zz-gpuops-nvidia).
+  - With O(patterns), it adds or removes just those, in C(zz-gpuops-other) beside it. NVIDIA's protection stays.
   - Fails, and leaves the file as it was, unless apt really sees the entries. If a C(#clear) defeats them,
     it names that file.
 author: gpuops.nvidia contributors (!UNKNOWN)
 options:
   patterns:
-    description:
-      - Python regular expressions, matched from the start of a package's name. They replace those in the file.
-      - If left out, every known family of NVIDIA driver and container toolkit packages, and C(cuda-.*).
+    description: Python regular expressions for other packages, matched from the start of a package's name.
     type: list
     elements: str
   extra_patterns:
-    description: Patterns to add to O(patterns).
+    description: Further patterns. Without O(patterns) they join NVIDIA's, in place of those of an earlier task.
     type: list
     elements: str
     default: []
+  replace_nvidia:
+    description: Whether O(patterns) take the place of NVIDIA's built-in ones.
+    type: bool
+    default: false
   withhold_kernel:
     description:
       - Whether kernel updates are withheld too.
@@ -35,7 +39,7 @@ options:
     choices: [auto, always, never]
     default: auto
   state:
-    description: V(absent) deletes the file, with all of its patterns.
+    description: V(absent) removes O(patterns), or without them NVIDIA's protection.
     type: str
     choices: [present, absent]
     default: present
@@ -61,7 +65,11 @@ EXAMPLES = r"""
     extra_patterns: [mlnx-ofed-.*]
     withhold_kernel: always
 
-- name: Let it upgrade everything again
+- name: Keep it off the database too, in a task of its own
+  gpuops.nvidia.apt_blacklist:
+    patterns: [postgresql-]
+
+- name: Let it upgrade the driver again
   gpuops.nvidia.apt_blacklist:
     state: absent
 """
@@ -73,7 +81,7 @@ effective:
   elements: str
   returned: success
 patterns:
-  description: The entries of our file.
+  description: The entries of the file.
   type: list
   elements: str
   returned: success
@@ -87,7 +95,7 @@ kernel_withheld:
   type: bool
   returned: success
 path:
-  description: Our file.
+  description: The file that the task concerns.
   type: str
   returned: success
 msg:
@@ -95,6 +103,8 @@ msg:
   type: str
   returned: success
 """
+
+from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
@@ -104,11 +114,24 @@ from ..module_utils._host.system import HostError, System
 from ..module_utils._host.unattended import pattern_error
 
 
+def make_plan(system: System, params: dict[str, Any]) -> blacklist.BlacklistPlan:
+    own, extra, present = params["patterns"], params["extra_patterns"], params["state"] == "present"
+    if own is not None and not params["replace_nvidia"]:
+        if params["withhold_kernel"] != "auto":
+            raise HostError("withhold_kernel belongs to NVIDIA's protection. Give it in a task without patterns.")
+        return blacklist.plan_other(system, own + extra, present)
+    if extra and not present:
+        raise HostError("This would lift NVIDIA's protection too. Leave out extra_patterns, or `state: absent`.")
+    patterns = (blacklist_patterns() if own is None else own) + extra
+    return blacklist.make_plan(system, patterns if present else None, params["withhold_kernel"])
+
+
 def main() -> None:
     module = AnsibleModule(
         argument_spec={
             "patterns": {"type": "list", "elements": "str"},
             "extra_patterns": {"type": "list", "elements": "str", "default": []},
+            "replace_nvidia": {"type": "bool", "default": False},
             "withhold_kernel": {"type": "str", "choices": ["auto", "always", "never"], "default": "auto"},
             "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
             "root": {"type": "path", "default": "/"},
@@ -119,11 +142,8 @@ def main() -> None:
     if not params["root"]:
         module.fail_json(msg="root must be a folder, and is empty")
     system = System(module, params["root"])
-    patterns = (blacklist_patterns() if params["patterns"] is None else params["patterns"]) + params["extra_patterns"]
     try:
-        plan = blacklist.make_plan(
-            system, patterns if params["state"] == "present" else None, params["withhold_kernel"]
-        )
+        plan = make_plan(system, params)
         effective = (blacklist.rehearse if module.check_mode else blacklist.apply)(system, plan)
     except HostError as error:
         module.fail_json(msg=str(error))
@@ -131,7 +151,7 @@ def main() -> None:
         module.warn(
             f"Another file blacklists '{pattern}', which is no regular expression and stops unattended-upgrades."
         )
-    path = blacklist.PATH
+    path = plan.path
     module.exit_json(
         changed=plan.changed,
         diff={"before_header": path, "before": plan.before or "", "after_header": path, "after": plan.after or ""},

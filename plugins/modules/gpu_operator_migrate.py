@@ -6,48 +6,98 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: gpu_operator_migrate
-short_description: Take a node that is in its turn to the next phase of the migration
+short_description: Move a cluster from host drivers to the GPU Operator, phase by phase
 version_added: 0.1.0
 author: gpuops.nvidia contributors (!UNKNOWN)
 description:
-  - The cluster's side of the move from host drivers to the GPU Operator, between a node's drain and its proof. The role
-    C(gpuops.nvidia.host_driver_purge) is the host's side, and the playbook C(gpuops.nvidia.migrate) puts both in order.
-  - It works on the node of the task's host, with the settings of the run's plan, and fails outside such a run.
-  - Every step can be repeated, and refuses unless the node is in the phase before it.
+  - With the role C(gpuops.nvidia.host_driver_purge), this is a whole migration, with the guards of the playbook
+    C(gpuops.nvidia.migrate). Use it to put tasks of your own between the phases.
+  - V(begun) takes the settings. It plans from the facts of M(gpuops.nvidia.nvidia_driver_facts) and from the role's
+    C(rehearse), and fails if it refuses anything. Without O(confirm), and in check mode, the plan is all that happens.
+  - V(begun) and V(finished) concern the cluster. The play's first host does them for all.
+  - A node's phases only go forward. One that the node is past changes nothing, and one that comes too early fails.
+    On a host without work, or in the skip list, neither they nor the role change anything.
+  - No more nodes are out than O(pace.max_unavailable) allows, whatever the play's C(serial). A node that finds no
+    room stays as it is, and V(finished) then fails.
+  - After an interruption, run the same playbook again. The playbook C(gpuops.nvidia.rollback) is the way back.
+extends_documentation_fragment:
+  - gpuops.nvidia.cluster
+  - gpuops.nvidia.operator
+  - gpuops.nvidia.operator.standalone
+  - gpuops.nvidia.rollout
+  - gpuops.nvidia.rollout.checks
+  - gpuops.nvidia.rollout.consent
+  - gpuops.nvidia.rollout.proof
+  - gpuops.nvidia.rollout.report
+  - gpuops.nvidia.rollout.start
 options:
   phase:
-    description: Where to take the node.
+    description: Where to take the cluster, or the node of the task's host. A node's phases need C(become).
     type: str
     required: true
     choices:
-      runtime-proven: The drained node has started a plain pod with its default runtime.
-      cleaned: The node's host driver is noted as gone.
-      handed-over: The node's fence is lifted.
-      first-boot-proven: Optional. The node has proved its GPUs, and stays cordoned for a second reboot.
-      rebooted: The node's kubelet has reported since that reboot.
+      begun: The plan is reported, the GPU nodes are fenced, and the operator is installed. Every node still serves.
+      saved: Optional. The node has its images and its snapshot, and still serves.
+      drained: The node is cordoned and empty, and runs no device plugin. The role comes next.
+      cleaned: The host has shown that its driver and toolkit are gone.
+      handed-over: The operator has the node. The first node of each runtime layout has rebooted once more.
+      done: A pod has used a GPU on the node, and its cordon is as it was.
+      finished: The standalone plugin is gone if no node needs it, O(checks) have run, and the report is written.
 attributes:
   check_mode:
-    description: Changes nothing. The playbook's plan tells what would happen.
-    support: partial
-    details: Nothing is rehearsed.
+    description: V(begun) plans, and says whether anything would change. No other phase does anything then.
+    support: full
   diff_mode:
-    description: Returns no diff.
-    support: none
+    description: V(begun) shows the Helm values and driver groups, without credentials.
+    support: full
 """
 
 EXAMPLES = r"""
-- name: Lift the fence
-  gpuops.nvidia.gpu_operator_migrate:
-    phase: handed-over
+- name: Plan, and install the operator beside the host drivers
+  hosts: gpu_nodes
+  become: true
+  gather_facts: false
+  tasks:
+    - name: Read the host
+      gpuops.nvidia.nvidia_driver_facts:
+    - name: Rehearse its purge
+      ansible.builtin.import_role: {name: gpuops.nvidia.host_driver_purge, tasks_from: rehearse}
+    - name: Plan, and begin if gpu_confirm is true
+      gpuops.nvidia.gpu_operator_migrate: {phase: begun}
+
+- name: Hand the nodes over
+  hosts: gpu_nodes
+  become: true
+  serial: 1
+  gather_facts: false
+  tasks:
+    - name: Save the way back, cordon and drain
+      gpuops.nvidia.gpu_operator_migrate: {phase: drained}
+    - name: Purge and reboot
+      ansible.builtin.import_role: {name: gpuops.nvidia.host_driver_purge}
+    - name: Prove that the host is clean
+      gpuops.nvidia.gpu_operator_migrate: {phase: cleaned}
+    - name: Let the operator in
+      gpuops.nvidia.gpu_operator_migrate: {phase: handed-over}
+    - name: Prove the GPUs, and uncordon
+      gpuops.nvidia.gpu_operator_migrate: {phase: done}
+
+- name: Finish
+  hosts: gpu_nodes
+  gather_facts: false
+  tasks:
+    - name: Remove the old plugin, and report
+      gpuops.nvidia.gpu_operator_migrate: {phase: finished}
 """
 
 RETURN = r"""
-boot_id:
-  description: The boot ID that the Node reports.
-  returned: success
-  type: str
-reboot_required:
-  description: After V(first-boot-proven), whether the second reboot is still to come.
-  returned: success
+in_turn:
+  description: Whether the host has its turn after this step. Let your own tasks between the phases depend on it.
+  returned: for a node's phase
   type: bool
+reports:
+  description: The files that were written.
+  returned: for V(begun), and for V(finished) if the plan went ahead
+  type: list
+  elements: str
 """

@@ -28,6 +28,10 @@ options:
         V(setting-misspelt). A playbook that makes a plan refuses it there.
     type: bool
     default: false
+  follow_turn:
+    description: For the role C(host_driver_purge), whether to return what a run that is under way asks of this host.
+    type: bool
+    default: false
 notes:
   - This runs on the controller, and reaches neither a host nor the cluster.
 attributes:
@@ -51,4 +55,8 @@ msg:
   description: Each problem, with the variable's name.
   returned: failure
   type: str
+turn:
+  description: With O(follow_turn), the settings that replace the role's own. Empty if no run is under way.
+  returned: success
+  type: dict
 """

@@ -15,11 +15,13 @@ description:
 extends_documentation_fragment:
   - gpuops.nvidia.cluster
   - gpuops.nvidia.operator
+  - gpuops.nvidia.operator.standalone
   - gpuops.nvidia.rollout
   - gpuops.nvidia.rollout.checks
   - gpuops.nvidia.rollout.consent
   - gpuops.nvidia.rollout.proof
   - gpuops.nvidia.rollout.report
+  - gpuops.nvidia.rollout.start
 options:
   state:
     description: The step. Those from V(admitted) to V(failed) concern the node of the task's host.
@@ -27,13 +29,16 @@ options:
     required: true
     choices:
       started: The run takes the lease, after any other run has ended.
+      resolved: The variables that the tasks read themselves are returned, for the task's host.
       planned: The plan is reported, and fails if it refuses. Nothing has changed.
       begun: The cluster is ready for the first round of nodes.
       admitted: The node is next, and the budget has room.
-      tried: The node has what its turn needs, and still serves.
+      tried: The node has what its turn needs, and still serves. Its host takes steps of this run only.
       drained: The node has its turn, and is cordoned and empty.
       still-drained: The host is about to be changed. A node that was opened meanwhile is cordoned and drained again.
+      runtime-proven: The drained node has started a plain pod with its default runtime.
       in-service: The node is proven, and has its earlier cordon state.
+      over: The host takes no more steps of this run.
       failed: The node has failed. No further one is admitted.
       continued: The cluster is ready for the second round, if there is one.
       ended: The run finishes, gives up the lease, runs the checks and reports.
@@ -47,23 +52,11 @@ options:
     type: list
     elements: dict
     default: []
-  confirm:
-    description: Without it, a plan that disrupts doesn't go ahead.
-    type: bool
-    default: false
   on_failure:
     description: Whether a failure is taken back.
     type: str
     choices: [stop, rollback]
     default: stop
-  wait:
-    description: Seconds to wait for another run to end.
-    type: int
-    default: 3600
-  standalone_chart:
-    description: Where the standalone plugin's chart is. Needed only if its release also runs NFD, and so has to stay.
-    type: str
-    default: https://nvidia.github.io/k8s-device-plugin
   repair_rollback:
     description: For V(repair), return to the snapshots from before a change of version.
     type: bool

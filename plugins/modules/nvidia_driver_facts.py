@@ -48,7 +48,7 @@ EXAMPLES = r"""
 - name: Stop if an upgrade has split the driver
   ansible.builtin.assert:
     that: not ansible_facts.nvidia_driver.mismatch
-    fail_msg: "{{ ansible_facts.nvidia_driver.versions }}"
+    fail_msg: "The versions differ: {{ ansible_facts.nvidia_driver.versions | to_json }}"
 
 - name: Look into a machine image
   gpuops.nvidia.nvidia_driver_facts:

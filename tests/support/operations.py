@@ -10,6 +10,7 @@ from support.simulated_host import DRIVER
 
 OLD, NEW, HOST_NEW = "580.105.08", "580.126.20", "570.195.03"
 ROLES = Path(__file__).with_name("roles_alone.yml")
+OWN_PLAYBOOK = Path(__file__).parents[2] / "docs/examples/migrate.yml"
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,9 @@ OPERATIONS = {
     ),
     "upgrade_driver": Operation(
         "upgrade_driver", "upgrade_driver", _NEW, _runs(NEW), before=_INSTALLED, goes_back=True
+    ),
+    "module gpu_operator_migrate": Operation(
+        OWN_PLAYBOOK, "migrate", _OLD, _runs(OLD), "standalone", None, _PURGE, "plan", reboots=True
     ),
     "role gpu_operator": Operation(ROLES, "install", {"role": "gpu_operator", **_NEW}, _runs(NEW), before=_INSTALLED),
     "role device_plugin": Operation(

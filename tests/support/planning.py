@@ -6,7 +6,7 @@ from unittest import mock
 
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.cluster_action import documented_options
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.options import documented_options
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine import fleet, planner
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.settings import Settings
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.tools import Tools

@@ -1,6 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Our drop-in with entries for unattended-upgrades' blacklist."""
+"""Our drop-ins with entries for unattended-upgrades' blacklist."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from .unattended import BLACKLIST, matching, pattern_error
 
 # apt reads letters after digits, so this comes after every numbered file and after any #clear in one.
 PATH = f"{apt_config.PARTS}/zz-gpuops-nvidia"
+OTHER_PATH = f"{apt_config.PARTS}/zz-gpuops-other"  # for packages that have nothing to do with NVIDIA
 MAX_PATTERN_LENGTH = 500  # apt's parser has a buffer of 1024 bytes
 
 # Enough for any expression over package names, and without what apt's syntax interprets inside quotes.
@@ -37,6 +38,7 @@ class BlacklistPlan:
     withheld: tuple[str, ...]
     kernel_withheld: bool
     obstacle: Obstacle | None  # to a module for a new kernel
+    path: str = PATH
 
     @property
     def changed(self) -> bool:
@@ -68,11 +70,7 @@ def render(patterns: Sequence[str], withhold_kernel: str = "auto") -> str:
 
 def make_plan(system: System, patterns: Sequence[str] | None, withhold_kernel: str = "auto") -> BlacklistPlan:
     """What it takes for the drop-in to hold `patterns`. None stands for no drop-in."""
-    objections = [text for text in map(objection, patterns or ()) if text]
-    if objections:
-        raise HostError(" ".join(objections))
-    if not system.is_dir(apt_config.PARTS):
-        raise HostError(f"There is no {apt_config.PARTS}. Only hosts that use apt are supported.")
+    _check(system, patterns or ())
     installed = dpkg.read_installed_names(system)
     wanted = list(patterns or ())
     obstacle = None if patterns is None else find_obstacle(system, _predict(system, wanted))
@@ -90,21 +88,39 @@ def make_plan(system: System, patterns: Sequence[str] | None, withhold_kernel: s
     )
 
 
+def plan_other(system: System, patterns: Sequence[str], present: bool) -> BlacklistPlan:
+    """What it takes to add or remove these entries of the second drop-in. Its others stay."""
+    _check(system, patterns)
+    before = system.read_text(OTHER_PATH)
+    earlier = _entries(before or "")
+    wanted = list(dict.fromkeys([*earlier, *patterns])) if present else [p for p in earlier if p not in patterns]
+    return BlacklistPlan(
+        before=before,
+        after=render(wanted) if wanted else None,
+        patterns=tuple(wanted),
+        effective=tuple(_predict(system, wanted, OTHER_PATH)),
+        withheld=tuple(matching(wanted, dpkg.read_installed_names(system))),
+        kernel_withheld=False,
+        obstacle=None,
+        path=OTHER_PATH,
+    )
+
+
 def apply(system: System, plan: BlacklistPlan) -> list[str]:
     """Carry out the plan, and return the list as apt merges it. If apt disagrees, the old drop-in comes back."""
     if plan.changed:
-        _put(system, plan.after)
+        _put(system, plan.path, plan.after)
     try:
         effective = apt_config.read_config(system).values(BLACKLIST)
         missing = [pattern for pattern in plan.patterns if pattern not in effective]
         if missing:
             raise HostError(
-                f"apt ignores {', '.join(missing)} in {PATH}. Look for a setting of Dir::Etc or APT_CONFIG "
+                f"apt ignores {', '.join(missing)} in {plan.path}. Look for a setting of Dir::Etc or APT_CONFIG "
                 "that sends it to another folder."
             )
     except HostError:
         if plan.changed:
-            _put(system, plan.before)
+            _put(system, plan.path, plan.before)
         raise
     return effective
 
@@ -114,7 +130,7 @@ def follow_driver(system: System) -> None:
     text = system.read_text(PATH)
     if text is None or _CHOICE in text:
         return
-    patterns = [found for found in re.findall(r'^ +"(.+)";$', text, re.M) if found not in families.kernel_patterns()]
+    patterns = [found for found in _entries(text) if found not in families.kernel_patterns()]
     with contextlib.suppress(HostError):  # apt ignores the file then, which `prepare` and `diagnose` report
         apply(system, make_plan(system, patterns))
 
@@ -126,14 +142,14 @@ def rehearse(system: System, plan: BlacklistPlan) -> list[str]:
     try:
         apt_config.read_config(system)
     except HostError as error:
-        if PATH not in str(error):  # a fault in our own file goes with the change
+        if plan.path not in str(error):  # a fault in our own file goes with the change
             raise
     return list(plan.effective)
 
 
 def describe(plan: BlacklistPlan) -> str:
     if plan.after is None:
-        return "Our blacklist is absent, so it withholds no updates."
+        return f"There is no {plan.path}, so it withholds no updates."
     text = f"Withheld from unattended-upgrades: {', '.join(plan.withheld) or 'no package that is installed now'}."
     withheld = f"{text} Kernel updates, also security fixes, are withheld"
     if plan.obstacle is None:
@@ -144,23 +160,35 @@ def describe(plan: BlacklistPlan) -> str:
     return f"{text} Kernel updates go on, and a new kernel will have no driver, because {cause}. {remedy}"
 
 
-def _predict(system: System, patterns: Sequence[str]) -> list[str]:
-    others = [path for path in apt_config.config_files(system) if path != PATH]
-    earlier = [path for path in others if path != apt_config.MAIN and path < PATH]
+def _check(system: System, patterns: Sequence[str]) -> None:
+    objections = [text for text in map(objection, patterns) if text]
+    if objections:
+        raise HostError(" ".join(objections))
+    if not system.is_dir(apt_config.PARTS):
+        raise HostError(f"There is no {apt_config.PARTS}. Only hosts that use apt are supported.")
+
+
+def _entries(text: str) -> list[str]:
+    return re.findall(r'^ +"(.+)";$', text, re.M)
+
+
+def _predict(system: System, patterns: Sequence[str], own: str = PATH) -> list[str]:
+    others = [path for path in apt_config.config_files(system) if path != own]
+    earlier = [path for path in others if path != apt_config.MAIN and path < own]
     later = list(apt_config.read_statements(system, others[len(earlier) :]))
     ours = [Statement(f"{BLACKLIST}::", pattern) for pattern in patterns]
     effective = apt_config.merge([*apt_config.read_statements(system, earlier), *ours, *later]).values(BLACKLIST)
     if not set(patterns).issubset(effective):
         culprits = dict.fromkeys(statement.path for statement in later if apt_config.clears(statement, BLACKLIST))
         raise HostError(
-            f"A #clear in {' and '.join(culprits)} empties the blacklist after apt has read {PATH}. "
+            f"A #clear in {' and '.join(culprits)} empties the blacklist after apt has read {own}. "
             f"Move that line to a numbered file in {apt_config.PARTS}, or delete it."
         )
     return effective
 
 
-def _put(system: System, content: str | None) -> None:
+def _put(system: System, path: str, content: str | None) -> None:
     if content is None:
-        system.remove(PATH)
+        system.remove(path)
     else:
-        system.write_atomic(PATH, content, 0o644)
+        system.write_atomic(path, content, 0o644)

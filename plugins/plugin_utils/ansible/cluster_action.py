@@ -9,14 +9,12 @@ the host's connection don't matter, and they still work for a host that is unrea
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
-import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
-from ansible.module_utils.common.yaml import yaml_load
+from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.action import ActionBase
 
 from ...module_utils._host.redaction import redact_text, remember_texts
@@ -32,13 +30,14 @@ from ..kube.access import Access
 from ..kube.api import Api
 from ..kube.errors import ApiError, ClusterError
 from ..model.finding import ERROR, WARNING, Finding
+from ..model.hosts import Host
 from ..model.lookup import names
 from .misspellings import Misspelling
+from .options import Sources, as_meant, common_settings, documented_options, sources_of, with_variables
+from .scopes import Scopes, plain
 from .variables import inspect
 
-_PLUGINS = __name__.rpartition(".plugin_utils.")[0]
 _OUTAGE_SECONDS = 180
-_SPEC_KEYS = ("type", "elements", "required", "default")
 
 
 class ClusterAction(ActionBase):
@@ -56,23 +55,51 @@ class ClusterAction(ActionBase):
         super().run(tmp, task_vars)
         self.task_vars = task_vars or {}
         end_with_the_run()
+        self.scopes, self.this_run = Scopes(self, self.task_vars), Run()
         spec = documented_options(self.MODULE)
-        given = _plain(self._task.args)
+        self.given = given = as_meant(plain(self._task.args), spec)
         self.misspelt: list[Misspelling] = []
-        if "cluster" in given or "report_dir" in given:  # it starts a run, and a role used alone has had no preflight
+        self.sources: Sources = {}
+        if self.reads_variables(given):  # a role or a module that is used alone has had no preflight
             hosts = self.task_vars.get("ansible_play_hosts", ())
-            complaints, self.misspelt = inspect(self.task_vars, hosts, self._templar.template)
+            complaints, self.misspelt = inspect([self.scopes.own, *map(self.scopes.of, hosts)])
             if complaints:
                 return {"failed": True, "msg": " ".join(complaints)}
-        checked = ArgumentSpecValidator(spec).validate(_as_meant(given, spec))
+            self.sources = self.variables_for(spec, given)
+            given = as_meant(with_variables(given, self.sources, self.scopes.own), spec)
+        checked = ArgumentSpecValidator(spec).validate(given)
         if checked.error_messages:
             return {"failed": True, "msg": redact_text(f"{self.MODULE}: {'; '.join(checked.error_messages)}")}
-        self.this_run = Run()
         self.use_cluster(checked.validated_parameters.get("cluster") or {})
         try:
             return {"changed": False, **self.execute(checked.validated_parameters)}
         except ClusterError as error:
             return {"failed": True, "msg": self.explain(error)}
+
+    def reads_variables(self, given: Mapping[str, Any]) -> bool:
+        """Not in a later step of a run, which has its plan's settings."""
+        return True
+
+    def variables_for(self, spec: Mapping[str, Any], given: Mapping[str, Any]) -> Sources:
+        return sources_of(spec, given)
+
+    def hosts(self, given: Iterable[Mapping[str, Any]], compared: bool = False) -> list[Host]:
+        """With what the inventory says about each. If `compared`, also with its values of the run's settings."""
+        hosts, inventory = [], self.inventory
+        for host in given:
+            if not isinstance(host.get("name"), str):
+                raise ClusterError("Each entry of `hosts` needs a name.")
+            scope = self.scopes.of(host["name"]) if host["name"] in inventory else {}
+            twice = scope.get("gpu_second_reboot")
+            known = {
+                "node": scope.get("gpu_node_name"),
+                "address": scope.get("ansible_host", host["name"] if scope else ""),
+                "expected_resources": scope.get("gpu_expected_resources"),
+                "second_reboot": None if twice is None else boolean(twice),
+                "settings": common_settings(self.sources, scope) if compared else {},
+            }
+            hosts.append(Host.parse({**known, **host}))
+        return hosts
 
     def input_findings(self) -> list[Finding]:
         """What is amiss with the variables and the connection, whatever the playbook does."""
@@ -136,54 +163,3 @@ class ClusterAction(ActionBase):
 
     def say(self, message: str) -> None:
         self._display.display(redact_text(message))
-
-
-def documented_options(module: str) -> dict[str, Any]:
-    documentation = yaml_load(importlib.import_module(f"{_PLUGINS}.modules.{module}").DOCUMENTATION)
-    options = dict(documentation.get("options", {}))
-    for reference in documentation.get("extends_documentation_fragment", ()):
-        name, *section = reference.split(".")[2:]
-        fragment = importlib.import_module(f"{_PLUGINS}.doc_fragments.{name}").ModuleDocFragment
-        options.update(
-            yaml_load(getattr(fragment, section[0].upper() if section else "DOCUMENTATION")).get("options", {})
-        )
-    return _spec(options)
-
-
-def _spec(options: dict[str, Any]) -> dict[str, Any]:
-    spec = {name: {key: option[key] for key in _SPEC_KEYS if key in option} for name, option in options.items()}
-    for name, option in options.items():
-        if "choices" in option:
-            spec[name]["choices"] = list(option["choices"])  # documentation may describe each in a mapping
-        if "suboptions" in option:
-            spec[name].update(options=_spec(option["suboptions"]), apply_defaults=option["type"] == "dict")
-    return spec
-
-
-def _as_meant(given: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
-    """A variable or a survey's question that was left blank means the default, and a list may come as one text."""
-    meant = {}
-    for name, value in given.items():
-        option = spec.get(name, {})
-        if isinstance(value, dict) and "options" in option:
-            value = _as_meant(value, option["options"])
-        elif isinstance(value, str) and option.get("elements") in ("str", "path"):
-            value = [entry.strip() for entry in re.split(r"[,\n]", value) if entry.strip()]
-        elif isinstance(value, str):
-            value = value.strip() if option.get("type") in ("str", "path") else value
-        if value not in ("", None) or not option:
-            meant[name] = value
-    return meant
-
-
-def _plain(value: Any) -> Any:
-    """Ansible's tagged values as the built-in types that YAML and JSON writers know."""
-    if isinstance(value, dict):
-        return {_plain(key): _plain(entry) for key, entry in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_plain(entry) for entry in value]
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, (int, float)):
-        return int(value) if isinstance(value, int) else float(value)
-    return "".join(str(value))

@@ -1,31 +1,72 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Makes a lost connection in a node's turn an ordinary failure."""
+"""Gives each task on a host the guards of that host's turn, in our playbooks and in the user's."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from ansible.errors import AnsibleActionFail, AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
+from ansible.plugins.loader import action_loader
 
 from ...module_utils._host.turn import VARIABLE
-
-
-def turn_token(action: ActionBase) -> str:
-    """The token of the turn that the task belongs to. Empty outside a turn."""
-    environment: dict[str, str] = {}
-    action._compute_environment_string(raw_environment_out=environment)
-    return environment.get(VARIABLE, "")
+from ..engine.host_turn import HostTurn, OwnRun
+from ..engine.store import Store
 
 
 @contextlib.contextmanager
-def failing_if_unreachable(action: ActionBase) -> Iterator[None]:
-    """Ansible runs no `rescue` for an unreachable host, and with its last host it ends before the report."""
+def in_turn(action: ActionBase, task_vars: dict[str, Any] | None, disrupts: bool) -> Iterator[str]:
+    """Yields the turn's token, which the host checks too. Outside a turn that is empty, and nothing is added.
+
+    Before a task that `disrupts`, the Node must still be ours, cordoned and empty.
+    """
+    turn = Store().find(HostTurn, (task_vars or {}).get("inventory_hostname", ""))
+    if turn is None or not turn.token:
+        yield ""
+        return
+    if disrupts and turn.out and not action._task.check_mode:
+        run_action(action, "gpu_run", {"state": "still-drained"}, task_vars)
+    action._task.environment = [*(action._task.environment or ()), {VARIABLE: turn.token}]
     try:
-        yield
+        yield turn.token
     except AnsibleConnectionFailure as error:
-        if not turn_token(action):
-            raise
+        # Ansible runs no `rescue` for an unreachable host, and with its last host it ends before the report.
         raise AnsibleActionFail(f"The host became unreachable: {error.message}") from None
+
+
+def run_action(action: ActionBase, name: str, arguments: Mapping[str, Any], task_vars: dict[str, Any] | None) -> None:
+    """Runs another of our actions within this task."""
+    task = action._task.copy()
+    task.args = dict(arguments)
+    parts = (task, action._connection, action._play_context, action._loader, action._templar, None)
+    _require_success(action_loader.get(f"gpuops.nvidia.{name}", *parts).run(task_vars=task_vars))
+
+
+def run_module(action: ActionBase, name: str, arguments: Mapping[str, Any], task_vars: dict[str, Any]) -> bool:
+    """Runs one of our host modules within this task, and says whether it changed anything."""
+    with in_turn(action, task_vars, disrupts=False):
+        result = action._execute_module(f"gpuops.nvidia.{name}", dict(arguments), task_vars=task_vars)
+        action._remove_tmp_path(action._connection._shell.tmpdir)
+    _require_success(result)
+    return bool(result.get("changed"))
+
+
+def role_settings(host: str) -> dict[str, Any]:
+    """What the role host_driver_purge has to follow on this host. Nothing, if no run is under way."""
+    store = Store()
+    turn, own = store.find(HostTurn, host), store.find(OwnRun)
+    if turn and turn.out:
+        return {**turn.settings, **({"purges": False} if turn.phase in ("cleaned", "handed-over") else {})}
+    if own and own.refused:
+        raise AnsibleActionFail("The migration's plan was refused, so no host is changed.")
+    if own and host in own.due and (turn is None or turn.token):
+        raise AnsibleActionFail(f"{host} isn't drained. This role follows gpu_operator_migrate with `phase: drained`.")
+    return {"purges": False} if own else {}
+
+
+def _require_success(result: Mapping[str, Any]) -> None:
+    if result.get("failed"):
+        raise AnsibleActionFail(f"{result.get('msg', '')} {result.get('module_stderr', '')}".strip())

@@ -20,6 +20,7 @@ def publish(action: ClusterAction, report: Report, directory: str, ends: bool = 
     errors = sorted({finding.id for finding in report.findings if finding.severity == ERROR})
     warnings = sorted({finding.id for finding in report.findings if finding.severity == WARNING})
     summary = {"errors": errors, "warnings": warnings, "nodes": {row.node: row.status for row in report.nodes}}
+    summary |= {key: report.cluster[key] for key in ("canary", "remaining") if key in report.cluster}
     result: dict[str, Any] = {
         "reports": written,
         # What set_stats would return: AWX hands it to the next job. For a failure, see the role gpu's stats.yml.

@@ -5,8 +5,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,12 +53,14 @@ def role_options() -> dict[str, Options]:
     return roles
 
 
-def inspect(
-    variables: Mapping[str, Any], hosts: Iterable[str], template: Callable[[Any], Any]
-) -> tuple[list[str], list[Misspelling]]:
-    """What is wrong with the variables of a task and of these hosts, and the names that are nearly ours."""
-    options = {name: option for role in role_options().values() for name, option in role.items()}
-    scopes = [variables, *(variables["hostvars"][host] for host in hosts)]
+@functools.cache
+def known_variables() -> Options:
+    return {name: option for role in role_options().values() for name, option in role.items()}
+
+
+def inspect(scopes: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[Misspelling]]:
+    """What is wrong with these hosts' variables, and the names that are nearly ours."""
+    options = known_variables()
     names = {name for scope in scopes for name in scope}
     problems = {
         f"The variable {name} has no effect. Use {other}." for name, other in _REPLACED.items() if name in names
@@ -66,7 +69,7 @@ def inspect(
         values = {}
         for name in options.keys() & set(scope):
             with contextlib.suppress(AnsibleError):  # it may rest on a fact that a later task sets
-                values[name] = template(scope[name])
+                values[name] = scope[name]
         problems.update(filter(None, (complaint(name, value, options[name]) for name, value in values.items())))
         shared, own = (str(values.get(name) or "") for name in _VERSIONS)
         if shared and own and shared != own:

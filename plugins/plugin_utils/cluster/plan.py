@@ -29,6 +29,8 @@ class Choices:
     driver_owner: str = "operator"
     max_unavailable: str = "1"
     skip_nodes: tuple[str, ...] = ()
+    canary: bool = False
+    keeps_order: bool = False  # of the play, in which the user's own tasks reach the hosts
     drain: DrainPolicy = field(default_factory=DrainPolicy)
     allow_host_processes: bool = False  # gpu_allow_host_processes
     allow_control_plane: bool = False  # gpu_allow_control_plane

@@ -38,14 +38,33 @@ def admit(run: Run, host: str, hosts_left: Collection[str], in_order: bool) -> A
                 if entry is None or declines(run, queue, entry):
                     return Answer.STAY
                 if queue.may_start(entry) or not in_order:
-                    entry.state, queue.last_start = State.AT_WORK, time.time()
-                    run.save(Entry, entry, host)
-                    run.note(entry.node, Outcome(Status.INTERRUPTED))
+                    _start(run, queue, entry)
                     return Answer.START
                 if queue.is_next(entry):
                     give_up = max(asked, queue.last_start) + max(_FIRST_LOOK_SECONDS, (asked - queue.last_start) / 2)
         time.sleep(_POLL_SECONDS)
     return Answer.ASK_AGAIN
+
+
+def admit_now(run: Run, host: str, hosts_left: Collection[str]) -> bool:
+    """For a play of the user's. Under `linear`, a task that waited would hold up the hosts that it waits for."""
+    with run.queue() as queue:
+        queue.drop_lost(hosts_left)
+        entry = queue.waiting_on(host)
+        if entry is None or declines(run, queue, entry):
+            return False
+        if obstacle := queue.obstacle(entry):
+            entry.state, entry.passed_over = State.OVER, True
+            run.note(entry.node, Outcome(Status.WAITING, f"{obstacle}; run the playbook again"))
+            return False
+        _start(run, queue, entry)
+        return True
+
+
+def _start(run: Run, queue: Queue, entry: Entry) -> None:
+    entry.state, queue.last_start = State.AT_WORK, time.time()
+    run.save(Entry, entry, entry.host)
+    run.note(entry.node, Outcome(Status.INTERRUPTED))
 
 
 def declines(run: Run, queue: Queue, entry: Entry) -> bool:

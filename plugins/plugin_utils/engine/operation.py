@@ -37,6 +37,10 @@ class Tasks:
     returned: str = ""
     variables: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def on_host(self) -> bool:
+        return bool(self.serving or self.drained or self.returned)
+
 
 @dataclass(frozen=True)
 class TakeOut:
@@ -125,6 +129,7 @@ class Ending:
     findings: Sequence[Finding] = ()
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # as seen now; the run's own say more
     outdated: Sequence[str] = ()  # the ids of the plan's findings that no longer hold
+    summary: Object = field(default_factory=dict)
 
 
 class Operation(ABC):
@@ -136,6 +141,8 @@ class Operation(ABC):
     ON_HOSTS: ClassVar[bool] = True
     REBOOTS: ClassVar[bool] = True
     CHANGES_OPERATOR: ClassVar[bool] = False
+    SETTINGS: ClassVar[str] = "operator"  # the group of options that it has beside the engine's, if any
+    CONFIRMED_BY: ClassVar[str] = "gpu_confirm"
 
     def __init__(self, options: Mapping[str, Any]) -> None:  # noqa: B027
         """Takes the options that only this operation has."""

@@ -26,7 +26,8 @@ def plan_nodes(fleet: Fleet, decide: Callable[[Host, Node, Cluster], NodePlan]) 
         return decide(host, fleet.cluster.nodes[host.node], fleet.cluster)
 
     def place(plan: NodePlan) -> tuple[bool, bool, str]:
-        return plan.action == SKIP, plan.host.node not in fleet.out, natural(name_of(plan.host))
+        name = "" if fleet.choices.keeps_order else natural(name_of(plan.host))
+        return plan.action == SKIP, plan.host.node not in fleet.out, name
 
     return tuple(sorted(map(plan, fleet.hosts), key=place))
 

@@ -48,6 +48,14 @@ class CheckedPlan:
         return {*self.fleet.cluster.gpu_nodes, *(name_of(node.host) for node in self.plan.nodes)} - asked
 
     @property
+    def order(self) -> list[str]:
+        return [name_of(node.host) for node in self.plan.nodes if self.fleet.takes_turn(node)]
+
+    @property
+    def canary(self) -> str:
+        return next(iter(self.order), "") if self.fleet.choices.canary else ""
+
+    @property
     def may_go_unasked(self) -> bool:
         return not (self.refused or self.plan.needs_consent)
 
@@ -56,7 +64,8 @@ class CheckedPlan:
         total, lowest = gpu_counts(plan.nodes, fleet)
         summary = {
             **plan.summary,
-            "order": [name_of(node.host) for node in plan.nodes if fleet.takes_turn(node)],
+            "order": self.order,
+            **({"canary": self.canary} if self.canary else {}),
             "max_unavailable": fleet.limit,
             "total_gpu_count": total,
             "lowest_gpu_count": lowest,

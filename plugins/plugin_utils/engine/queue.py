@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 LATE = "gpu_stop_after has passed"
+AFTER_CANARY = "gpu_canary lets only the first node go"
 
 
 class State(Enum):
@@ -27,6 +28,7 @@ class Entry:
     alone: bool = False  # no other turn starts beside its own
     gated: bool = False  # the user's checks follow its turn
     state: State = State.WAITING
+    passed_over: bool = False  # it was asked for out of its time, and couldn't wait
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Queue:
     deadline: float | None = None
     stopped_at: str = ""  # the first node that failed
     last_start: float = 0.0
+    canary: str = ""  # the only node that may be taken out
 
     @classmethod
     def of(cls, entries: Iterable[Entry], limit: int, deadline: float | None) -> Queue:
@@ -73,6 +76,8 @@ class Queue:
             return ""
         if self.stopped_at:
             return f"the run stopped at {self.stopped_at}"
+        if entry.takes_turn and self.canary not in ("", entry.node):
+            return AFTER_CANARY
         late = entry.takes_turn and self.deadline is not None and now >= self.deadline
         return LATE if late else ""
 
@@ -91,6 +96,14 @@ class Queue:
 
     def may_start(self, entry: Entry) -> bool:
         return self.has_room_for(entry) and (entry.has_turn or not entry.takes_turn or self.is_next(entry))
+
+    def obstacle(self, entry: Entry) -> str:
+        """What keeps a node from starting now, in a play that has an order of its own."""
+        earlier = self.entries[: self.entries.index(entry)] if entry.takes_turn and not entry.out else []
+        for other in earlier:
+            if (other.out or other.alone) and (other.state is State.WAITING or other.passed_over):
+                return f"{other.node} has to be through first"
+        return "" if self.has_room_for(entry) else "the play's `serial` is above what may be out now"
 
     def batches(self) -> dict[str, list[int]]:
         """For each host, the batches in which it works, for a play that can't slide.

@@ -21,7 +21,7 @@ from . import gates
 from .operation import CONTINUE, Ending, Round, Work
 from .outcome import Outcome, Status
 from .planner import CheckedPlan
-from .queue import LATE, Entry, Queue
+from .queue import AFTER_CANARY, LATE, Entry, Queue
 from .rows import not_done, outcome_row
 from .run import Run
 from .settings import Settings
@@ -40,6 +40,7 @@ class Progress:
     checked: CheckedPlan
     errors: list[str] = field(default_factory=list)  # of the cluster as a whole
     nodes: dict[str, str] = field(default_factory=dict)  # each that was queued, and its host
+    canary: str = ""
 
 
 def open_run(run: Run, checked: CheckedPlan, settings: Settings) -> None:
@@ -48,7 +49,7 @@ def open_run(run: Run, checked: CheckedPlan, settings: Settings) -> None:
     pace = Pace(fleet.limit, tuple(sorted(fleet.set_aside)), fleet.choices.drain)
     uids = {name: node.uid for name, node in fleet.cluster.nodes.items()}
     run.save(Terms, Terms(settings, pace, checked.operation.TURNS[0], uids, checked.gates))
-    run.save(Progress, Progress(checked))
+    run.save(Progress, Progress(checked, canary=checked.canary))
 
 
 class Rounds:
@@ -101,14 +102,15 @@ class Rounds:
             for row in (*planned.nodes, *(NodeRow(name) for name in outcomes if name not in listed))
         ]
         summary = {key: value for key, value in planned.cluster.items() if key != "lowest_gpu_count"}
-        left_out = self._progress.checked.left_out | {row.node for row in rows if row.reason == LATE}
+        left_out = self._progress.checked.left_out | {row.node for row in rows if row.reason in (LATE, AFTER_CANARY)}
+        summary |= ending.summary
         summary |= {"left_out": sorted(left_out), "checks_passed": [check.title for check in checks.passed]}
         if not failed:
             findings += not_done(self._progress.checked.plan.nodes, rows, left_out, findings)
         return Report(self._operation.NAME, findings, rows, summary), ending.changed
 
     def _start(self, step: Callable[[Tools], Round], forward: bool = True) -> tuple[Queue, bool]:
-        """Neither the deadline nor a check holds up a way back."""
+        """No deadline, canary or check holds up a way back."""
         try:
             todo = step(self._tools)
         except ClusterError as error:
@@ -117,6 +119,9 @@ class Rounds:
         queue = Queue.of(
             self._entries(todo), self._tools.pace.limit, self._tools.settings.deadline if forward else None
         )
+        if forward and self._fleet.choices.canary:
+            first = next((entry.node for entry in queue.entries if entry.takes_turn), "")
+            queue.canary = self._progress.canary = self._progress.canary or first
         if forward and self._progress.checked.gates:
             nodes, claims_as = self._fleet.cluster.nodes, self._operation.TURNS[0]
             queue.single_out([name for name in self._fleet.out if gates.noted(nodes[name], claims_as)])

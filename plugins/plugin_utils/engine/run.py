@@ -1,9 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""This run of ansible-playbook: its lease on the cluster, and what its workers tell each other.
-
-Nothing here is needed to resume. It lives in Ansible's private temporary folder, and goes with it.
-"""
+"""One run: its lease, its queue and its outcomes."""
 
 from __future__ import annotations
 
@@ -12,16 +9,11 @@ import fcntl
 import multiprocessing
 import os
 import pickle
-import shutil
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
-from urllib.parse import quote
-
-from ansible import constants
 
 from ..kube.api import Api
 from ..kube.errors import ApiError, ClusterError
@@ -29,18 +21,17 @@ from ..state import lease
 from ..state.record import RecordError
 from .outcome import Outcome
 from .queue import Queue
+from .store import Store
 from .turn_taking import forget_stale_turns, release_untouched
 
-T = TypeVar("T")
 _RENEW_SECONDS = 3
 
 
-class Run:
+class Run(Store):
     def __init__(self) -> None:
-        self.folder = Path(constants.DEFAULT_LOCAL_TMP, "gpuops")
-        self.folder.mkdir(parents=True, exist_ok=True)
+        super().__init__()
         self.identity = f"{socket.gethostname()}/{self.folder.parent.name}"
-        self._held, self._store = self.folder / "lease-held", self.folder / "store"
+        self._held = self.folder / "lease-held"
 
     def start(self, api: Api, timeout: float, say: Callable[[str], None]) -> None:
         """Takes the lease, after any other run has ended, and clears away the turns of Nodes that are gone."""
@@ -63,32 +54,14 @@ class Run:
                 return
         _require_lease(api, self.identity)
 
+    @property
+    def has_lease(self) -> bool:
+        return self._held.exists()
+
     def release_lease(self, connect: Callable[[], Api]) -> None:
         if self._held.exists():
             lease.release(connect(), self.identity)
             self._held.unlink()
-
-    def clear(self) -> None:
-        """Forgets what was stored. One ansible-playbook may run several of our playbooks."""
-        shutil.rmtree(self._store, ignore_errors=True)
-
-    def save(self, kind: type[T], value: T, key: str = "") -> None:
-        self._store.mkdir(mode=0o700, exist_ok=True)
-        draft = self._store / f"draft-{os.getpid()}"
-        draft.write_bytes(pickle.dumps(value))
-        draft.replace(self._file(kind, key))
-
-    def find(self, kind: type[T], key: str = "") -> T | None:
-        path = self._file(kind, key)
-        return pickle.loads(path.read_bytes()) if path.exists() else None
-
-    def load(self, kind: type[T], key: str = "") -> T:
-        found = self.find(kind, key)
-        if found is None:
-            raise ClusterError(
-                "This step belongs to a run of gpuops.nvidia's playbooks or roles, and none is under way."
-            )
-        return found
 
     def note(self, node: str, outcome: Outcome) -> None:
         self.save(Outcome, outcome.after(self.find(Outcome, node)), node)
@@ -112,9 +85,6 @@ class Run:
         with open(self.folder / f"{name}-lock", "w") as among_workers:
             fcntl.flock(among_workers, fcntl.LOCK_EX)
             yield
-
-    def _file(self, kind: type, key: str = "") -> Path:
-        return self._store / f"{kind.__name__}-{quote(key, safe='')}"
 
 
 def _guard_writes(api: Api, identity: str) -> None:

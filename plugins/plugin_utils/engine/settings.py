@@ -64,7 +64,7 @@ class Settings:
     choices: Choices = field(default_factory=Choices)
     operator: OperatorSettings = field(default_factory=OperatorSettings)
     proof: ProofSettings = field(default_factory=ProofSettings)
-    confirmed: bool = False
+    confirmed: bool | None = None  # None: what disrupts nothing goes ahead
     deadline: float | None = None  # the Unix time from which no further node is taken out
     goes_back: bool = False  # after a failure
     checks: tuple[Any, ...] = ()
@@ -78,6 +78,7 @@ class Settings:
             driver_owner=operator.driver_owner,
             max_unavailable=pace["max_unavailable"],
             skip_nodes=names(pace["skip_nodes"]),
+            canary=pace["canary"],
             drain=DrainPolicy(
                 delete_bare_pods=pace["delete_bare_pods"],
                 delete_emptydir_data=pace["delete_emptydir_data"],

@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import time
+import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +16,7 @@ from ..cluster.node_update import read_node, update_node
 from ..kube import paths
 from ..kube.errors import ClusterError
 from ..model.facts import Facts
+from ..operator.probes import pull_images
 from ..state.turns import Turn, mark_touched, read_turns
 from . import gates
 from .admission import declines
@@ -36,6 +38,7 @@ class Terms:
     claims_as: str  # the operation's name in the turns
     uids: Mapping[str, str]  # of the Nodes
     gates: Sequence[UserCheck] = ()
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)  # with which the hosts tell this run from others
     secrets: frozenset[str] = field(default_factory=remembered, repr=False)  # for the other workers' redactors
 
 
@@ -84,6 +87,11 @@ class NodeTurn:
         """Right before a change to the host: the Node must be the same, cordoned and empty."""
         self._require_same_node(read_node(self._api, self._name).uid)
         keep_drained(self._api, self._name, self._tools.pace, self._tools.say)
+
+    def prove_runtime(self) -> None:
+        """The pod needs to run nothing: its sandbox is itself a container of the default runtime."""
+        probe = replace(self._tools.probe, timeout=self._tools.timeouts.resource_timeout)
+        pull_images(self._api, self._name, [probe.image], probe)
 
     def put_back(self, facts: Facts) -> bool:
         """Proves the node, and only then gives it its earlier cordon state. Says whether anything changed."""

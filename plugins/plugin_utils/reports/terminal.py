@@ -39,10 +39,12 @@ def _cluster(cluster: Document) -> Iterator[str]:
         yield f"Chart version: {cluster['chart_version']}"
     if cluster.get("order"):
         yield f"Order: {some([str(name) for name in cluster['order']], 10)}"
+    if cluster.get("canary"):
+        yield f"Canary: {_line(cluster['canary'])}. With gpu_canary, no other node is taken out."
     if cluster.get("lowest_gpu_count") is not None and cluster.get("total_gpu_count") is not None:
         yield f"GPUs in service: at least {cluster['lowest_gpu_count']} of {cluster['total_gpu_count']}"
     if left_out := cluster.get("left_out"):
-        yield f"Left out by your limit, skip list or deadline: {view.counted(len(left_out), 'node')} ({some(left_out)})"
+        yield f"Left out as you asked: {view.counted(len(left_out), 'node')} ({some(left_out)})"
     yield from (f"Check passed: {_line(title)}" for title in cluster.get("checks_passed", ()))
 
 

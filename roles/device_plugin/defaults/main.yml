@@ -1,5 +1,5 @@
 ---
-device_plugin_confirm: "{{ gpu_confirm | default(false) }}"
+device_plugin_confirm: "{{ gpu_confirm | default(none) }}"
 device_plugin_method: helm
 device_plugin_version: ""
 device_plugin_chart: https://nvidia.github.io/k8s-device-plugin

@@ -1,5 +1,5 @@
 ---
-gpu_confirm: false
+gpu_confirm:
 gpu_kubeconfig: ""
 gpu_context: ""
 gpu_helm_binary: helm
@@ -15,6 +15,7 @@ gpu_standalone_chart: "{{ device_plugin_chart | default('https://nvidia.github.i
 gpu_max_unavailable: 1
 gpu_skip_nodes: []
 gpu_stop_after: ""
+gpu_canary: false
 gpu_on_failure: stop
 gpu_second_reboot:
 gpu_lease_timeout: 3600

@@ -13,8 +13,9 @@ argument_specs:
           C(gpu_nodes).
       gpu_confirm:
         type: bool
-        default: false
-        description: Lets a playbook that disrupts go on after its plan.
+        description: >-
+          With V(true) a playbook goes on after its plan, and with V(false) it stops there. Unset, only a run that takes
+          no node out goes on.
       gpu_kubeconfig:
         type: str
         default: ""
@@ -78,7 +79,11 @@ argument_specs:
         default: []
         description: >-
           Hosts or Nodes to leave as they are. One that is out of service stays cordoned, and no longer blocks the
-          rest.
+          rest. An extra variable adds to the inventory's list.
+      gpu_canary:
+        type: bool
+        default: false
+        description: Takes only the first node out, which the plan names, and leaves the others for a later run.
       gpu_stop_after:
         type: raw
         default: ""

@@ -13,12 +13,7 @@
 
 - name: Plan, and refuse a node that still needs its snapshot  # noqa: run-once[task]
   gpuops.nvidia.gpu_snapshots:
-    cluster: "{{ _gpu_cluster }}"
     hosts: "{{ _gpu_hosts }}"
-    skip_nodes: "{{ gpu_skip_nodes }}"
-    proof: "{{ _gpu_operator_proof }}"
-    confirm: "{{ _gpu_acting }}"
-    report_dir: "{{ gpu_report_dir }}"
   run_once: true
   register: _gpu_discard
 

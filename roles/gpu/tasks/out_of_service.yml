@@ -19,7 +19,6 @@
   when: _gpu_drained.goes_on and _gpu_work.returned | length > 0
 
 - name: End the turn on the host
-  gpuops.nvidia.host_turn:
-    previous: "{{ _gpu_this_run.token }}"
-    turn: "{{ _gpu_this_run.token }}-ended"
-  when: _gpu_work.on_host
+  gpuops.nvidia.gpu_run:
+    state: over
+  when: _gpu_work.drained | length > 0 or _gpu_work.serving | length > 0

@@ -31,20 +31,8 @@
         state: planned
         operation: "{{ _gpu_operation }}"
         hosts: "{{ _gpu_hosts if _gpu_on_hosts else _gpu_hosts | rejectattr('name', 'eq', 'localhost') }}"
-        cluster: "{{ _gpu_cluster }}"
-        confirm: "{{ _gpu_acting }}"
-        wait: "{{ gpu_lease_timeout }}"
-        pace: "{{ _gpu_pace }}"
-        consent: "{{ _gpu_consent }}"
-        on_failure: "{{ gpu_on_failure }}"
-        proof: "{{ _device_plugin_proof if _gpu_operation == 'device_plugin' else _gpu_operator_proof }}"
-        checks: "{{ gpu_checks }}"
-        report_dir: "{{ gpu_report_dir }}"
-        operator: "{{ _gpu_operator_release if _gpu_with_operator else omit }}"
-        standalone_chart: "{{ gpu_standalone_chart }}"
-        upgrade_groups: "{{ gpu_upgrade_groups }}"
-        repair_rollback: "{{ gpu_repair_rollback }}"
-        plugin: "{{ _device_plugin_settings if _gpu_operation == 'device_plugin' else omit }}"
+        confirm: "{{ false if _gpu_plan_only is defined else omit }}"
+        proof: "{{ _device_plugin_proof if _gpu_operation == 'device_plugin' else omit }}"
         has_toolkit_repository: "{{ device_plugin_toolkit_repository is truthy }}"
       run_once: true
       delegate_to: localhost

@@ -1,12 +1,8 @@
 ---
-- name: Keep the node drained
-  ansible.builtin.import_tasks: keep_drained.yml
-
 - name: Reboot
   gpuops.nvidia.host_reboot:
     boot_id: "{{ _gpu_host.facts.boot_id }}"
     timeout: "{{ host_driver_purge_reboot_timeout | default(3600) }}"
-  timeout: "{{ host_driver_purge_reboot_timeout | default(3600) | int + 120 }}"  # ends a connection that hangs
 
 - name: Prove that the host driver works
   gpuops.nvidia.nvidia_driver_repair:

@@ -2,8 +2,6 @@
 # Before anything is read: what another run is still changing would give a stale plan.
 - name: Make sure that no other run works on the cluster  # noqa: run-once[task]
   gpuops.nvidia.gpu_run:
-    cluster: "{{ _gpu_cluster }}"
     state: started
-    wait: "{{ gpu_lease_timeout }}"
   run_once: true
   when: _gpu_acting

@@ -6,24 +6,13 @@
 - name: Take the turn
   when: _gpu_admission.admitted
   become: true
-  environment:
-    GPUOPS_NVIDIA_TURN: "{{ _gpu_this_run.token }}"
   vars:
-    _gpu_guard: "{{ role_path }}/../gpu/tasks/keep_drained.yml"
-    host_driver_purge_allow_host_processes: "{{ gpu_allow_host_processes }}"
-    host_driver_purge_boot_id: "{{ _gpu_drained.boot_id | default('') }}"
     _gpu_work: "{{ _gpu_tried.work }}"
   block:
     - name: Fetch and try what the node needs while it still serves
       gpuops.nvidia.gpu_run:
         state: tried
       register: _gpu_tried
-
-    - name: Take the host over from earlier runs
-      gpuops.nvidia.host_turn:
-        previous: "{{ _gpu_host.facts.turn }}"
-        turn: "{{ _gpu_this_run.token }}"
-      when: _gpu_work.on_host
 
     - name: Ready the host while it still serves
       ansible.builtin.include_tasks: "{{ _gpu_work.serving }}.yml"

@@ -9,12 +9,7 @@
   block:
     - name: Prove that each node serves its GPUs  # noqa: run-once[task]
       gpuops.nvidia.gpu_verify:
-        cluster: "{{ _gpu_cluster }}"
         hosts: "{{ _gpu_hosts }}"
-        skip_nodes: "{{ gpu_skip_nodes }}"
-        proof: "{{ _gpu_operator_proof }}"
-        checks: "{{ gpu_checks }}"
-        report_dir: "{{ gpu_report_dir }}"
       run_once: true
       register: _gpu_published
   always:

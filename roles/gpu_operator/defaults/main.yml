@@ -16,4 +16,4 @@ gpu_operator_timeout: 3600
 gpu_operator_resource_timeout: 300
 gpu_operator_max_restarts: 4
 
-gpu_operator_confirm: "{{ gpu_confirm | default(false) }}"
+gpu_operator_confirm: "{{ gpu_confirm | default(none) }}"

@@ -74,7 +74,7 @@ argument_specs:
         type: int
         default: 4
       gpu_operator_confirm:
-        description: Without it, a change to a cluster whose GPUs serve ends with its plan. Defaults to C(gpu_confirm), or V(false).
+        description: Without it, a change to a cluster whose GPUs serve ends with its plan. Follows C(gpu_confirm).
         type: bool
 
   driver_groups:

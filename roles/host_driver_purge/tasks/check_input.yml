@@ -1,6 +1,7 @@
 ---
-- name: Check the variables, unless a playbook of ours has
+- name: Check the variables, and ask what a run that is under way wants of this host
   gpuops.nvidia.gpu_preflight:
     hosts: ["{{ inventory_hostname }}"]
     strict: true
-  when: _gpu_guard is undefined
+    follow_turn: true
+  register: _host_driver_purge_input

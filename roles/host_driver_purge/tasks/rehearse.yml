@@ -20,6 +20,7 @@
 - name: Record the rehearsal
   ansible.builtin.set_fact:
     host_driver_purge_rehearsal:
+      components: "{{ host_driver_purge_components }}"
       packages: "{{ _host_driver_purge_packages.packages }}"
       runfile: "{{ _host_driver_purge_packages.runfile }}"
       left_alone: "{{ _host_driver_purge_packages.left_alone }}"

@@ -1,11 +1,14 @@
 ---
+- name: Check the input
+  ansible.builtin.import_tasks: check_input.yml
+
 - name: Refuse to move without a version
   ansible.builtin.fail:
     msg: Set host_driver_purge_target_version to a full driver version, such as "580.105.08".
   when: host_driver_purge_target_version | string | length == 0
 
-- name: Secure the way back, which a playbook of ours has done already
-  when: _gpu_guard is undefined and host_driver_purge_snapshot | bool
+- name: Secure the way back, which a run has done already
+  when: _host_driver_purge_input.turn.boot_id is undefined and host_driver_purge_snapshot | bool
   block:
     - name: See whether the driver would move
       ansible.builtin.import_tasks: rehearse_repair.yml

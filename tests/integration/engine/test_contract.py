@@ -33,7 +33,7 @@ CONSENT = {
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(name, marks=pytest.mark.slow if name.startswith("role ") else ()) for name in OPERATIONS],
+    params=[pytest.param(name, marks=pytest.mark.slow if " " in name else ()) for name in OPERATIONS],
 )
 def cluster(request, tmp_path_factory):
     with OPERATIONS[request.param].cluster(tmp_path_factory.mktemp("cluster"), nodes=3) as cluster:
@@ -112,9 +112,13 @@ def test_check_mode_says_that_there_is_work_and_changes_nothing_and_shows_no_sec
     assert SECRET not in run.output + "".join(path.read_text() for path in files)
 
 
-def test_without_confirmation_it_only_plans(cluster):
+def test_without_confirmation_it_only_plans_and_a_launch_takes_nothing_from_the_inventory(cluster, tmp_path):
+    (tmp_path / "more.ini").write_text("[gpu_nodes]\n[gpu_nodes:vars]\ngpu_skip_nodes=gpu-1\ngpu_max_unavailable=2\n")
+    answers = {"gpu_confirm": "false", "gpu_skip_nodes": "gpu-3", "gpu_max_unavailable": "", "gpu_checks": None}
     with unchanged(cluster):
-        assert "Nothing was changed" in start(cluster, gpu_confirm=False, gpu_skip_nodes=None).result().output
+        result = start(cluster, "--inventory", tmp_path / "more.ini", **answers).result()
+    plan = result.reports[cluster.operation.plan or cluster.operation.report]["cluster"]
+    assert (plan["order"], plan["max_unavailable"], "Nothing was changed" in result.output) == (["gpu-2"], 2, True)
 
 
 def test_input_that_cannot_be_what_was_meant_is_refused(cluster):
@@ -163,7 +167,7 @@ def test_a_failed_proof_stops_the_run_and_the_node_goes_back_if_it_can(cluster):
 
     with Observer(cluster) as seen:
         run = start(cluster, gpu_on_failure="rollback")
-        run.wait_until(lambda: "Note the failure" in run.output, "the failure")
+        run.wait_until(lambda: "Note the failure" in run.output or not run.running, "the failure")
         cluster.set_fault("gpu-1", **{"fails-proof": None})
         result = run.result(succeeds=False)
 
@@ -174,7 +178,7 @@ def test_a_failed_proof_stops_the_run_and_the_node_goes_back_if_it_can(cluster):
     seen.assert_safe(limit=1)
 
 
-def test_a_frozen_run_is_continued_and_changes_nothing_when_it_wakes(cluster):
+def test_a_frozen_run_is_continued_by_a_canary_run_and_changes_nothing_when_it_wakes(cluster):
     step, first = cluster.operation.host_step, cluster.host("gpu-1")
     if step:
         first.pause_before(step)
@@ -187,12 +191,9 @@ def test_a_frozen_run_is_continued_and_changes_nothing_when_it_wakes(cluster):
             )
             frozen.freeze()
             cluster.expire_lease()
-            report = start(cluster, gpu_skip_nodes="gpu-2, gpu-3").result().reports[cluster.operation.report]
-            assert (done(cluster), cluster.cordoned(), report["cluster"]["left_out"]) == (
-                ["gpu-1"],
-                [],
-                ["gpu-2", "gpu-3"],
-            )
+            report = start(cluster, gpu_canary=True).result().reports[cluster.operation.report]["cluster"]
+            assert (done(cluster), cluster.cordoned()) == (["gpu-1"], [])
+            assert (report["canary"], report["left_out"]) == ("gpu-1", ["gpu-2", "gpu-3"])
             if step:
                 first.resume()
             with unchanged(cluster):

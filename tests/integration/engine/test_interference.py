@@ -19,7 +19,7 @@ STEPS = {
         "Reset the container runtime",
         "Stop the daemons",
         "Reboot]",
-        "Note that the host is clean",
+        "Prove that the host is clean",
         "Lift the fence",
     ),
     "rollback": ("Cordon and drain the node", "Restore packages", "Reboot]"),

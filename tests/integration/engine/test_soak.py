@@ -13,7 +13,7 @@ from support.operations import OPERATIONS
 
 pytestmark = [pytest.mark.soak, pytest.mark.slow]
 SEED, FAULTS = os.environ.get("SOAK_SEED", "1"), int(os.environ.get("SOAK_FAULTS", "200"))
-PLAYBOOKS = [name for name in OPERATIONS if not name.startswith("role ")]
+PLAYBOOKS = [name for name in OPERATIONS if " " not in name]
 PER_CLUSTER, NODES = 15, 5
 KINDS = {"kill": 4, "freeze": 2, "uncordon": 3, "delete": 1}
 

@@ -7,6 +7,7 @@ import pytest
 from lab import wait_for
 from lab.guest.kube import is_ready
 from support.observer import Observer
+from support.operations import OWN_PLAYBOOK
 from support.playbooks import Playbook, play
 from support.state import assert_migrated, host_state, phase_of, whole_state
 
@@ -103,6 +104,23 @@ def test_migrates_and_rolls_back(start_lab, scenario):
         play("rollback", gpu_confirm=True, gpu_max_unavailable=2)
     assert not seen.doubled
     assert whole_state(cluster) == start
+
+
+@pytest.mark.slow
+def test_the_example_playbook_keeps_time_slicing_and_changes_nothing_when_run_again(start_lab):
+    cluster = start_lab("time-slicing", nodes=2)
+    start = whole_state(cluster)
+
+    with Observer(cluster) as seen:
+        play(OWN_PLAYBOOK, gpu_confirm=True)
+    seen.assert_safe(limit=1)
+    assert seen.before == {"gpu-1": {"nvidia.com/gpu": 16}, "gpu-2": {"nvidia.com/gpu": 8}}
+    for node in cluster.nodes:
+        assert_migrated(cluster, node, seen.before[node.name])
+    nfd_stays(cluster, start)
+
+    migrated = whole_state(cluster)
+    assert (play(OWN_PLAYBOOK, gpu_confirm=True).changed, whole_state(cluster)) == (0, migrated)
 
 
 @pytest.mark.slow

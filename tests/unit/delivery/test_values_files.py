@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.cluster_action import documented_options
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.options import documented_options
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings
 

@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.cluster_action import documented_options
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.options import documented_options
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.misspelt import check_values
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import (
     changed_paths,

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host import redaction
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import HostError
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.cluster_action import documented_options
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.ansible.options import documented_options
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.evidence import explain
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import diagnose
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pod_evidence import with_pod_evidence

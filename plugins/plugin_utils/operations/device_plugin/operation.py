@@ -30,6 +30,7 @@ _CHART_FIX = "See the evidence. device_plugin_chart takes a repository, an OCI r
 class DevicePlugin(Operation):
     NAME, TURNS = "device_plugin", (decisions.OPERATION,)
     REBOOTS = False
+    SETTINGS, CONFIRMED_BY = "plugin", "device_plugin_confirm"
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._plugin, self._has_repository = PluginSettings(**options["plugin"]), options["has_toolkit_repository"]

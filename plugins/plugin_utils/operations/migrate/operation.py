@@ -37,7 +37,7 @@ from .groups import plan_grouping
 from .inherited import inherit
 from .report import changed_objects, nodes_waiting, planned_rows
 from .systems import check_systems, first_pulls
-from .work import JoinNode, MigrateNode
+from .work import JoinNode, MigrateNode, components_of
 
 
 class Migrate(Operation):
@@ -61,7 +61,12 @@ class Migrate(Operation):
         findings = _owner_changes(cluster, settings.driver_owner)
         first = decisions.first_of_each_layout(work, cluster)
         self._work = [
-            MigrateNode(node, cluster.nodes[name].phase in (None, Phase.PENDING), first_of_its_layout=name in first)
+            MigrateNode(
+                node,
+                components_of(settings.driver_owner),
+                untouched=cluster.nodes[name].phase in (None, Phase.PENDING),
+                first_of_its_layout=name in first,
+            )
             for node in work
             for name in [name_of(node.host)]
         ]
@@ -125,7 +130,9 @@ class Migrate(Operation):
         went_back = troubled == {Status.ROLLED_BACK}
         steps = ClusterSteps(tools, self._plugin_chart)
         changed = steps.revert() if went_back else not failed and steps.finish()
-        return Ending(changed, nodes_waiting(steps.cluster, Phase.DONE) if not (went_back and changed) else ())
+        begun = {name for name, node in steps.cluster.nodes.items() if node.phase not in (None, Phase.DONE)}
+        waiting = nodes_waiting(steps.cluster, Phase.DONE) if not (went_back and changed) else ()
+        return Ending(changed, waiting, summary={"remaining": sorted(begun.difference(tools.pace.set_aside))})
 
     def advice(self, host: str) -> str:
         limit = f", and with --limit {host}" if host else ""

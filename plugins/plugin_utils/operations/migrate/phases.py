@@ -22,7 +22,7 @@ from ...model.node import Node, describe_resources, gpu_resources
 from ...model.workloads import Pod
 from ...operator import standalone
 from ...operator.images import Driver, driver_for, has_licence
-from ...operator.probes import Probe, pull_images
+from ...operator.probes import Probe
 from ...operator.proof import (
     STANDALONE_STACK,
     Stack,
@@ -101,17 +101,6 @@ class Phases:
         if self.node.ready:  # a kubelet that is down removes no pod, and the reboot will
             self._wait_until_plugins_are_gone()
         self._forget_gfd_labels()
-
-    def prove_runtime(self) -> bool:
-        """The pod needs to run nothing: its sandbox is itself a container of the default runtime."""
-        self._require(Phase.DRAINED)
-        pull_images(
-            self.api,
-            self.name,
-            [self.tools.probe.image],
-            replace(self.tools.probe, timeout=self.timeouts.resource_timeout),
-        )
-        return False
 
     def mark_cleaned(self) -> bool:
         self._require(Phase.DRAINED, Phase.CLEANED)

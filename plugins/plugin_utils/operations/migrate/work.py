@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,8 +21,14 @@ from ...state.turns import Turn
 from .phases import Phases
 
 
+def components_of(driver_owner: str) -> list[str]:
+    """What leaves the hosts."""
+    return ["driver", "toolkit"] if driver_owner == "operator" else ["toolkit"]
+
+
 @dataclass(frozen=True)
 class MigrateNode(Work):
+    components: Sequence[str] = ("driver", "toolkit")
     untouched: bool = True  # so a snapshot taken now is of a whole host
     first_of_its_layout: bool = False  # its second boot shows whether the others may follow
 
@@ -31,11 +37,18 @@ class MigrateNode(Work):
         return self.first_of_its_layout
 
     @property
+    def saves(self) -> bool:
+        """Whether the snapshot is taken while the node serves."""
+        return self.plan.drains and (self.plan.action != RESUME or self.untouched)
+
+    @property
+    def reboots_twice(self) -> bool:
+        return self.first_of_its_layout or bool(self.plan.host.second_reboot)
+
+    @property
     def tasks(self) -> Tasks:
-        twice = self.first_of_its_layout or bool(self.plan.host.second_reboot)
-        variables = {"cleans": self.plan.drains, "untouched": self.untouched, "reboots_twice": twice}
-        saves = self.plan.drains and (self.plan.action != RESUME or self.untouched)
-        return Tasks(serving="migrate_save" if saves else "", drained="migrate_node", variables=variables)
+        variables = {"purges": self.plan.drains, "components": list(self.components)}
+        return Tasks(serving="migrate_save" if self.saves else "", drained="migrate_node", variables=variables)
 
     def try_first(self, tools: Tools) -> None:
         host = self.plan.host

@@ -49,6 +49,7 @@ class OperatorChange(Operation):
     TURNS = (steps.OPERATION,)
     ON_HOSTS = REBOOTS = False
     CHANGES_OPERATOR = True
+    CONFIRMED_BY = "gpu_operator_confirm"
 
     _change: Change
     _planned: Progress
@@ -113,7 +114,12 @@ class OperatorChange(Operation):
         if behind := [f"{step.node}: {step.reason}" for step in after.steps if step.behind]:
             findings.append(kinds.HELD(None, evidence=behind))
         in_time = tools.settings.deadline is None or time.time() < tools.settings.deadline
-        if self._may_disrupt and in_time and not failed and after.doing(*steps.TURNS):
+        if (
+            self._may_disrupt
+            and in_time
+            and not (failed or tools.settings.choices.canary)
+            and after.doing(*steps.TURNS)
+        ):
             summary = "The operator's DaemonSets keep changing. Does something else change the ClusterPolicy?"
             findings.append(kinds.ROLLOUT_FAILED(None, summary))
         seen = {

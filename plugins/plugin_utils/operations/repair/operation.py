@@ -26,6 +26,7 @@ from .work import RepairNode
 
 class Repair(Operation):
     NAME, TURNS = "repair", (cures.OPERATION,)
+    SETTINGS = ""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._going_back = options["repair_rollback"]
