@@ -8,6 +8,7 @@ VENV := $(CURDIR)/.venv
 PYTHON ?= python3
 SCENARIO ?= standalone
 NODES ?= 3
+STEP ?= test
 INVENTORY ?= $(if $(ANSIBLE_INVENTORY),,$(wildcard .lab/inventory.yml))
 
 # Ansible finds a collection only under ansible_collections/NAMESPACE/NAME, whatever the clone is called.
@@ -15,19 +16,35 @@ COLLECTIONS := $(VENV)/collections
 export ANSIBLE_COLLECTIONS_PATH := $(COLLECTIONS)
 export PATH := $(VENV)/bin:$(PATH)
 LAB := PYTHONPATH="$(CURDIR)/tests" "$(VENV)/bin/python" -m lab
+LAB_OWNER := /run/gpuops-lab/molecule-scenario
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
 
-.venv/ready: requirements-dev.txt
+# Each target installs only what it runs on, in the versions that are tested.
+PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt
+
+.venv/ansible: requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet --requirement requirements-dev.txt
+	$(PIP) ansible-core
 	mkdir -p .venv/collections/ansible_collections/gpuops
 	ln -sfn ../../../.. .venv/collections/ansible_collections/gpuops/nvidia
 	touch $@
 
-# Only a yes confirms: CONFIRM=0 and CONFIRM=no don't.
-CONFIRMED := $(if $(filter 1 yes true,$(CONFIRM)),--extra-vars gpu_confirm=true)
+.venv/cluster: .venv/ansible requirements.txt
+	$(PIP) --requirement requirements.txt
+	touch $@
+
+.venv/lab: .venv/cluster
+	$(PIP) py-rattler
+	touch $@
+
+.venv/ready: .venv/ansible
+	$(PIP) --requirement requirements-dev.txt
+	touch .venv/cluster .venv/lab $@
+
+# Only a yes confirms. With any other CONFIRM, a run stops after its plan.
+CONFIRMED := $(if $(CONFIRM),--extra-vars gpu_confirm=$(if $(filter 1 yes true,$(CONFIRM)),true,false))
 PLAY = ansible-playbook $(if $(INVENTORY),--inventory "$(INVENTORY)") $(CONFIRMED) gpuops.nvidia.$(subst -,_,$@) $(ANSIBLE_EXTRA_ARGS)
 
 prepare: ## Keep unattended-upgrades off the driver
@@ -42,14 +59,16 @@ install: ## Install the operator on clean nodes, or change its release (CONFIRM=
 device-plugin: ## Install the standalone device plugin, layer by layer
 driver-groups: ## Give each node group its own driver (CONFIRM=1)
 upgrade-driver: ## Move the operator's nodes to gpu_driver_version (CONFIRM=1)
-prepare diagnose plan migrate rollback verify discard-snapshots repair install device-plugin driver-groups upgrade-driver: .venv/ready
+ON_CLUSTER := diagnose plan migrate rollback verify discard-snapshots repair install device-plugin driver-groups upgrade-driver
+$(ON_CLUSTER): .venv/cluster
+prepare $(ON_CLUSTER): .venv/ansible
 	$(if $(INVENTORY),,@echo "No INVENTORY given: Ansible will use its own default." >&2)
 	$(PLAY)
 
-lab-up: .venv/ready ## Start the lab: SCENARIO=standalone NODES=3
+lab-up: .venv/lab ## Start the lab: SCENARIO=standalone NODES=3
 	$(LAB) up --scenario $(SCENARIO) --nodes $(NODES)
 
-lab-down: .venv/ready ## Remove the lab
+lab-down: .venv/lab ## Remove the lab
 	$(LAB) down
 
 lint: .venv/ready ## Run ruff, mypy, import-linter and ansible-lint
@@ -60,8 +79,24 @@ lint: .venv/ready ## Run ruff, mypy, import-linter and ansible-lint
 	ansible-lint
 
 # The lab spends much of its time waiting, so all that needs none runs beside it.
-test: .venv/ready ## Everything that CI runs: lint, pytest and Molecule (as root)
+test: test-packages .venv/ready ## Everything that CI runs: lint, pytest and Molecule (as root)
 	$(MAKE) --no-print-directory --jobs=4 --keep-going SIDE_BY_SIDE=1 lint test-in-lab test-engine test-without-lab
+
+# The lab installs its own tools. These are for the virtual environment and the tests of the HTML reports.
+MISSING = $(strip $(shell \
+	$(PYTHON) -c 'import ensurepip' 2>/dev/null || echo python3-venv; \
+	command -v "$${CHROMIUM:-chromium}" >/dev/null || command -v google-chrome >/dev/null || echo chromium fonts-dejavu-core; \
+	for tool in git openssl; do command -v $$tool >/dev/null || echo $$tool; done; \
+	command -v ip >/dev/null || echo iproute2))
+test-packages:
+	$(if $(MISSING),apt-get update --quiet=2 && DEBIAN_FRONTEND=noninteractive \
+		apt-get install --quiet=2 --yes --no-install-recommends $(MISSING) >/dev/null)
+
+# Molecule believes its own notes, though `make lab-down` or another scenario may have taken its lab.
+molecule: .venv/ready ## Run one Molecule scenario: SCENARIO=host_driver_purge STEP=test, converge or verify (as root)
+	@test -d "molecule/$(SCENARIO)" || { echo "Give SCENARIO as one of:" $(notdir $(wildcard molecule/*)) >&2; exit 2; }
+	@grep -qsx "$(SCENARIO)" $(LAB_OWNER) || test "$(STEP)" != converge || molecule destroy --scenario-name "$(SCENARIO)"
+	molecule $(STEP) --scenario-name "$(SCENARIO)"
 
 test-unit: .venv/ready ## Run the tests that need neither root nor a cluster
 	pytest tests/unit
@@ -85,13 +120,16 @@ soak: .venv/ready ## Disturb every operation at random: SOAK_SEED=1 SOAK_FAULTS=
 test-scenarios: .venv/ready ## Migrate and roll back every lab scenario
 	pytest -m scenarios
 
+test-examples: .venv/ready ## Run every example of the modules, the roles and the manual
+	pytest -m examples
+
 test-slow: .venv/ready ## Run every test that `make test` leaves out
 	pytest -m slow
 
 bench: .venv/ready ## Measure speed against its targets (as root): BENCH="diagnose one-node" needs no lab
 	PYTHONPATH="$(CURDIR)/tests:$(COLLECTIONS)" python -m bench $(BENCH)
 
-demo: .venv/ready ## Watch prepare and migrate on three lab nodes (as root)
+demo: .venv/lab ## Watch prepare and migrate on three lab nodes (as root)
 	trap '$(LAB) down' EXIT; trap exit INT TERM; \
 	$(LAB) up --scenario standalone --nodes 3 && \
 	ansible-playbook --inventory .lab/inventory.yml gpuops.nvidia.prepare && \

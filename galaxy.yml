@@ -9,7 +9,7 @@ description: Protect, diagnose and migrate NVIDIA GPU drivers on Kubernetes node
 license:
   - GPL-3.0-or-later
 tags: [infrastructure, linux, kubernetes, nvidia, gpu]
-repository: https://github.com/gpuops/ansible-collection-nvidia
+repository: https://git.example.com/gpuops.nvidia  # Galaxy needs one: set it before you publish
 dependencies: {}
 build_ignore:
   - ".*"

@@ -23,9 +23,9 @@ ansible:
     destroy: ../../.config/molecule/destroy.yml
 
 scenario:
-  # Starting a lab replaces any other, so nothing needs destroying first.
-  test_sequence: [create, prepare, check, converge, idempotence, verify, destroy]
+  # The first destroy makes Molecule forget an earlier converge.
+  test_sequence: [destroy, create, prepare, check, converge, idempotence, verify, destroy]
   create_sequence: [create, prepare]
   converge_sequence: [create, prepare, converge]
-  check_sequence: [create, prepare, check, destroy]
+  check_sequence: [destroy, create, prepare, check, destroy]
   destroy_sequence: [destroy]

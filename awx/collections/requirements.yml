@@ -1,5 +1,5 @@
 ---
 collections:
-  - name: https://github.com/gpuops/ansible-collection-nvidia.git
+  - name: https://git.example.com/gpuops.nvidia.git  # put the URL of your clone here
     type: git
     version: main  # pin a tag or a commit

@@ -1,4 +1,7 @@
 ---
+- name: Require the lab
+  ansible.builtin.import_playbook: ../../.config/molecule/require_lab.yml
+
 - name: Verify
   hosts: gpu_nodes
   become: true

@@ -37,6 +37,10 @@ attributes:
 """
 
 EXAMPLES = r"""
+- name: Read the host
+  gpuops.nvidia.nvidia_driver_facts:
+  become: true
+
 - name: See whether this host's snapshot may go
   gpuops.nvidia.gpu_snapshots:
     hosts:

@@ -40,7 +40,7 @@ EXAMPLES = r"""
     hosts:
       - name: gpu-1
         expected_resources:
-          nvidia.com/gpu: 8
+          nvidia.com/gpu: 4
 """
 
 RETURN = r"""

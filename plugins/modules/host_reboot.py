@@ -33,10 +33,13 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Reboot if the purge asks for it
+- name: Read the host
+  gpuops.nvidia.nvidia_driver_facts:
+  become: true
+
+- name: Reboot, unless that boot has ended since
   gpuops.nvidia.host_reboot:
-    boot_id: "{{ purge.boot_id }}"
-  when: purge.reboot_required
+    boot_id: "{{ ansible_facts.nvidia_driver.boot_id }}"
 """
 
 RETURN = r"""

@@ -31,6 +31,10 @@ options:
 """
 
 EXAMPLES = r"""
+- name: Read the host
+  gpuops.nvidia.nvidia_driver_facts:
+  become: true
+
 - name: Take the host over from earlier runs
   gpuops.nvidia.host_turn:
     previous: "{{ ansible_facts.nvidia_driver.turn }}"

@@ -57,13 +57,17 @@ EXAMPLES = r"""
   check_mode: true
   register: purge
 
-- name: Remove driver, Fabric Manager and toolkit
-  gpuops.nvidia.nvidia_driver_purge:
+- name: Take the toolkit out of the container runtime first
+  gpuops.nvidia.container_runtime:
+    state: absent
 
-- name: Remove the toolkit only, though it is on hold
+- name: Remove the toolkit only, even if it is on hold
   gpuops.nvidia.nvidia_driver_purge:
     components: [toolkit]
     release_holds: true
+
+- name: Remove driver and Fabric Manager too
+  gpuops.nvidia.nvidia_driver_purge:
 """
 
 RETURN = r"""

@@ -71,7 +71,7 @@ def test_a_near_miss_is_harmful_if_the_setting_protects_or_limits(typed, harmful
 @pytest.mark.parametrize(
     ("name", "good", "bad"),
     [
-        ("gpu_confirm", [True, False, "false", "True", "yes", "0", 1], ["", None, "y", "maybe", 2]),
+        ("gpu_confirm", [True, False, "false", "True", "yes", "0", 1, None], ["", "y", "maybe", 2]),
         ("gpu_drain_timeout", [600, "600", " 5 "], ["", None, "10m", 1.5, True, [], -5, 0, 10**12]),
         ("gpu_lease_timeout", [0], [-1]),
         ("gpu_skip_nodes", [None, "", "a, b", ["a", 7]], [{"a": None}, [["a"]], [{"a": 1}], True]),

@@ -39,6 +39,21 @@ def test_check_then_apply_then_nothing_then_absent(host):
     assert blacklist_on(host, state="absent")["changed"] is False
 
 
+def test_tasks_for_other_packages_leave_nvidias_protection_and_each_other_alone(host):
+    nvidia = blacklist_on(host.healthy())["effective"]
+    for pattern in ("postgresql-", "redis"):
+        assert blacklist_on(host, patterns=[pattern])["changed"]
+    assert not any(blacklist_on(host, **again)["changed"] for again in ({}, {"patterns": ["postgresql-"]}))
+    assert host.apt_list() == [*nvidia, "postgresql-", "redis"]
+
+    assert blacklist_on(host, patterns=["postgresql-"], state="absent")["effective"] == [*nvidia, "redis"]
+    assert "NVIDIA's protection" in blacklist_on(host, extra_patterns=["redis"], state="absent")["msg"]
+    assert "NVIDIA's protection" in blacklist_on(host, patterns=["vim"], withhold_kernel="never")["msg"]
+    blacklist_on(host, patterns=["redis"], state="absent")
+    assert (host.apt_list(), host.at(blacklist.OTHER_PATH).exists()) == (nvidia, False)
+    assert blacklist_on(host, patterns=["nvidia-"], replace_nvidia=True)["effective"] == ["nvidia-"]
+
+
 @pytest.mark.parametrize("name", ["52local", "99zzz-local", "local", "zzz.bak"])
 def test_the_drop_in_survives_a_clear(host, name):
     host.write(f"{PARTS}/{name}", f"#clear {BLACKLIST};\n")

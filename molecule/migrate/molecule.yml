@@ -1,0 +1,4 @@
+---
+ansible:
+  env:
+    LAB_SCENARIO: time-slicing
