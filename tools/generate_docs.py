@@ -51,7 +51,7 @@ def rbac() -> str:
 def differences() -> dict[Path, str | None]:
     """What each stale file should hold. None for the page of something that no longer exists."""
     wanted: dict[Path, str | None] = {
-        **dict.fromkeys(DOCS.glob("reference/*")),
+        **dict.fromkeys(set(DOCS.glob("reference/*")) - {DOCS / "reference/formats.md"}),
         **{DOCS / "reference" / name: text for name, text in reference.pages().items()},
         DOCS / "examples/rbac.yml": rbac(),
         DOCS / "examples/migrate.yml": f"---\n{MIGRATE_HEADER}{gpu_operator_migrate.EXAMPLES}",

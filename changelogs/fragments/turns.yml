@@ -21,10 +21,11 @@ removed_features:
     alone, they bypassed the guards. Import the playbook ``plan``, ``migrate``, ``rollback`` or ``repair``, or use the role
     ``device_plugin``.
   - >-
-    gpu_operator_migrate - it works only within the playbook ``migrate``, which you can import. Its options ``cluster``,
-    ``node``, ``operator``, ``pace``, ``proof``, ``plan``, ``standalone_chart`` and ``expected_resources`` are gone, with the
-    results ``phase``, ``mig_layout``, ``operator_ran`` and ``borrowed_hook``. The engine takes the steps that ``phase`` had
-    beyond those between drain and proof.
+    gpu_operator_migrate - the options ``node``, ``plan``, ``kernel`` and ``expected_resources`` are gone, with the results
+    ``phase``, ``boot_id``, ``reboot_required``, ``mig_layout``, ``operator_ran`` and ``borrowed_hook``. It works on the node
+    of the task's host, and ``begun`` plans by itself and takes all settings. ``pulled`` is now ``saved``. ``runtime-proven``,
+    ``first-boot-proven`` and ``rebooted`` happen by themselves. For ``rolling-back``, ``pending`` and ``reverted``, import
+    the playbook ``rollback``. Start from ``docs/examples/migrate.yml``.
   - >-
     gpu_run - it is internal, and has lost ``node``, ``deadline``, ``in_flight``, ``plan`` and ``out_of_service``, and
     any ``operation`` but ours. Import the playbooks.

@@ -88,7 +88,9 @@ def test_it_runs(lab_for, tmp_path, scenario, name, before, after):
     node.run(before or ":")
     (tmp_path / "example.yml").write_text(json.dumps(EXAMPLES[name]))
     confirmed = {"gpu_confirm": True} if "gpu_operator_migrate" in str(EXAMPLES[name]) else {}
-    assert "ok=" in play(tmp_path / "example.yml", **confirmed).output
+    (tmp_path / ".kube").mkdir()
+    (tmp_path / ".kube/production").symlink_to(lab_for(scenario).kubeconfig)
+    assert "ok=" in play(tmp_path / "example.yml", environment={"HOME": str(tmp_path)}, **confirmed).output
     node.run(after or ":")
 
 

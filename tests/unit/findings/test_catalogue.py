@@ -11,7 +11,7 @@ PLUGINS = Path(__file__).parents[3] / "plugins"
 
 
 def test_the_docs_page_is_current():
-    assert findings_page.PAGE.read_text() == findings_page.render(), findings_page.__doc__
+    assert findings_page.PAGE.read_text() == findings_page.render(), "Run `make docs`."
 
 
 def test_every_rule_has_a_case_and_a_near_miss():
