@@ -72,7 +72,6 @@
         unified_job_template: "{{ awx_prefix ~ ' ' ~ item.playbook if 'playbook' in item else omit }}"
         lookup_organization: "{{ awx_organization if 'playbook' in item else omit }}"
         approval_node: "{{ {'name': item.approval, 'timeout': awx_approval_timeout | int} if 'approval' in item else omit }}"
-        limit: "{{ '' if 'answers' in item else omit }}"  # the product chooses the nodes
         extra_data: "{{ item.answers | default(omit) }}"
       loop: "{{ awx_workflow.nodes }}"
       loop_control:

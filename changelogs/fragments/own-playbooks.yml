@@ -34,8 +34,8 @@ breaking_changes:
     those as before, add ``replace_nvidia: true``. If an earlier task has replaced them, run ``prepare`` again.
     ``state: absent`` with ``extra_patterns`` and no ``patterns`` is refused; leave them out.
   - >-
-    No AWX survey question but ``gpu_confirm`` has a default, since it beat the inventory. Copy ``awx/`` anew, and run
-    ``load.yml`` again.
+    No AWX survey question but ``gpu_confirm`` has a default, since it beat the inventory. Copy ``awx/`` anew, delete the
+    workflow ``GPU migration`` if an earlier ``load.yml`` has left it, and run ``load.yml`` again.
 removed_features:
   - >-
     The AWX settings ``awx_canary`` and ``awx_prepare_slices`` are gone. The workflow's plan names the canary; to choose one,

@@ -12,7 +12,6 @@ import yaml
 from support.toolboxes import ROOT, call
 
 PROJECT = ROOT / "awx"
-SETTINGS = yaml.safe_load((PROJECT / "settings.yml").read_text())
 DEFINITIONS = yaml.safe_load((PROJECT / "definitions.yml").read_text())
 TEMPLATES = {template["playbook"]: template for template in DEFINITIONS["awx_job_templates"]}
 WORKFLOW = DEFINITIONS["awx_workflow"]
@@ -28,8 +27,10 @@ def success_path():
 
 
 def untouched(survey):
-    """The answers of someone who only clicks Next."""
-    return {question["variable"]: question.get("default", "") for question in survey}
+    """The answers of someone who only clicks Next, as the API takes them. It refuses a blank choice."""
+    answers = {question["variable"]: question.get("default", "") for question in survey}
+    choices = {question["variable"] for question in survey if "choices" in question}
+    return {name: answer for name, answer in answers.items() if answer or name not in choices}
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Job:
     everything_written: str
 
 
-def run_job(tools, playbook, *, inventory, config, variables, environment, limit=None, succeeds=True):
+def run_job(tools, playbook, *, inventory, config, variables, environment, succeeds=True):
     with tempfile.TemporaryDirectory(prefix="job-") as name:
         folder = Path(name)
         shutil.copytree(PROJECT, folder / "project")
@@ -48,7 +49,7 @@ def run_job(tools, playbook, *, inventory, config, variables, environment, limit
             (folder / path).parent.mkdir(exist_ok=True)
             (folder / path).write_bytes(text.encode())
         command = [Path(sys.executable).with_name("ansible-runner"), "run", ".", "--ident=job", "-vvv"]
-        command += [f"--playbook=playbooks/{playbook}.yml", *([f"--limit={limit}"] if limit else [])]
+        command += [f"--playbook=playbooks/{playbook}.yml"]
         output = call(tools, *command, cwd=folder, succeeds=succeeds, **environment)
 
         events = [json.loads(path.read_text()) for path in folder.glob("artifacts/job/job_events/*.json")]

@@ -76,15 +76,17 @@ def credential(cluster):
 
 
 def inventory_from_windows(cluster, variables):
-    """Full names for Nodes that have short ones, the sudo user, and neither a kubeconfig nor a driver version."""
-    hosts = {f"{node.name}.example.test": {"ansible_host": node.address} for node in cluster.nodes}
+    """Full names for Nodes that have short ones, the sudo user, and no kubeconfig. AWX keeps no order of hosts."""
+    hosts = {f"{node.name}.example.test": {"ansible_host": node.address} for node in reversed(cluster.nodes)}
     shared = {**cluster.variables, "ansible_user": "admin", **variables}
-    del shared["gpu_kubeconfig"], shared["gpu_driver_version"]
-    return "\ufeff# GPU hosts\r\n" + yaml.safe_dump({"gpu_nodes": {"hosts": hosts, "vars": shared}}, line_break="\r\n")
+    del shared["gpu_kubeconfig"]
+    return "\ufeff# GPU hosts\r\n" + yaml.safe_dump(
+        {"gpu_nodes": {"hosts": hosts, "vars": shared}}, line_break="\r\n", sort_keys=False
+    )
 
 
 def test_the_workflow_migrates_the_cluster(controllers, cluster, credential):
-    answers = {**awx.untouched(awx.WORKFLOW["survey"]), "gpu_driver_version": cluster.variables["gpu_driver_version"]}
+    answers = awx.untouched(awx.WORKFLOW["survey"])
     stats, phases, complaints = {}, {}, []
     jobs = [node for node in (*awx.success_path(), awx.NODES["diagnose"]) if "playbook" in node]
 
@@ -99,11 +101,10 @@ def test_the_workflow_migrates_the_cluster(controllers, cluster, credential):
                 config=setup["config"],
                 variables={**defaults, **node.get("answers", {}), **stats, **answers},
                 environment={**credential, "ANSIBLE_COLLECTIONS_PATH": setup["collections"]},
-                limit=awx.SETTINGS["awx_canary"] if "limit" in node else None,
             )
             stats |= job.stats
             phases[node["id"]] = [phase_of(host) for host in cluster.nodes]
-            assert "ESTABLISH SSH CONNECTION FOR USER: admin" in job.output
+            assert ("ESTABLISH SSH CONNECTION FOR USER: admin" in job.output) == (node["id"] != "complete")
             if credential["K8S_AUTH_API_KEY"] in job.output + job.everything_written:
                 complaints.append((node["id"], "shows the token"))
             lines = job.output.splitlines()
@@ -115,7 +116,7 @@ def test_the_workflow_migrates_the_cluster(controllers, cluster, credential):
     assert phases == {
         "plan": [None, None],
         "canary": ["done", "pending"],
-        **{name: ["done", "done"] for name in ("rest", "verify", "diagnose")},
+        **{name: ["done", "done"] for name in ("rest", "verify", "complete", "diagnose")},
     }
     seen.assert_safe(limit=1)
     for node in cluster.nodes:
@@ -123,4 +124,5 @@ def test_the_workflow_migrates_the_cluster(controllers, cluster, credential):
     assert {name: result["errors"] for name, result in stats.items()} == {
         f"gpu_{name}_result": [] for name in ("plan", "migrate", "verify", "diagnose")
     }
+    assert (stats["gpu_plan_result"]["canary"], stats["gpu_migrate_result"]["remaining"]) == ("gpu-1", [])
     assert stats["gpu_migrate_result"]["nodes"]["gpu-2"] == "migrated"
