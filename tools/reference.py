@@ -55,7 +55,7 @@ def _entry_points(path: Path) -> dict[str, Doc]:
 
 def _index(plugins: dict[str, dict[str, Doc]], roles: dict[str, dict[str, Doc]]) -> Iterator[str]:
     yield "# Reference"
-    yield "[Variables](variables.md) lists what the playbooks and roles read, and [Formats](formats.md) what they store."
+    yield "[Variables](variables.md) lists what the playbooks read, and [Formats](formats.md) what they store."
     yield "## Roles"
     rows = [(f"[`{name}`](roles.md#{name})", _text(role["main"]["short_description"])) for name, role in roles.items()]
     yield _table(("Role", "Job"), rows)

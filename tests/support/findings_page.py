@@ -18,8 +18,9 @@ INTRODUCTION = """\
 
 # Findings
 
-[`diagnose`](diagnose.md) reports what is broken, and a plan what stands against a change. A finding has an `id`, a `severity`, a
-`node` (null for the cluster as a whole), a `layer`, a `summary`, `evidence` and a `fix`. An error fails the playbook,
+[`diagnose`](diagnose.md) reports what is broken, and a plan what stands against a change.
+A finding has an `id`, a `severity`, a `node` (null for the cluster as a whole), a `layer`,
+a `summary`, `evidence` and a `fix`. An error fails the playbook,
 after its report is written: see [the exit status](reports.md#the-exit-status).
 
 ## Waivers

@@ -9,7 +9,7 @@ import pytest
 import lab
 from lab.guest.kube import NODES
 from support.observer import Observer
-from support.operations import OPERATIONS
+from support.operations import OPERATIONS, OWN_PLAYBOOK
 from support.simulated_host import BOOT_ID
 
 TURNS = "/api/v1/namespaces/kube-system/configmaps"
@@ -176,6 +176,8 @@ def test_a_failed_proof_stops_the_run_and_the_node_goes_back_if_it_can(cluster):
     assert (cluster.cordoned(), seen.ever_cordoned) == ([] if operation.goes_back else ["gpu-1"], {"gpu-1"})
     assert not (operation.goes_back and done(cluster))
     seen.assert_safe(limit=1)
+    if operation.playbook == OWN_PLAYBOOK:  # it has no way back of its own
+        assert cluster.play("rollback", gpu_confirm=True, **CONSENT).statuses("rollback")["gpu-1"] == "rolled-back"
 
 
 def test_a_frozen_run_is_continued_by_a_canary_run_and_changes_nothing_when_it_wakes(cluster):

@@ -44,6 +44,11 @@ def test_check_mode_shows_the_values_without_secrets_and_changes_nothing(cluster
     assert "gpu-operator" not in {space["metadata"]["name"] for space in cluster.api.items("/api/v1/namespaces")}
 
 
+def test_the_answer_no_stops_even_a_first_install_after_its_plan(cluster):
+    assert "Nothing was changed" in cluster.play("install", gpu_confirm="false", **SETTINGS).output
+    assert "gpu-operator" not in {space["metadata"]["name"] for space in cluster.api.items("/api/v1/namespaces")}
+
+
 def test_it_waits_for_the_nodes_and_a_second_run_changes_nothing(cluster):
     cluster.set_fault("gpu-2", stalls=DRIVER)
     running = cluster.start_playbook("install", **SETTINGS)
