@@ -20,6 +20,9 @@ breaking_changes:
     An extra variable ``gpu_skip_nodes`` adds to the inventory's list. To work on a node that the inventory sets aside, take
     it out there.
   - >-
+    The role ``host_driver_purge`` refuses to purge, restore, move or rebuild the driver of a host in ``gpu_skip_nodes``. Take
+    it out of that list first.
+  - >-
     A blank extra variable among the ``gpu_*`` texts, lists and mappings leaves the inventory's value. To get the default,
     give the default's value.
   - >-

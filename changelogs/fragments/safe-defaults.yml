@@ -65,7 +65,8 @@ breaking_changes:
   - >-
     ``discard_snapshots`` proves each node first. Cure one that fails, or waive ``snapshot-node-unproven``.
   - >-
-    host_driver_purge role - it takes a snapshot before it purges or changes the version.
+    host_driver_purge role - it takes a snapshot before it purges or changes the version. For a change of version,
+    that replaces the snapshot from an earlier one.
     Set ``host_driver_purge_snapshot=false`` for none.
   - >-
     A purge of the driver releases the kernel that ``prepare`` had withheld. If you use

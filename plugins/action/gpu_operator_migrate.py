@@ -15,6 +15,8 @@ from ..plugin_utils.ansible.in_turn import run_action
 from ..plugin_utils.ansible.run_action import Result, RunAction
 from ..plugin_utils.engine.admission import admit_now
 from ..plugin_utils.engine.host_turn import HostTurn, OwnRun
+from ..plugin_utils.engine.queue import Queue, State
+from ..plugin_utils.engine.rounds import Progress
 from ..plugin_utils.engine.settings import Settings
 from ..plugin_utils.engine.turn import NodeTurn, Terms, note_failure
 from ..plugin_utils.kube.errors import ClusterError
@@ -22,7 +24,7 @@ from ..plugin_utils.model.facts import Facts
 from ..plugin_utils.model.hosts import Host
 from ..plugin_utils.operations.migrate.operation import Migrate
 from ..plugin_utils.operations.migrate.phases import Phases
-from ..plugin_utils.operations.migrate.work import MigrateNode, components_of
+from ..plugin_utils.operations.migrate.work import MigrateNode
 
 _OF_A_NODE = ("", "saved", "drained", "cleaned", "handed-over", "done")
 _REHEARSAL = "host_driver_purge_rehearsal"
@@ -45,6 +47,8 @@ class ActionModule(RunAction):
             self.require_linear()
             if not self._is_first:
                 return {}
+        elif self._task.delegate_to:
+            raise ClusterError("A node's phase works on its own host, so it takes no `delegate_to`.")
         if phase == "begun":
             return self._begin(options)
         own = self.this_run.find(OwnRun)
@@ -53,6 +57,8 @@ class ActionModule(RunAction):
         if own and not own.goes:
             if phase == "finished":
                 self.this_run.clear()
+                if own.failure:
+                    raise ClusterError(f"The migration has failed, and its report is above. {own.failure}")
             return {"in_turn": False}
         if phase == "finished":
             return self._finish()
@@ -82,6 +88,8 @@ class ActionModule(RunAction):
         result, go = self.plan(Migrate, options, read)
         if go:
             queue, result["changed"] = self.rounds().begin()
+            if self.this_run.load(Progress).errors:
+                result, go = self.end(), False
             own = replace(own, due=frozenset(entry.host for entry in queue.entries))
         self.this_run.save(OwnRun, replace(own, goes=go, refused=bool(result.get("failed"))))
         return result
@@ -96,9 +104,6 @@ class ActionModule(RunAction):
                 f"{name} has no {_REHEARSAL if facts else 'facts'}. Before `phase: begun`, run nvidia_driver_facts and "
                 "the role host_driver_purge with `tasks_from: rehearse` on every host of the play, without `serial`."
             )
-        wanted = components_of(settings.operator.driver_owner)
-        if set(rehearsal["components"]) != set(wanted):
-            raise ClusterError(f"Rehearse {name} with `host_driver_purge_components: {wanted}`: those will leave it.")
         return {"name": name, "facts": facts, "rehearsal": rehearsal}
 
     def _finish(self) -> Result:
@@ -141,12 +146,15 @@ class ActionModule(RunAction):
             self.turn().after_failure(may_go_back=False)
             if list(self.task_vars["ansible_play_batch"]) == [self.host]:
                 result = self.end()
-                self.this_run.save(OwnRun, replace(own, due=frozenset(), goes=False))
+                self.this_run.save(OwnRun, replace(own, due=frozenset(), goes=False, failure=cause))
         return {**result, "failed": True, "msg": cause}
 
     @property
     def _hosts_left(self) -> list[str]:
-        return list(self.task_vars["ansible_play_hosts"])
+        """A later play may bring other hosts. But one whose batch has ended in the middle of its turn has failed."""
+        lost = set(self.task_vars["ansible_play_hosts_all"]).difference(self.task_vars["ansible_play_hosts"])
+        at_work = {entry.host for entry in self.this_run.load(Queue).entries if entry.state is State.AT_WORK}
+        return list(self.inventory - lost - at_work.difference(self.task_vars["ansible_play_batch"]))
 
     def _take_steps(self, phases: tuple[str, ...], tried: bool) -> bool:
         tools = self.tools_of_run()

@@ -36,7 +36,7 @@ class ActionModule(ActionBase):
         variables = task_vars or {}
         arguments = self.validate_argument_spec(_ARGUMENTS)[1]
         hosts = arguments["hosts"]
-        if arguments["follow_turn"] and (turn := role_settings(variables["inventory_hostname"])):
+        if arguments["follow_turn"] and (turn := role_settings(self, variables["inventory_hostname"])):
             return {"changed": False, "turn": turn}  # the run's plan has checked the input
         scopes = Scopes(self, variables)
         problems, misspelt = inspect([scopes.own, *map(scopes.of, hosts)])
@@ -46,6 +46,8 @@ class ActionModule(ActionBase):
                 problems.append(f"{found} If it is your own, add {_MISSPELT} to gpu_waive.")
             else:
                 self._display.warning(str(found))
+        if arguments["follow_turn"] and not problems and variables["inventory_hostname"] in scopes.skip_nodes:
+            problems.append(f"{variables['inventory_hostname']} is in gpu_skip_nodes, so it stays as it is.")
         problems += _unread_inventories(variables)
         in_inventory = any("gpu_hosts" in variables["hostvars"][host] for host in hosts)
         if in_inventory and "gpu_hosts" not in load_extra_vars(self._loader):

@@ -15,8 +15,15 @@ from ..plugin_utils.engine.queue import Queue
 from ..plugin_utils.engine.settings import Settings
 from ..plugin_utils.engine.turn import note_failure
 from ..plugin_utils.model.facts import Facts
-from ..plugin_utils.model.lookup import names
 from ..plugin_utils.operations import OPERATIONS
+from ..plugin_utils.operations.migrate.work import components_of
+
+_PLUGINS_PROOF: Sources = {
+    ("proof", "test_image"): ("device_plugin_test_image",),
+    ("proof", "pull_secrets"): ("device_plugin_pull_secrets",),
+    ("proof", "timeout"): ("device_plugin_timeout",),
+    ("proof", "resource_timeout"): ("device_plugin_timeout",),
+}
 
 
 class ActionModule(RunAction):
@@ -32,6 +39,8 @@ class ActionModule(RunAction):
             return {option: found for option, found in sources.items() if option[0] == "cluster" or option[1] == "wait"}
         if ("", "confirm") in sources:
             sources["", "confirm"] = (operation.CONFIRMED_BY,)
+        if operation.SETTINGS == "plugin":
+            sources |= _PLUGINS_PROOF
         unused = {"operator", "plugin"} - {operation.SETTINGS}
         return {option: found for option, found in sources.items() if option[0] not in unused}
 
@@ -64,9 +73,9 @@ class ActionModule(RunAction):
 
     def _resolve(self) -> Result:
         scope = self.scopes.own
-        skipped = scope.get("gpu_skip_nodes") or []
         return {
-            "skip_nodes": list(names(map(str, skipped if isinstance(skipped, list) else [skipped]))),
+            "skip_nodes": self.scopes.skip_nodes,
+            "components": components_of(scope.get("gpu_driver_owner") or "operator"),
             "host_driver_version": str(scope.get("gpu_host_driver_version") or "").strip(),
         }
 

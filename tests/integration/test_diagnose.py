@@ -45,9 +45,9 @@ def test_the_report_is_written_when_every_host_is_unreachable(diagnose):
 
 def test_a_limit_and_a_broken_kubeconfig_leave_the_hosts_diagnosis(diagnose, tmp_path):
     options = {"gpu_kubeconfig": str(tmp_path / "none"), "gpu_report_dir": "reports", "gpu_diagnose_bundle": "true"}
-    result = diagnose(["gone", "here"], "--limit=here", "--check", **options)
+    result = diagnose(["gone", "here"], "--limit=here", "--check", succeeds=False, **options)
     assert (list(result.statuses("diagnose")), result.changed) == (["here"], 0)
-    assert "cluster-unreachable" in {finding["id"] for finding in result.reports["diagnose"]["findings"]}
+    assert result.errors("diagnose") == {"cluster-unreachable"}
     assert "diagnose-bundle.tar.gz" in result.output
 
 

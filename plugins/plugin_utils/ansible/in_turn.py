@@ -5,10 +5,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ansible.errors import AnsibleActionFail, AnsibleConnectionFailure
+from ansible.playbook.block import Block
 from ansible.plugins.action import ActionBase
 from ansible.plugins.loader import action_loader
 
@@ -54,17 +55,28 @@ def run_module(action: ActionBase, name: str, arguments: Mapping[str, Any], task
     return bool(result.get("changed"))
 
 
-def role_settings(host: str) -> dict[str, Any]:
-    """What the role host_driver_purge has to follow on this host. Nothing, if no run is under way."""
+def role_settings(action: ActionBase, host: str) -> dict[str, Any]:
+    """What the role host_driver_purge has to follow on this host. Nothing, if it is used alone."""
     store = Store()
     turn, own = store.find(HostTurn, host), store.find(OwnRun)
-    if turn and turn.out:
-        return {**turn.settings, **({"purges": False} if turn.phase in ("cleaned", "handed-over") else {})}
+    if turn and turn.out and ("purges" not in turn.settings or turn.phase == "drained"):
+        return dict(turn.settings)
+    if turn and turn.phase in ("cleaned", "handed-over"):
+        return {**turn.settings, "purges": False}
     if own and own.refused:
         raise AnsibleActionFail("The migration's plan was refused, so no host is changed.")
-    if own and host in own.due and (turn is None or turn.token):
+    # Tags or --start-at-task can reach the role without the steps before it.
+    early = _migrates(action._task.get_play().tasks) if own is None else host in own.due and (not turn or turn.token)
+    if early:
         raise AnsibleActionFail(f"{host} isn't drained. This role follows gpu_operator_migrate with `phase: drained`.")
     return {"purges": False} if own else {}
+
+
+def _migrates(tasks: Iterable[Any]) -> bool:
+    return any(
+        _migrates(task.block) if isinstance(task, Block) else task.action.endswith("gpu_operator_migrate")
+        for task in tasks
+    )
 
 
 def _require_success(result: Mapping[str, Any]) -> None:

@@ -16,6 +16,7 @@ from ansible.utils.vars import load_extra_vars
 from .variables import known_variables
 
 _SKIP = "gpu_skip_nodes"
+_OF_THE_WORKER = ("ansible_search_path", "ansible_loop")  # it adds them to what the variable manager knows
 
 
 class Scope(Mapping[str, Any]):
@@ -57,13 +58,18 @@ class Scopes:
     def own(self) -> Scope:
         return self.of(self._task_vars["inventory_hostname"])
 
+    @property
+    def skip_nodes(self) -> list[str]:
+        listed = self.own.get(_SKIP) or []
+        return " ".join(map(str, listed if isinstance(listed, list) else [listed])).replace(",", " ").split()
+
     def of(self, host: str) -> Scope:
         if host not in self._scopes:
             task, manager = self._action._task, self._action._task.get_variable_manager()
             with self._without_launch_values():
                 raw = manager.get_vars(task.get_play(), manager._inventory.get_host(host), task)
-            if item := self._task_vars.get("ansible_loop_var"):
-                raw[item] = self._task_vars[item]
+            loop = (self._task_vars.get(f"ansible_{part}_var", "") for part in ("loop", "index"))
+            raw |= {name: self._task_vars[name] for name in (*_OF_THE_WORKER, *loop) if name in self._task_vars}
             if self._launch.get(_SKIP) not in ("", None):
                 raw[_SKIP] = [*self._entries(raw, raw.get(_SKIP)), *self._entries(raw, self._launch[_SKIP])]
             self._scopes[host] = Scope(raw, self._action._templar, self._constants)

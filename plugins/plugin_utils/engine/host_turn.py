@@ -25,3 +25,4 @@ class OwnRun:
     due: frozenset[str] = frozenset()  # the hosts with work
     goes: bool = False
     refused: bool = True
+    failure: str = ""  # that has ended it early

@@ -138,6 +138,9 @@ def tally(document: Document) -> list[tuple[str, str]]:
     trouble += [(counted(counts[severity], severity), severity) for severity in _STATES[:2] if counts[severity]]
     return [
         (counted(len(document["nodes"]), "node"), ""),
-        *((f"{count} {status}", "") for status, count in statuses.most_common(5)),
+        *(
+            (f"{count} {'with ' + status + 's' if status in _STATES[:2] else status}", "")
+            for status, count in statuses.most_common(5)
+        ),
         *(trouble or [("no errors or warnings", "")]),
     ]

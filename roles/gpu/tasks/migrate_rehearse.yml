@@ -4,7 +4,7 @@
     name: gpuops.nvidia.host_driver_purge
     tasks_from: rehearse
   vars:
-    host_driver_purge_components: "{{ ['driver', 'toolkit'] if gpu_driver_owner == 'operator' else ['toolkit'] }}"
+    host_driver_purge_components: "{{ _gpu_resolved.components }}"
 
 - name: Note the rehearsal
   ansible.builtin.set_fact:

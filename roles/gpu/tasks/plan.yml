@@ -32,7 +32,6 @@
         operation: "{{ _gpu_operation }}"
         hosts: "{{ _gpu_hosts if _gpu_on_hosts else _gpu_hosts | rejectattr('name', 'eq', 'localhost') }}"
         confirm: "{{ false if _gpu_plan_only is defined else omit }}"
-        proof: "{{ _device_plugin_proof if _gpu_operation == 'device_plugin' else omit }}"
         has_toolkit_repository: "{{ device_plugin_toolkit_repository is truthy }}"
       run_once: true
       delegate_to: localhost

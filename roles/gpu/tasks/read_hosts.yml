@@ -1,5 +1,5 @@
 ---
-- name: Read the skip list  # noqa: run-once[task]
+- name: Read the settings that the hosts' tasks need  # noqa: run-once[task]
   gpuops.nvidia.gpu_run:
     state: resolved
   run_once: true

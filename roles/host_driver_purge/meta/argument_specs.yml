@@ -117,7 +117,7 @@ argument_specs:
 
   version:
     short_description: Move the packaged driver and Fabric Manager of a drained node to another version
-    description: Run C(save) first if you want a way back.
+    description: Takes a snapshot first, in place of the one from an earlier change of version.
     options:
       host_driver_purge_snapshot: *snapshot
       host_driver_purge_target_version: *target_version

@@ -32,7 +32,7 @@ def test_a_release_keeps_its_values_and_gains_tolerations(api_server, tmp_path, 
         return wanted
 
     first = converge(replace(plain, values={"migStrategy": "mixed", "migStrategie": "none"}), "team")
-    assert [warning.rpartition(" ")[2] for warning in first.warnings] == ["migStrategy?"]
+    assert [str(value).rpartition(" ")[2] for value in first.unknown] == ["migStrategy?"]
     assert converge(plain, "pool").changed
     assert not converge(plain, "team").changed
 

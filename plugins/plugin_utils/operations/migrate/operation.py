@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -56,6 +56,7 @@ class Migrate(Operation):
         cluster, settings = fleet.cluster, tools.settings.operator
         nodes = order.plan_nodes(fleet, decisions.decide_migration)
         work = order.with_work(nodes)
+        _require_rehearsed(work, components_of(settings.driver_owner))
         gets_driver = settings.driver_owner == "operator" and bool(work or sources_of(cluster.policy, cluster.drivers))
         plan = MigrationPlan(fleet.choices, tuple(decisions.judge_skipped(p, cluster, gets_driver) for p in nodes))
         findings = _owner_changes(cluster, settings.driver_owner)
@@ -144,6 +145,14 @@ class Migrate(Operation):
         for plugin in plugins_to_save(cluster, ()):
             standalone_chart(tools.helm, self._plugin_chart, plugin, tools.cache)
         return release
+
+
+def _require_rehearsed(work: Iterable[NodePlan], going: list[str]) -> None:
+    for host in (node.host for node in work):
+        if host.rehearsal.components and set(host.rehearsal.components) != set(going):
+            raise ClusterError(
+                f"The purge of {host.name} must be rehearsed with `host_driver_purge_components: {going}`."
+            )
 
 
 def _config_map(api: Api, namespace: str, name: str) -> dict[str, str] | None:
