@@ -105,4 +105,4 @@ def test_a_node_that_is_past_a_phase_stays_as_it_is(cluster, plays, play):
         assert play().statuses("migrate") == {"gpu-1": "skipped", "gpu-2": "migrated"}
     assert (cluster.host("gpu-1").contents(), seen.ever_cordoned) == (before, {"gpu-2"})
     assert [step for step, _cordoned in cluster.host("gpu-2").steps] == ["change of the runtime", "purge", "reboot"]
-    cluster.assert_at_rest(OLD, OLD)
+    assert (cluster.versions(), cluster.cordoned()) == ([OLD, OLD], [])
