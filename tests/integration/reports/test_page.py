@@ -1,4 +1,4 @@
-"""The HTML page, in Chromium. REPORT_SCREENSHOTS names a folder for pictures of it."""
+"""The HTML page, in Chromium."""
 
 import os
 import re
@@ -181,6 +181,3 @@ def test_each_state_has_enough_contrast(show, scheme):
     for pair in colours:
         darker, lighter = sorted(map(luminance, pair))
         assert (lighter + 0.05) / (darker + 0.05) >= 4.5, pair
-    if folder := os.environ.get("REPORT_SCREENSHOTS"):
-        page.mouse.move(0, 0)
-        page.screenshot(path=f"{folder}/diagnose-{scheme}.png")
