@@ -28,10 +28,12 @@ attributes:
 """
 
 EXAMPLES = r"""
-- name: Split the first of two GPUs
+- name: Split the first of four GPUs
   gpuops.nvidia.nvidia_mig_layout:
     layout:
       - [3g.40gb, 1g.10gb, 1g.10gb]
+      - []
+      - []
       - []
 """
 

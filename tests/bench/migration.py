@@ -69,7 +69,7 @@ def _out_by_runbook(running):
 
 
 def _playbook(folder, running, names):
-    arguments = ["-i", running.inventory, "--limit", names, "-e", "gpu_confirm=true"]
+    arguments = ["-i", running.inventory, "--limit", names, "-e", "gpu_confirm=true gpu_second_reboot=false"]
     run([TOOLS / "ansible-playbook", *arguments, "gpuops.nvidia.migrate"], folder)
 
 
