@@ -117,6 +117,7 @@ def test_a_new_config_alone_restarts_the_plugin_in_turn(installed):
     assert not plugins & uids(installed, "nvidia-device-plugin-daemonset")
     installed.assert_at_rest(DRIVER, DRIVER)
 
+    change(installed, sharing(2), "--limit=gpu-2")  # the hold on gpu-1 records its devices
     installed.set_fault("gpu-1", offers="1")
     assert (
         "should offer nvidia.com/gpu=8"
