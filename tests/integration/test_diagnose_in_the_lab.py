@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.lab, pytest.mark.slow]
 UNCOVERED = "unattended-upgrades-uncovered"
 PLUGIN = ("--namespace=nvidia-device-plugin", "--selector=app.kubernetes.io/name=nvidia-device-plugin")
 DRIVER = ("--namespace=gpu-operator", "--selector=app.kubernetes.io/component=nvidia-driver")
-CLUSTER_ALONE = ("--extra-vars=gpu_hosts=no_such_group",)
+CLUSTER_ALONE = ("--limit=localhost",)
 CONFIG = "/etc/containerd/config.toml"
 
 

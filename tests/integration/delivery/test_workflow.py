@@ -103,6 +103,9 @@ def test_the_workflow_migrates_the_cluster(controllers, cluster, credential):
                 environment={**credential, "ANSIBLE_COLLECTIONS_PATH": setup["collections"]},
             )
             stats |= job.stats
+            assert job.stats.get("gpu_plan_result", {}).get("canary") == (
+                "gpu-1" if node["id"] in ("plan", "canary") else None
+            )
             phases[node["id"]] = [phase_of(host) for host in cluster.nodes]
             assert ("ESTABLISH SSH CONNECTION FOR USER: admin" in job.output) == (node["id"] != "complete")
             if credential["K8S_AUTH_API_KEY"] in job.output + job.everything_written:
@@ -124,5 +127,5 @@ def test_the_workflow_migrates_the_cluster(controllers, cluster, credential):
     assert {name: result["errors"] for name, result in stats.items()} == {
         f"gpu_{name}_result": [] for name in ("plan", "migrate", "verify", "diagnose")
     }
-    assert (stats["gpu_plan_result"]["canary"], stats["gpu_migrate_result"]["remaining"]) == ("gpu-1", [])
+    assert stats["gpu_migrate_result"]["remaining"] == []
     assert stats["gpu_migrate_result"]["nodes"]["gpu-2"] == "migrated"

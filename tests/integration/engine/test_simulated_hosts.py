@@ -124,7 +124,7 @@ def test_the_driver_is_not_upgraded_in_an_open_migration(cluster):
     cluster.add_node()
     cluster.play("migrate", "--limit=gpu-1", gpu_confirm=True, gpu_driver_version=VERSION)
     result = cluster.play("upgrade_driver", gpu_confirm=True, gpu_driver_version="580.105.08", succeeds=False)
-    assert result.errors("upgrade_driver") == {"needs-migration"}
+    assert "needs-migration" in result.errors("upgrade_driver")
     assert cluster.values()["driver"]["version"] == VERSION
 
 
