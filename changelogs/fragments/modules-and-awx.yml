@@ -14,6 +14,9 @@ bugfixes:
   - >-
     ``awx/load.yml`` failed at the approval nodes on a real AWX.
   - The AWX workflow is no longer green while a node that wasn't set aside is left.
+  - >-
+    A ``migrate`` that continued a killed install of the operator could take that install's NFD for someone else's, and leave
+    it outside the release.
   - nvidia_driver_facts - its example runs.
 breaking_changes:
   - >-

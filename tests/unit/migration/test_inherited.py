@@ -170,6 +170,11 @@ def test_an_nfd_that_is_there_is_used(args, gfd):
     assert "nfd" not in inheritance(plugin()).inherited.values
 
 
+def test_the_nfd_of_an_install_that_was_killed_stays_in_the_release():
+    owner = {f"meta.helm.sh/release-{part}": "gpu-operator" for part in ("name", "namespace")}
+    assert "nfd" not in inheritance(b.nfd_daemonset(metadata={"annotations": owner})).inherited.values
+
+
 def test_the_toolkit_is_told_the_platforms_socket():
     socket = {"CONTAINERD_SOCKET": "/run/k3s/containerd/containerd.sock"}
     values = inheritance(hosts=[b.host(runtime__toolkit_env=socket)]).inherited.values

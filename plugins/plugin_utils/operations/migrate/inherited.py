@@ -56,7 +56,7 @@ def inherit(
         _plugin(cluster, hosts, settings, read_config),
         _mig(cluster, hosts, chosen, in_namespace),
         _module_options(hosts, chosen, in_namespace) if settings.driver_owner == "operator" else Inheritance(),
-        Inheritance(InheritedValues(_nfd(cluster), _hold(cluster))),
+        Inheritance(InheritedValues(_nfd(cluster, settings), _hold(cluster))),
         _toolkit(cluster, hosts, chosen, settings.values),
         Inheritance(findings=_shared_releases(cluster)),
     ]
@@ -193,14 +193,11 @@ def _toolkit(cluster: Cluster, hosts: Sequence[Host], stated: Object, own: Objec
     return Inheritance(InheritedValues(values), findings=tuple(findings), chosen=tuple(chosen))
 
 
-def _nfd(cluster: Cluster) -> Object:
+def _nfd(cluster: Cluster, settings: OperatorSettings) -> Object:
     """Two NFDs overwrite each other's labels, so the operator uses the one that is there."""
-    ours = cluster.operator_release
-    foreign = [
-        daemonset
-        for daemonset in cluster.daemonsets
-        if daemonset.component == "nfd-worker" and (ours is None or daemonset.release != (ours.namespace, ours.name))
-    ]
+    # An install that was killed may have left its own NFD, and no ClusterPolicy by which to know the release.
+    ours = (settings.namespace, settings.release_name)
+    foreign = [d for d in cluster.daemonsets if d.component == "nfd-worker" and d.release != ours]
     if not foreign or cluster.policy:
         return {}
     words = " ".join(word for d in foreign for c in d.pod_spec["containers"] for word in c.get("args", ()))
