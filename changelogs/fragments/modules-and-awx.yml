@@ -27,7 +27,7 @@ breaking_changes:
     it out of that list first.
   - >-
     A blank extra variable among the ``gpu_*`` texts, lists and mappings leaves the inventory's value. To get the default,
-    give the default's value.
+    take the variable out of the inventory.
   - >-
     ``gpu_confirm`` is unset by default. ``false``, and ``CONFIRM=0``, now stop every playbook after its plan, also a first
     ``install`` and a ``device_plugin`` that drains nothing. The same holds for ``gpu_operator_confirm`` and

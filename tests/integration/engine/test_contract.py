@@ -79,7 +79,11 @@ def done(cluster):
 
 def state(cluster):
     """All that a run could change."""
-    nodes = [(n["metadata"]["labels"], n["metadata"]["annotations"], n["spec"]) for n in cluster.api.items(NODES)]
+    nodes = {
+        (node["metadata"]["name"], key, str(value))
+        for node in cluster.api.items(NODES)
+        for key, value in (node["metadata"]["labels"] | node["metadata"]["annotations"] | node["spec"]).items()
+    }
     stored = [item for kind in ("secrets", "configmaps") for item in cluster.api.items(f"/api/v1/{kind}")]
     hosts = [cluster.host(name).contents() for name in cluster.names if cluster.operation.hosts]
     return nodes, [item["metadata"]["resourceVersion"] for item in stored], hosts
@@ -89,7 +93,8 @@ def state(cluster):
 def unchanged(cluster):
     before = state(cluster)
     yield
-    assert state(cluster) == before
+    after = state(cluster)
+    assert (after[0] ^ before[0], *after[1:]) == (set(), *before[1:])
 
 
 def give_turn(cluster, node, operation):

@@ -56,7 +56,7 @@ def test_a_step_outside_a_run_changes_nothing(cluster, tmp_path):
     ]
     play = {"hosts": "gpu-1", "gather_facts": False, "ignore_errors": True, "tasks": steps}
     (tmp_path / "play.yml").write_text(json.dumps([play]))
-    assert cluster.play(tmp_path / "play.yml").output.count("msg: This step belongs to a run") == 2
+    assert cluster.play(tmp_path / "play.yml").output.count("msg: 'This step belongs to a run") == 2
     assert cluster.cordoned() == []
 
 

@@ -38,15 +38,14 @@ def test_all_problems_are_reported_at_once_and_nothing_changes(start_lab, tmp_pa
     cluster.kubectl("annotate", "node", second.name, 'gpuops.nvidia/record={"format": 99}')
     lab.wait_for(lambda: cluster.api.items("/apis/policy/v1/poddisruptionbudgets")[0]["status"]["expectedPods"], "it")
     mistaken = tmp_path / "mistaken.yml"
-    mistaken.write_text("gpu_nodes: {hosts: {gpu-2: {gpu_node_name: gpu-3}}}")
+    blank = "gpu_operator_driver_repository: '', gpu_driver_version: ''"
+    mistaken.write_text(f"gpu_nodes: {{hosts: {{gpu-2: {{gpu_node_name: gpu-3}}}}, vars: {{{blank}}}}}")
 
     errors = refusals(
         cluster,
         "migrate",
         "--inventory",
         mistaken,
-        gpu_operator_driver_repository="",
-        gpu_driver_version="",
         gpu_checks=[{"expression": "status.phase =="}],
         gpu_skip_nodes="gpu-99",
     )

@@ -63,9 +63,9 @@ def test_a_migration_lands_the_nodes_in_their_groups(start_lab):
     cluster = start_lab("standalone", nodes=2)
     groups = [group("b300", "gpu-1", OLD), group("l40s", "gpu-2", NEW)]
     with Observer(cluster) as observer:
-        play("migrate", "--limit=gpu-1", gpu_confirm=True, gpu_driver_version="", gpu_driver_groups=groups)
+        play("migrate", "--limit=gpu-1", gpu_confirm=True, gpu_driver_groups=groups)
         assert "node.type" not in cluster.node("gpu-2").get()["metadata"]["labels"]
-        result = play("migrate", gpu_confirm=True, gpu_driver_version="", gpu_driver_groups=groups)
+        result = play("migrate", gpu_confirm=True, gpu_driver_groups=groups)
     observer.assert_safe()
     assert_migrated(cluster, cluster.node("gpu-1"), driver=OLD)
     assert_migrated(cluster, cluster.node("gpu-2"), driver=NEW)
