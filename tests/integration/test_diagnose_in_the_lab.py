@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.lab, pytest.mark.slow]
 UNCOVERED = "unattended-upgrades-uncovered"
 PLUGIN = ("--namespace=nvidia-device-plugin", "--selector=app.kubernetes.io/name=nvidia-device-plugin")
 DRIVER = ("--namespace=gpu-operator", "--selector=app.kubernetes.io/component=nvidia-driver")
-CLUSTER_ALONE = ("--limit=localhost",)
+CLUSTER_ALONE = {"inventory": "localhost,"}
 CONFIG = "/etc/containerd/config.toml"
 
 
@@ -66,7 +66,7 @@ class TestOnAHostDriver:
         try:
             delete_pods(running, PLUGIN)
             without_gpus(node)
-            diagnosed(["plugin-crash-looping"], *CLUSTER_ALONE)
+            diagnosed(["plugin-crash-looping"], **CLUSTER_ALONE)
             mismatch = diagnosed(["driver-version-mismatch", UNCOVERED])["driver-version-mismatch"]
         finally:
             node.reboot()
@@ -138,7 +138,7 @@ class TestOnAHostDriver:
         diagnosed(["plugin-missing"])
         running.kubectl("apply", f"--filename={SOURCE}/charts/static-plugin.yml")
         diagnosed(["runtime-handler-unreached"])
-        diagnosed(["plugin-no-devices"], *CLUSTER_ALONE)
+        diagnosed(["plugin-no-devices"], **CLUSTER_ALONE)
         node.run("apt-get purge --yes --autoremove nvidia-container-toolkit")
         diagnosed(["toolkit-missing"])
         node.run("apt-get purge --yes --autoremove nvidia-driver-570 nvidia-fabricmanager-570; update-initramfs -u")
@@ -153,7 +153,7 @@ class TestUnderTheOperator:
 
     def test_healthy(self, running):
         diagnosed([])
-        diagnosed([], *CLUSTER_ALONE)
+        diagnosed([], **CLUSTER_ALONE)
 
     def test_a_driver_pod_that_crashes(self, running):
         node = running.node("gpu-1")

@@ -83,6 +83,7 @@ def state(cluster):
         (node["metadata"]["name"], key, str(value))
         for node in cluster.api.items(NODES)
         for key, value in (node["metadata"]["labels"] | node["metadata"]["annotations"] | node["spec"]).items()
+        if not key.startswith("nvidia.com/") or key.endswith(".skip")  # the operator writes those at its own pace
     }
     stored = [item for kind in ("secrets", "configmaps") for item in cluster.api.items(f"/api/v1/{kind}")]
     hosts = [cluster.host(name).contents() for name in cluster.names if cluster.operation.hosts]
