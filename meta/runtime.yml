@@ -4,8 +4,9 @@ action_groups:
   cluster: [gpu_diagnose, gpu_operator_migrate, gpu_run, gpu_snapshots, gpu_verify]
 plugin_routing:
   modules:
-    nvidia_container_toolkit: &step_of_a_turn
+    apt_blacklist: &step_of_a_turn
       action_plugin: gpuops.nvidia.host_turn
+    nvidia_container_toolkit: *step_of_a_turn
     nvidia_driver_facts: *step_of_a_turn
     nvidia_driver_purge: *step_of_a_turn
     nvidia_driver_repair: *step_of_a_turn

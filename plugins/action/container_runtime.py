@@ -24,7 +24,7 @@ else:
     HAS_TOMLKIT = True
 
 _ARGUMENTS = {
-    "state": {"type": "str", "required": True, "choices": ["absent", "restored", "default"]},
+    "state": {"type": "str", "required": True, "choices": ["absent", "restored", "present", "default"]},
     "default_handler": {"type": "str"},
     "saved": {"type": "raw"},  # checked below, since Ansible's own message would quote it
     "saved_dir": {"type": "str"},

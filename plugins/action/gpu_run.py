@@ -9,12 +9,14 @@ from typing import Any
 
 from ..plugin_utils.ansible.options import Sources
 from ..plugin_utils.ansible.run_action import Result, RunAction
+from ..plugin_utils.checks.driver_target import module_type_for
 from ..plugin_utils.engine.admission import Answer, admit
 from ..plugin_utils.engine.operation import Tasks
 from ..plugin_utils.engine.queue import Queue
 from ..plugin_utils.engine.settings import Settings
 from ..plugin_utils.engine.turn import note_failure
 from ..plugin_utils.model.facts import Facts
+from ..plugin_utils.model.hosts import Host
 from ..plugin_utils.operations import OPERATIONS
 from ..plugin_utils.operations.migrate.work import components_of
 
@@ -77,6 +79,7 @@ class ActionModule(RunAction):
             "skip_nodes": self.scopes.skip_nodes,
             "components": components_of(scope.get("gpu_driver_owner") or "operator"),
             "host_driver_version": str(scope.get("gpu_host_driver_version") or "").strip(),
+            "module_type": module_type_for(Host(self.host, facts=Facts.parse(self.options["facts"]))),
         }
 
     def _plan(self) -> Result:

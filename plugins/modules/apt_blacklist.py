@@ -111,6 +111,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._host import blacklist
 from ..module_utils._host.families import blacklist_patterns
 from ..module_utils._host.system import HostError, System
+from ..module_utils._host.turn import own_turn
 from ..module_utils._host.unattended import pattern_error
 
 
@@ -143,8 +144,9 @@ def main() -> None:
         module.fail_json(msg="root must be a folder, and is empty")
     system = System(module, params["root"])
     try:
-        plan = make_plan(system, params)
-        effective = (blacklist.rehearse if module.check_mode else blacklist.apply)(system, plan)
+        with own_turn(system):
+            plan = make_plan(system, params)
+            effective = (blacklist.rehearse if module.check_mode else blacklist.apply)(system, plan)
     except HostError as error:
         module.fail_json(msg=str(error))
     for pattern in filter(pattern_error, effective):

@@ -36,9 +36,10 @@ options:
         The GPU Operator's stay.
       - V(restored) brings back O(saved) or O(saved_dir), and removes what the operator's toolkit left. A file comes
         back byte for byte, unless it was edited since; then only NVIDIA's entries do.
-      - V(default) makes the host toolkit's handler the default.
+      - V(present) adds the host toolkit's handler C(nvidia), for a RuntimeClass, and leaves the default as it is.
+      - V(default) also makes it the default.
     type: str
-    choices: [absent, restored, default]
+    choices: [absent, restored, present, default]
     required: true
   default_handler:
     description:

@@ -108,7 +108,7 @@ options:
     type: bool
     default: false
   facts:
-    description: For V(in-service), the host's facts, if they were read again.
+    description: The host's facts. For V(resolved), and for V(in-service) if they were read again.
     type: dict
     default: {}
   cause:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: nvidia_driver_repair
-short_description: Move the host's NVIDIA driver to another version, or rebuild its module
+short_description: Bring the host's NVIDIA driver to a version, or rebuild its module
 version_added: 1.0.0
 description:
   - With O(version), moves the driver's packages and Fabric Manager there in one apt transaction, simulated first.
@@ -27,6 +27,15 @@ options:
   version:
     description: The full version to move to, as a quoted string.
     type: str
+  install_as:
+    description:
+      - With O(version), a host that has no driver gets a headless one with this kind of kernel module. V(any) prefers
+        the proprietary one. Without this option, such a host is refused.
+      - Fabric Manager comes along on NVSwitch machines, and headers for DKMS. nouveau and nova are blocked.
+      - Under Secure Boot it takes the precompiled modules, unless DKMS's key is enrolled.
+      - V(download) then updates apt's lists, and does the trial build.
+    type: str
+    choices: [any, open, proprietary]
   release_holds:
     description: Whether packages on hold may be moved. Their successors are put on hold.
     type: bool
@@ -114,6 +123,7 @@ def main() -> None:
         **SHARED_ARGUMENTS,
         "operation": {"type": "str", "choices": ["repair", "rehearse", "download", "verify"], "default": "repair"},
         "version": {"type": "str"},
+        "install_as": {"type": "str", "choices": ["any", "open", "proprietary"]},
         "release_holds": {"type": "bool", "default": False},
         "require_drained": {"type": "bool", "default": True},
         "allow_host_processes": {"type": "bool", "default": False},

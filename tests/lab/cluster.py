@@ -82,6 +82,9 @@ class Lab:
         shutil.rmtree(STATE / "apt" / roots.DRIVER_ARCHIVE)
         build_repository(packages.kernel() if offered else [], STATE / "apt" / roots.DRIVER_ARCHIVE)
 
+    def start_workload(self, replicas):
+        self.api.call("POST", "/apis/apps/v1/namespaces/default/deployments", _workload(replicas))
+
     def run_gpu_pod(self, node, resource="nvidia.com/gpu", timeout=60):
         """Run `nvidia-smi -L` in a pod on that node, cordoned or not, and return its output."""
         spec = {**_gpu_pod("nvidia-smi -L", resource), "nodeName": node, "restartPolicy": "Never"}
@@ -175,7 +178,7 @@ def _wait_until_serving(lab, count):
         return sum(pod["metadata"]["namespace"] == "default" for pod in pods) == count and all(map(is_ready, pods))
 
     wait_for(lambda: all(node.allocatable() for node in lab.nodes), "every node to offer GPUs", 400)
-    lab.api.call("POST", "/apis/apps/v1/namespaces/default/deployments", _workload(count))
+    lab.start_workload(count)
     wait_for(settled, "every pod to be Ready", 300)
 
 

@@ -101,6 +101,7 @@ def driver(version):
     )
     return [
         part("nvidia-driver", [*user_space, "nvidia-dkms", "nvidia-kernel-common", "xserver-xorg-video-nvidia"]),
+        part("nvidia-headless", ["nvidia-dkms", "libnvidia-compute", "nvidia-compute-utils"]),
         part("nvidia-dkms", ["nvidia-kernel-source", "nvidia-kernel-common"], "dkms", scripts=build),
         part("nvidia-kernel-source", files=source),
         part("nvidia-kernel-common", also=firmware, **common),

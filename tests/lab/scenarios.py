@@ -90,6 +90,7 @@ SCENARIOS = {
     ),
     "operator": OPERATOR,
     "clean": replace(OPERATOR, operator_values=None),
+    "blank": replace(OPERATOR, files={}, operator_values=None),
     "bare": Scenario(packages=(DRIVER,), labels={}, plugin=None),
     "static-manifest": Scenario(labels={}, plugin="static"),
     "runtime-class": Scenario(

@@ -27,6 +27,7 @@ BOOTED = 1_750_000_000  # 2025-06-15T15:06:40Z
 LONG_AGO = "2025-06-15T16:00:00Z"
 JUST_NOW = "2025-06-16T18:53:00Z"
 NOW = BOOTED + 100_000  # 2025-06-16T18:53:20Z
+CRITICAL = {"priorityClassName": "system-node-critical"}
 TOLERATE_GPU = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
 
 CONTAINERS = {
@@ -249,7 +250,7 @@ def nfd_daemonset(**changes):
 def operand_daemonset(component):
     metadata = {"namespace": "gpu-operator", "ownerReferences": [{"kind": "ClusterPolicy"}]}
     selector = {DEPLOY_LABELS[component]: "true"}
-    return daemonset(f"nvidia-{component}", CONTAINERS[component], metadata=metadata, nodeSelector=selector)
+    return daemonset(f"nvidia-{component}", CONTAINERS[component], metadata=metadata, nodeSelector=selector, **CRITICAL)
 
 
 def values(**changes):

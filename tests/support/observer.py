@@ -17,8 +17,9 @@ def resources_of(node):
 class Observer:
     """Sees every change to a Node or a Pod, in a `with` block."""
 
-    def __init__(self, lab):
-        self._api = lab.api
+    def __init__(self, lab, coming=()):
+        """`coming` are the resources that a node may offer in place of its first ones."""
+        self._api, self._coming = lab.api, coming
         self._lock = threading.Lock()
         self._stopped = False
         self._watches = []
@@ -84,7 +85,11 @@ class Observer:
         self._nodes[name] = node
         if resources_of(node):
             self.before.setdefault(name, resources_of(node))
-        if name in self.before and resources_of(node) != self.before[name] and not self._cordoned(name):
+        if (
+            name in self.before
+            and resources_of(node) not in (self.before[name], *self._coming)
+            and not self._cordoned(name)
+        ):
             self.open_without_gpus.add(name)
         out = {name for name in self.before if self._cordoned(name) or not self._serves(name)}
         self.ever_out |= out

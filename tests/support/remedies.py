@@ -267,7 +267,7 @@ REMEDIES = {
     ],
     "driver-would-be-removed": [
         Remedy(
-            "Keep the driver mode",
+            "Keep the node's group",
             within(after_canary(), gpu_driver_groups=[group("a", "a")]),
             {"gpu_driver_groups": []},
         )
@@ -688,7 +688,8 @@ ELSEWHERE = {
     "repair": "mig-layout-would-be-lost plugin-unknown snapshot-belongs-to-migration driver-version-unavailable "
     "driver-not-packaged module-unbuildable work-unfinished repair-has-no-cure",
     "device_plugin": "driver-not-working toolkit-unavailable toolkit-not-installable operator-plugin-present "
-    "other-plugin-present plugin-cannot-land migration-unfinished runtime-toolkit-missing runtime-operator-owned",
+    "other-plugin-present plugin-cannot-land migration-unfinished runtime-toolkit-missing runtime-operator-owned "
+    "plugin-config-invalid plugin-change-unfinished",
     "the operator's playbooks": "needs-migration chart-release-skipped chart-downgrade operator-plugin-off "
     "rollout-failed policy-not-helms driver-version-ignored driver-on-host node-skips-upgrades",
 }

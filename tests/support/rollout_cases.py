@@ -7,9 +7,9 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import Ch
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import Release
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import merge
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.checks import (
-    check_kept_drivers,
     check_rollout,
     check_version_is_used,
+    check_without_our_driver,
     unmet,
 )
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.steps import (
@@ -47,7 +47,7 @@ def grouped(**kinds):
     nodes, pods, daemonsets = [], [], []
     for kind, names in kinds.items():
         owner = {"ownerReferences": [{"kind": "NVIDIADriver", "name": kind}]}
-        daemonsets.append(build.daemonset(f"driver-{kind}", "nvidia-driver-ctr", metadata=owner))
+        daemonsets.append(build.daemonset(f"driver-{kind}", "nvidia-driver-ctr", metadata=owner, **build.CRITICAL))
         nodes += [build.operator_node(name, {"type": kind}) for name in names]
         for name in names:
             pods += build.operand_pods(name, driver=build.operand_pod("driver", name, owner_name=f"driver-{kind}"))
@@ -84,7 +84,7 @@ def found(cluster, wanted, scope=None, severity="error", version=""):
     plans = [node_plan(step, cluster, scope) for step in todo if step.reason != NOT_IN_RUN]
     own = [
         *check_rollout(wanted, cluster, todo, scope),
-        *check_kept_drivers(todo),
+        *check_without_our_driver(todo),
         *(found for step in todo for found in unmet(step)),
     ]
     own += check_version_is_used(version, wanted, cluster)

@@ -16,7 +16,7 @@ from lab.images import REPOSITORY, TEST_IMAGE
 from support.api_server import ApiServer
 from support.observer import resources_of
 from support.playbooks import Playbook
-from support.simulated_host import SimulatedHost
+from support.simulated_host import DRIVER, SimulatedHost
 
 NFD = "feature.node.kubernetes.io/"
 LABELS = {
@@ -42,7 +42,7 @@ def _metadata(name):
 
 
 class SimulatedCluster:
-    """`hosts` is a starting point of the lab's, `standalone` or `bare`; without it, no host can be reached.
+    """`hosts` is a starting point of the lab's, `standalone`, `bare` or `clean`; without it, no host can be reached.
 
     SIMULATED_CHARTS (a folder of gpu-operator-VERSION) and SIMULATED_OPERATOR_CMD replace the lab's stand-ins.
     """
@@ -91,7 +91,7 @@ class SimulatedCluster:
 
     @property
     def plugin_chart(self):
-        return self.folder / "charts/nvidia-device-plugin"
+        return Path(os.environ.get("LAB_PLUGIN_CHART") or self.folder / "charts/nvidia-device-plugin")
 
     def host(self, name):
         return SimulatedHost(self.folder / "hosts" / name)
@@ -106,7 +106,7 @@ class SimulatedCluster:
         status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
         status["nodeInfo"] = {"containerRuntimeVersion": "containerd://1.7.24"}
         if self._hosts:
-            self.host(name).create(toolkit=self._hosts == "standalone")
+            self.host(name).create(self._hosts == "standalone", None if self._hosts == "clean" else DRIVER)
             status["nodeInfo"] |= {
                 "bootID": self.host(name).boot_id,
                 "kernelVersion": LABELS[f"{NFD}kernel-version.full"],
@@ -193,6 +193,12 @@ class SimulatedCluster:
 
     def driver_pods(self):
         return {pod["spec"].get("nodeName"): pod["metadata"]["uid"] for pod in self.api.items(DRIVER_PODS)}
+
+    def plugins(self):
+        """The pod of each node's standalone plugin."""
+        pods = (pod for pod in self.api.items("/api/v1/pods") if "deletionTimestamp" not in pod["metadata"])
+        plugins = (pod for pod in pods if pod["spec"]["containers"][-1]["name"] == "nvidia-device-plugin-ctr")
+        return {pod["spec"].get("nodeName"): pod for pod in plugins}
 
     def versions(self):
         """What each node serves with, in their order; None for one that doesn't."""

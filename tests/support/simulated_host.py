@@ -40,12 +40,12 @@ class SimulatedHost:
         self.name = self.folder.name
         self._pause = self.folder.with_suffix(".pause")
 
-    def create(self, toolkit=True):
+    def create(self, toolkit=True, driver=DRIVER):
         self.write(CONFIG, _WITH_TOOLKIT if toolkit else _PLAIN)
         self.write(BOOT_ID, str(uuid.uuid4()))
         self.write("/steps", "")
         self.path("/run").mkdir()
-        self.write("/state.json", json.dumps(asdict(State())))
+        self.write("/state.json", json.dumps(asdict(State(driver, driver))))
         self.set_toolkit(toolkit)
 
     def path(self, path):
@@ -86,6 +86,10 @@ class SimulatedHost:
     @property
     def default_is_toolkit(self):
         return 'default_runtime_name = "nvidia"' in self.path(CONFIG).read_text()
+
+    @property
+    def has_handler(self):
+        return "runtimes.nvidia" in self.path(CONFIG).read_text()
 
     def reboot(self):
         self.note("reboot")

@@ -181,6 +181,7 @@ class Toolkit(Simulation):
 
 
 _SIMULATIONS = {
+    "apt_blacklist": Simulation,
     "nvidia_driver_facts": Facts,
     "nvidia_driver_purge": Purge,
     "nvidia_driver_snapshot": Snapshot,

@@ -1,7 +1,8 @@
 """Simulated nodes, as a program: it plays their kubelets, and runs the operator's controller.
 
 A pod is ready when the layer below it is. Node annotations name a driver version that `crashes` or `stalls` there,
-or one that finds `no-headers`. With `fails-proof`, no pod gets a GPU while the node is cordoned,
+or one that finds `no-headers`; a standalone plugin's tag `crashes`, too.
+With `fails-proof`, no pod gets a GPU while the node is cordoned,
 and `offers` is the count of its GPUs. A container called `training` never ends.
 A node that has a simulated host follows its boots, its driver and its runtime.
 """
@@ -19,7 +20,7 @@ import yaml
 
 from lab import control_plane
 from lab.guest.kube import NODES, is_ready
-from lab.images import DRIVER_VERSIONS
+from lab.images import DRIVER_VERSIONS, TAGS
 from lab.operator.cluster import Watched
 from support.simulated_host import SimulatedHost
 
@@ -27,6 +28,7 @@ GPU = "nvidia.com/gpu"
 LAYERS = ("nvidia-driver-ctr", "nvidia-container-toolkit-ctr", "nvidia-device-plugin", "nvidia-operator-validator")
 DEPLOY_DRIVER = "nvidia.com/gpu.deploy.driver"
 HOST_TOOLKIT = "the host's toolkit"
+HANDLER = "its handler, which a RuntimeClass can name"
 STALE_SPEC = "a stale CDI spec"
 STANDALONE = "nvidia-device-plugin-ctr"
 START_SECONDS = 0.5
@@ -47,6 +49,12 @@ def serves(ready):
 
 def asks_for_gpus(pod):
     return not gets_its_gpus(pod["spec"]["containers"][0], set())
+
+
+def has_image(container):
+    name, _, tag = container["image"].rpartition(":")
+    version = driver_version(container)
+    return version in DRIVER_VERSIONS if version else "k8s-device-p" not in name or tag in TAGS.get(name, ())
 
 
 def gets_its_gpus(container, ready):
@@ -77,8 +85,8 @@ class Kubelet:
         ready = {layer_of(pod) for pod in pods if is_ready(pod) and "deletionTimestamp" not in pod["metadata"]}
         if node["metadata"].get("labels", {}).get(DEPLOY_DRIVER) == "pre-installed" or (host and host.driver_works):
             ready.add(LAYERS[0])
-        if host and host.has_toolkit and host.default_is_toolkit:
-            ready.add(HOST_TOOLKIT)
+        if host and host.has_toolkit and host.has_handler:
+            ready.add(HOST_TOOLKIT if host.default_is_toolkit else HANDLER)
         if any(pod["metadata"]["uid"] in self.on_old_driver for pod in pods if layer_of(pod) == LAYERS[2]):
             ready.add(STALE_SPEC)
         plugins = (pod["metadata"]["uid"] for pod in pods if layer_of(pod) in (LAYERS[2], STANDALONE) and is_ready(pod))
@@ -112,6 +120,7 @@ class Kubelet:
         spec = pod["spec"]
         env = {e["name"]: e.get("value") for c in spec.get("initContainers", ()) for e in c.get("env", ())}
         name = node["metadata"]["labels"].get("nvidia.com/device-plugin.config") or env.get("DEFAULT_CONFIG")
+        name = name or ("named" in env.get("FALLBACK_STRATEGIES", "") and "default")
         for volume in (volume["configMap"]["name"] for volume in spec["volumes"] if "configMap" in volume and name):
             data = self.api.get(f"/api/v1/namespaces/{pod['metadata']['namespace']}/configmaps/{volume}")["data"]
             if name in data:
@@ -135,7 +144,9 @@ class Kubelet:
         layer, faults = layer_of(pod), node["metadata"].get("annotations", {})
         age = time.monotonic() - self.first_seen[pod["metadata"]["uid"]]
         version = next(filter(None, map(driver_version, pod["spec"]["containers"])), None)
-        if version and version not in DRIVER_VERSIONS:
+        if pod["spec"].get("runtimeClassName") and HANDLER in ready:
+            ready = ready | {HOST_TOOLKIT}
+        if not all(map(has_image, pod["spec"]["containers"])):
             return "Pending", "ErrImagePull", 0
         if pod["spec"]["restartPolicy"] != "Always" and pod["spec"]["containers"][0]["name"] != "training":
             if pod["spec"]["containers"][0]["name"] == "headers" and faults.get("no-headers") == version:
@@ -143,7 +154,8 @@ class Kubelet:
             if faults.get("fails-proof") and node["spec"].get("unschedulable") and asks_for_gpus(pod):
                 return "Failed", "", 0
             return "Succeeded" if gets_its_gpus(pod["spec"]["containers"][0], ready) else "Failed", "", 0
-        if version and faults.get("crashes") == version:
+        tag = pod["spec"]["containers"][-1]["image"].rpartition(":")[2]
+        if faults.get("crashes", "") == (tag if layer == STANDALONE else version):
             return "Running", "CrashLoopBackOff", int(age * 2)
         waits = layer and not is_ready(pod) and (age < START_SECONDS or not below(layer) <= ready)
         return ("Pending", "PodInitializing", 0) if waits or faults.get("stalls", "") == version else ("Running", "", 0)

@@ -36,7 +36,7 @@ def find_obstacle(system: System, blacklist: Sequence[str]) -> Obstacle | None:
         return Obstacle("the precompiled NVIDIA module is frozen", "Upgrade kernel and driver together.")
     if precompiled:
         return None
-    headers = _headers_metapackages(names)
+    headers = headers_metapackages(names)
     missing = sorted(set(headers.values()) - names)
     stuck = sorted({name for image, name in headers.items() if name in frozen and image not in frozen})
     again = "and run prepare again."
@@ -56,11 +56,11 @@ def find_obstacle(system: System, blacklist: Sequence[str]) -> Obstacle | None:
 def headers_follow(system: System) -> bool:
     """Whether new kernels arrive, and each with its headers."""
     packages = [package for package in dpkg.read_packages(system, families.is_candidate) if package.installed]
-    headers = set(_headers_metapackages({package.name for package in packages}).values())
+    headers = set(headers_metapackages({package.name for package in packages}).values())
     return bool(headers) and headers <= {package.name for package in packages if not package.held}
 
 
-def _headers_metapackages(installed: Collection[str]) -> dict[str, str]:
+def headers_metapackages(installed: Collection[str]) -> dict[str, str]:
     """For each metapackage that brings new kernels, the one that brings their headers."""
     found = {}
     for match in filter(None, map(_IMAGE_METAPACKAGE.fullmatch, installed)):

@@ -45,7 +45,7 @@ def read_machine(system: System, packages: Sequence[Package]) -> Machine:
         systemd_reload_time=max((int(folder.st_mtime) for folder in generated if folder), default=None),
         os=OsRelease(release.get("ID"), release.get("VERSION_ID")),
         arch=os.uname().machine if system.live else _arch_of(packages),
-        secure_boot=_secure_boot(system),
+        secure_boot=secure_boot(system),
     )
 
 
@@ -67,7 +67,7 @@ def _boot_time(system: System) -> int | None:
     return int(kernel_start[1]) + (int(ticks[0]) // os.sysconf("SC_CLK_TCK") if ticks else 0)
 
 
-def _secure_boot(system: System) -> bool | None:
+def secure_boot(system: System) -> bool | None:
     if not system.is_dir("/sys/firmware/efi"):
         return False if system.is_dir("/sys/bus") else None
     if not system.listdir("/sys/firmware/efi/efivars"):

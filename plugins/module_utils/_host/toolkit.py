@@ -56,8 +56,7 @@ def provide(system: System, wanted: str, oldest: str, download_only: bool, lock_
                 _finish(system)
             return plan
         if download_only or not plan["offered"]:
-            # One dead repository must not stop us: what counts is whether the toolkit is offered afterwards.
-            update = system.run(["apt-get", "--quiet", "update"], 600)
+            update = apt.refresh_lists(system)
             plan = rehearse(system, wanted, oldest)
             if not plan["offered"]:
                 raise HostError(f"No repository offers {TOOLKIT} {wanted or f'{oldest} or later'}.\n{update.output}")

@@ -63,6 +63,12 @@ def check_driver_target(version: str, module_type: str | None, hosts: Iterable[H
     return in_order(findings)
 
 
+def module_type_for(host: Host) -> str:
+    """The only kind that the host's GPUs work with, or `any`. A GPU that is newer than our table needs the open one."""
+    generations = (tables.generation_of(gpu.device_id) for gpu in own_gpus(host))
+    return min(filter(None, (g.only_module if g else tables.OPEN for g in generations)), default="any")
+
+
 def is_older(version: str | None, other: str | None) -> bool:
     """As far as both go: a precompiled driver's version is its branch alone. An image digest has no order."""
     if not (version and other and tables.branch_of(version) and tables.branch_of(other)):

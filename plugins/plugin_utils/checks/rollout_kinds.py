@@ -65,8 +65,8 @@ DRIVERS_RESTART = declare(
 DRIVER_PULLED = declare(
     "driver-would-be-removed",
     "The change would take the driver from under a running node, with no drain.",
-    "Keep the driver mode, and the group's name, selector, driverType and usePrecompiled. To move nodes, add a group "
-    "with another value of the same label and list them under its `nodes`; the old group can go in the same run.",
+    "Keep the node's group or driver mode, or list the node under the `nodes` of another group. Only `driver_groups` "
+    "and `install` can move a node that runs the operator's driver.",
     layer=DRIVER,
 )
 GROUPS_OVERLAP = declare(
@@ -97,6 +97,7 @@ NO_GROUP = declare(
     "No driver group selects the GPU node, so the operator gives it no driver.",
     "List it under the `nodes` of a group in gpu_driver_groups, or label it. Or name it in gpu_skip_nodes.",
     layer=DRIVER,
+    harmless="It is a warning only while the values ask for groups and none exists. The node had no driver before.",
 )
 ON_THE_HOST = declare(
     "driver-on-host",

@@ -186,6 +186,18 @@ PLUGIN_CANNOT_LAND = declare(
     "Give the node the labels that they ask for, or change them in device_plugin_values.",
     layer=PLUGIN,
 )
+PLUGIN_CONFIG = declare(
+    "plugin-config-invalid",
+    "The plugin wouldn't work with the config that a node would get.",
+    "Correct it under config.map in device_plugin_values, or the node's label nvidia.com/device-plugin.config.",
+    layer=PLUGIN,
+)
+PLUGIN_CHANGE_OPEN = declare(
+    "plugin-change-unfinished",
+    "A change to the standalone plugin hasn't reached every node yet.",
+    "Finish it: run `device_plugin` for all nodes, with the method and the release that began it.",
+    layer=PLUGIN,
+)
 MIGRATION_UNFINISHED = declare(
     "migration-unfinished",
     "A migration keeps the standalone plugin off the nodes that it has handed over, and a change could undo that.",

@@ -46,6 +46,9 @@ MIXED_MIG_FIXED_IN = "570.172.08"
 # An image of this version has been published with a Fabric Manager of another.
 FABRIC_MISMATCHED_IMAGES = ("580.126.09",)
 
+# The last of each major release. An upgrade may skip none.
+OPERATOR_RELEASES = ("v23.6.2", "v23.9.2", "v24.3.0", "v24.6.2", "v24.9.2", "v25.3.4", "v25.10.1", "v26.3.3", "v26.7.0")
+
 _RDMA_LEAK = ("gives GPU pods all of the node's RDMA devices", "v26.3.3")
 # Operator release: its fault, and the release that mends it.
 FAULTY_OPERATORS = {

@@ -27,7 +27,7 @@ class DrainPolicy:
 
 
 def pods_to_evict(pods: Iterable[Pod]) -> list[Pod]:
-    return [pod for pod in pods if not (pod.finished or pod.mirror or pod.owner_kind == "DaemonSet")]
+    return [pod for pod in pods if not (pod.finished or pod.mirror or pod.operand or pod.owner_kind == "DaemonSet")]
 
 
 def _at_stake(pod: Pod) -> bool:

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 from ..checks import driver_target, next_boot
 from ..checks.catalogue import MAX_EVIDENCE, Kind
-from ..checks.refusals.assumptions import NO_NFD
+from ..checks.refusals.assumptions import NO_NFD, TAINT
 from ..model.finding import INFO, SEVERITIES, Finding
 from . import driver, handover, hangs, mismatch, operator, plugin, pods, runtime
 
 Kinds = tuple[Kind, ...]
 
-_KEPT_OUT: Kinds = (handover.FENCE, NO_NFD, handover.NO_DRIVER_POD)
+_KEPT_OUT: Kinds = (handover.FENCE, NO_NFD, TAINT, handover.NO_DRIVER_POD)
 _CANNOT_LOAD: Kinds = (driver.NOUVEAU, driver.SIGNATURE, driver_target.TOO_OLD, driver_target.WRONG_MODULE)
 _DRIVER_CAUSES: Kinds = (
     driver.COMPETING,

@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..checks.catalogue import declare
-from ..checks.refusals.assumptions import NO_NFD
+from ..checks.refusals.assumptions import NO_NFD, TAINT
 from ..model.finding import ERROR, INFO, OPERATOR, WARNING, Finding
 from ..model.lookup import dig
 from ..model.node import Node
@@ -87,7 +87,8 @@ def _check_operands(machine: Machine, node: Node) -> Iterator[Finding]:
     if machine.is_for_vms or (machine.was_read and not machine.facts.gpus):
         return
     if not machine.offers_gpus and not any(node.labels.get(name) == "true" for name in label.PCI_LABELS):
-        yield NO_NFD(node.name, "", [f"The node has no label {label.PCI}"])
+        taints = [line for nfd in machine.view.daemonsets("nfd-worker") for line in taint_lines(nfd, node)]
+        yield TAINT(node.name, "", taints) if taints else NO_NFD(node.name, "", [f"The node has no label {label.PCI}"])
     elif dig(machine.view.policy_spec, "driver.enabled", True) and not drivers and not _has_own_driver(machine):
         yield NO_DRIVER_POD(node.name, "", list(_obstacles(machine, node)) or ["Nothing on the Node explains it"])
     paused = [

@@ -81,6 +81,11 @@ class Work(ABC):
         """Whether its turn shows something that the other nodes must wait for."""
         return False
 
+    @property
+    def goes_back_unasked(self) -> bool:
+        """Whether `undo` costs so little that it needs no gpu_on_failure=rollback."""
+        return False
+
     def try_first(self, tools: Tools) -> None:
         """Fetches and tries what it can while the node still serves."""
         return

@@ -20,7 +20,6 @@ class Status(StrEnum):
     MIGRATED = "migrated"
     REPAIRED = "repaired"
     RELEASED = "released"
-    RUNTIME_SET = "runtime-set"
     VERIFIED = "verified"
     BUSY = "busy"
     UPGRADED = "upgraded"

@@ -23,6 +23,7 @@ from ..operator.probes import pull_images
 from ..operator.proof import (
     STANDALONE_STACK,
     Stack,
+    free_gpus,
     operator_stack,
     prove_gpus,
     resource_complaint,
@@ -36,6 +37,7 @@ from .tools import Tools
 from .verification import verify_hosts
 
 _POLL_SECONDS = 2
+_STATUS_SECONDS = 12  # the kubelet reports every 10
 _PAUSED = "paused-for-driver-upgrade"
 
 
@@ -117,12 +119,19 @@ def restart_plugin(api: Api, name: str) -> None:
     restart_stuck_pods(api, name, stack)
 
 
-def prove_drained(tools: Tools, name: str, goal: Goal) -> None:
-    """Proves a node with a host driver, after a restart of its plugin."""
-    restart_plugin(tools.api, name)
-    pods = wait_in_turn(tools, name, _stack_over_host(tools.api, name))
+def prove_restarted(tools: Tools, name: str, goal: Goal) -> Status:
+    """Proves a node with a host driver in its turn, once its plugin's pod has been deleted."""
+    stack = _stack_over_host(tools.api, name)
+    pods = wait_in_turn(tools, name, stack)
     node = _wait_for_goal(tools, name, goal, pods)
+    if not free_gpus(tools.api, node):
+        time.sleep(_STATUS_SECONDS)  # no pod can show that the count is the new plugin's
+        pods = wait_in_turn(tools, name, stack)
+        node = _wait_for_goal(tools, name, goal, pods)
+    if not free_gpus(tools.api, node):
+        return Status.BUSY
     prove_gpus(tools.api, name, node.allocatable, pods, tools.timeouts, tools.probe)
+    return Status.VERIFIED
 
 
 def prove_serving(tools: Tools, name: str, goal: Goal) -> Outcome:
@@ -138,11 +147,21 @@ def prove_serving(tools: Tools, name: str, goal: Goal) -> Outcome:
 
 
 def _wait_for_goal(tools: Tools, name: str, goal: Goal, pods: list[Pod]) -> Node:
+    """The plugin has no probe, so its pod is ready for a moment between two crashes."""
+    plugin = next(pod for pod in pods if pod.component == "plugin" and not pod.deleted)
+
+    def now() -> Pod:
+        return next((pod for pod in read_pods_on(tools.api, name) if pod.uid == plugin.uid), plugin)
+
+    def complaint(node: Node) -> str:
+        if (said := goal.complaint(node)) and now().restarts - plugin.restarts >= tools.timeouts.max_restarts:
+            raise DeadlineError(f"The plugin pod on {name} keeps crashing, and {said}.")
+        return said
+
     try:
-        return wait_for_resources(tools.api, name, tools.timeouts, goal.complaint)
+        return wait_for_resources(tools.api, name, tools.timeouts, complaint)
     except DeadlineError as error:
-        plugin = next(pod for pod in pods if pod.component == "plugin" and not pod.deleted)
-        raise DeadlineError(f"{error}\n{explain(tools.api, plugin)}") from None
+        raise DeadlineError(f"{error}\n{explain(tools.api, now())}") from None
 
 
 def _stack_over_host(api: Api, name: str) -> Stack:

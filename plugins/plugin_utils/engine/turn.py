@@ -120,11 +120,12 @@ class NodeTurn:
         return not verdict.findings
 
     def after_failure(self, may_go_back: bool) -> Work | None:
-        """Keeps the node cordoned, and finds what takes it back, if the user has asked for that."""
+        """Keeps the node cordoned, and finds what takes it back, if that is wanted."""
         if self._name not in read_turns(self._api) or self._api.find(f"{paths.NODES}/{self._name}") is None:
             return None
         update_node(self._api, self._name, cordoned=True)  # someone may have opened it
-        back = self.work.undo(self._tools) if may_go_back and self._terms.settings.goes_back else None
+        wanted = self._terms.settings.goes_back or self.work.goes_back_unasked
+        back = self.work.undo(self._tools) if may_go_back and wanted else None
         if back:
             self._run.save(Work, back, self._name)  # type: ignore[type-abstract]
         return back

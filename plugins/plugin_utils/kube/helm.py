@@ -8,8 +8,10 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
 import time
 from functools import cached_property
+from pathlib import Path
 
 from ...module_utils._host.redaction import redact_foreign
 from . import paths
@@ -76,6 +78,20 @@ class Helm:
         arguments = ("--install", name, chart, "--namespace", namespace, "--reset-values", *ours, *take_over)
         self._api.before_write(paths.of("secrets", namespace))
         self.run("upgrade", *arguments, "--no-hooks", values=values)
+
+    def deploy_stored(self, release: Release) -> None:
+        """Deploys a release from its own manifest, so with no chart and no network."""
+        files = {
+            "Chart.yaml": json.dumps({"apiVersion": "v2", "name": release.chart, "version": release.chart_version}),
+            "values.yaml": json.dumps(release.defaults),
+            "manifest": release.manifest,
+            "templates/all.yaml": '{{ .Files.Get "manifest" }}',
+        }
+        with tempfile.TemporaryDirectory(dir=self._api.access.scratch) as chart:
+            Path(chart, "templates").mkdir()
+            for name, text in files.items():
+                Path(chart, name).write_text(text, encoding="utf-8")
+            self.deploy(release.namespace, release.name, chart, release.values)
 
     def uninstall(self, namespace: str, name: str) -> None:
         """Without hooks: NFD's would prune the labels by which the other plugin finds its nodes."""

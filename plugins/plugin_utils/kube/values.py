@@ -30,6 +30,10 @@ def load_values(text: str | bytes) -> Any:
     return yaml.load(text, _ValuesLoader)
 
 
+def load_documents(text: str) -> list[Any]:
+    return list(yaml.load_all(text, _ValuesLoader))
+
+
 def merge(*layers: Mapping[str, Any]) -> Object:
     """Later layers win, as in Helm. Unlike there, `env` lists merge by name, so that adding a variable drops none."""
     merged: Object = {}

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from ..kube.api import Object
 from .node import Node
 
+GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
 _DAEMONSET_TOLERATED = "node.kubernetes.io/"  # the DaemonSet controller adds these tolerations itself
 
 

@@ -18,6 +18,7 @@ from .node import Node, gpu_resources
 from .workloads import DaemonSet, environment
 
 GPU = "nvidia.com/gpu"
+MPS = "mps"
 _SHARED = ".shared"
 _CARRIED_VARIABLES = ("DEVICE_ID_STRATEGY", "GDS_ENABLED", "MOFED_ENABLED", "GDRCOPY_ENABLED")
 
@@ -65,6 +66,12 @@ class Sharing:
             devices[device] = count // replicas.get(plain, (plain, 1))[1]
         return devices if self.offered(devices, node) == gpu_resources(resources) else None
 
+    def method(self, node: Node) -> str:
+        """mps, timeSlicing, or empty for a node whose GPUs aren't shared."""
+        if not self._replicas(node):
+            return ""
+        return MPS if lookup(yaml.safe_load(self.configs[self.config_of(node)]), f"sharing.{MPS}") else "timeSlicing"
+
     def _replicas(self, node: Node) -> dict[str, tuple[str, int]] | None:
         """For each resource that is shared, its name then and its replicas. MPS wins over time-slicing."""
         name = self.config_of(node)
@@ -82,6 +89,26 @@ class Sharing:
         return {}
 
 
+def config_faults(text: object) -> list[str]:
+    """What the plugin would reject in a config file, and so not start."""
+    try:
+        config = (yaml.safe_load(text) or {}) if isinstance(text, str) else None
+    except yaml.YAMLError:
+        return ["it isn't valid YAML"]
+    if not isinstance(config, dict) or not isinstance(sharing := config.get("sharing") or {}, dict):
+        return ["it must be the text of a YAML mapping, with a mapping under `sharing`"]
+    faults = ["its version must be v1"] * (config.get("version") not in (None, "", "v1"))
+    for method in (method for method in (MPS, "timeSlicing") if sharing.get(method) is not None):
+        resources = lookup(sharing, f"{method}.resources")
+        if not (resources and isinstance(resources, list)):
+            faults.append(f"sharing.{method} lists no resources")
+        elif not all(isinstance(lookup(entry, "name"), str) for entry in resources):
+            faults.append(f"each of sharing.{method}.resources needs a name")
+        elif wrong := [r.get("replicas") for r in resources if type(r.get("replicas")) is not int or r["replicas"] < 2]:
+            faults.append(f"sharing.{method} has replicas: {wrong[0]!r}, which must be a whole number from 2 up")
+    return faults
+
+
 def devices_of(gpus: Iterable[Gpu]) -> dict[str, int]:
     """From a host's facts."""
     slices = ([label.MIG_RESOURCE + name.replace("+", ".") for name in gpu.mig_devices] for gpu in gpus)
@@ -94,7 +121,7 @@ def config_map_of(plugin: DaemonSet) -> str | None:
 
 def read_sharing(plugin: DaemonSet, configs: Mapping[str, str], selected: Collection[str]) -> Sharing:
     """`selected` has the configs that nodes name by their label, and an empty name for those that name none."""
-    variables = {**environment(plugin.pod_spec), **_flags(plugin)}
+    variables = variables_of(plugin)
     default = _default_config(variables, configs)
     # The operator always sets the variable, which beats a config file's flag; so a flag must become the value.
     in_use = [configs.get(name or default, "") for name in selected]
@@ -107,6 +134,10 @@ def read_sharing(plugin: DaemonSet, configs: Mapping[str, str], selected: Collec
         default_config=default,
         variables={name: variables[name] for name in _CARRIED_VARIABLES if name in variables},
     )
+
+
+def variables_of(plugin: DaemonSet) -> dict[str, str]:
+    return {**environment(plugin.pod_spec), **_flags(plugin)}
 
 
 def _flags(plugin: DaemonSet) -> dict[str, str]:

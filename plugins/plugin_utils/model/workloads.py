@@ -102,6 +102,7 @@ class Pod:
         owner: Object = next((o for o in metadata.get("ownerReferences", ()) if o.get("controller")), {})
         conditions = {c["type"]: c for c in status.get("conditions") or () if c["type"] in ("Ready", "PodScheduled")}
         failures = metadata.get("annotations", {}).get("batch.kubernetes.io/job-index-failure-count", "")
+        kept = not owner and _is_kept_driver(raw)
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
@@ -122,8 +123,8 @@ class Pod:
             gpus=_requested_gpus(spec),
             visible_devices=environment(spec).get("NVIDIA_VISIBLE_DEVICES", ""),
             runtime_class=spec.get("runtimeClassName", ""),
-            component=component_of(spec) if owner.get("kind") == "DaemonSet" else None,
-            operand=owner.get("kind") == "DaemonSet" and is_operand(spec),
+            component=component_of(spec) if kept or owner.get("kind") == "DaemonSet" else None,
+            operand=kept or (owner.get("kind") == "DaemonSet" and is_operand(spec)),
             containers=(*_containers(spec, status, init=True), *_containers(spec, status, init=False)),
             changed=max((c.get("lastTransitionTime") or "" for c in conditions.values()), default=""),
             unschedulable=conditions.get("PodScheduled", {}).get("message", ""),
@@ -145,8 +146,18 @@ class Pod:
         return self.ready and not self.deleted
 
     @property
+    def orphaned(self) -> bool:
+        """A driver pod that has outlived its DaemonSet. Until it ends, it keeps its successor off the node."""
+        return self.operand and not self.owner_kind
+
+    @property
     def restarts(self) -> int:
         return max((container.restarts for container in self.containers), default=0)
+
+
+def _is_kept_driver(raw: Object) -> bool:
+    runs = raw.get("status", {}).get("phase") not in ("Succeeded", "Failed")
+    return runs and is_operand(raw["spec"]) and component_of(raw["spec"]) == "driver"
 
 
 def environment(spec: Object) -> dict[str, str]:

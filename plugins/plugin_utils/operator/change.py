@@ -90,6 +90,14 @@ class Change:
         found = sources_of(cluster.policy, cluster.drivers) if self.release is None else self._of_release(cluster)
         return {name: merge(spec, tree({"version": self.patches.get(name)})) for name, spec in found.items()}
 
+    def by_groups(self, cluster: Cluster) -> bool:
+        """Whether the operator's drivers come from NVIDIADrivers afterwards."""
+        driver = (
+            lookup(self.release.effective, "driver", {}) if self.release else lookup(cluster.policy, "spec.driver", {})
+        )
+        mode = lookup(driver, "nvidiaDriverCRD.enabled") or driver.get("useNvidiaDriverCRD")
+        return bool(driver.get("enabled", True) and mode)
+
     def labelled(self, node: Node) -> Node:
         return replace(node, labels={**node.labels, **self.labels[node.name]}) if node.name in self.labels else node
 

@@ -51,13 +51,21 @@ class Schemas:
 class GroupPlan:
     wanted: dict[str, Object] = field(default_factory=dict, repr=False)  # specs, with the CRD's defaults
     existing: dict[str, Object] = field(default_factory=dict, repr=False)  # whole objects, ours or not
+    metadata: dict[str, Object] = field(default_factory=dict, repr=False)  # the user's labels and annotations
 
     @property
     def to_write(self) -> list[str]:
-        def differs(found: Object | None, spec: Object) -> bool:
-            return found is None or found["spec"] != spec or not is_ours(found)
+        def differs(found: Object | None, body: Object) -> bool:
+            return (
+                found is None
+                or found["spec"] != body["spec"]
+                or merge(found["metadata"], body["metadata"]) != found["metadata"]
+            )
 
-        return [name for name, spec in self.wanted.items() if differs(self.existing.get(name), spec)]
+        return [name for name in self.wanted if differs(self.existing.get(name), self.body(name))]
+
+    def body(self, name: str) -> Object:
+        return merge({"metadata": self.metadata.get(name, {})}, driver_object(name, self.wanted[name]))
 
     @property
     def to_remove(self) -> list[str]:
@@ -134,7 +142,7 @@ def plan_groups(
         problems += schema_problems(schemas.driver, spec, group.name)
         wanted[group.name] = with_defaults(schemas.driver, spec)
     _refuse(problems)
-    return GroupPlan(wanted, existing)
+    return GroupPlan(wanted, existing, {group.name: group.metadata for group in groups})
 
 
 def driver_object(name: str, spec: Object) -> Object:
@@ -148,7 +156,7 @@ def rehearse_groups(api: Api, plan: GroupPlan) -> None:
     for name in plan.to_write:
         try:
             # Under another name, so that what the object is now plays no part.
-            api.apply(driver_object(f"rehearsal-of-{name}", plan.wanted[name]), dryRun="All")
+            api.apply(merge(plan.body(name), {"metadata": {"name": f"rehearsal-of-{name}"}}), dryRun="All")
         except ApiError as error:
             problems.append(f"{name}: {str(error).partition(': ')[2]}")
     _refuse(problems)
@@ -159,7 +167,7 @@ def write_groups(api: Api, plan: GroupPlan, in_use: Collection[str] = ()) -> boo
     for name in (*plan.to_recreate, *(name for name in plan.to_remove if name not in in_use)):
         remove_group(api, name)
     for name in plan.to_write:
-        body = driver_object(name, plan.wanted[name])
+        body = plan.body(name)
         stored = api.apply(body)
         if stored["spec"] != body["spec"]:  # fields that someone else had set
             api.replace(api.path_of(body), {**stored, "spec": body["spec"]})

@@ -7,6 +7,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from ..cluster.revisions import HASH
 from ..kube import paths
 from ..kube.api import Api, Object
 from ..kube.values import lookup
@@ -19,7 +20,6 @@ from .trial import FirstPull
 
 POLICY = ""  # in place of a group's name: the ClusterPolicy's own driver
 LAYERS = ("driver", "toolkit", "plugin", "validator")
-_REVISION = "controller-revision-hash"
 
 Sources = dict[str, Object]  # what makes driver pods: each one's spec, by its name
 
@@ -90,7 +90,7 @@ class Operands:
         layers = {d.name: d for d in daemonsets if d.operand and d.component in LAYERS}
         names = {daemonset.raw["metadata"].get("uid"): name for name, daemonset in layers.items()}
         newest = {
-            names[owner["uid"]]: revision["metadata"]["labels"][_REVISION]
+            names[owner["uid"]]: revision["metadata"]["labels"][HASH]
             for revision in sorted(revisions, key=lambda revision: revision["revision"])
             for owner in revision["metadata"].get("ownerReferences", ())
             if owner["uid"] in names
@@ -109,7 +109,7 @@ class Operands:
     def is_outdated(self, pod: Pod) -> bool:
         """The pod of a DaemonSet that came after this reading isn't."""
         newest = self.revisions.get(pod.owner_name) if pod.operand else None
-        return pod.uid == self.stale_plugin or (newest is not None and pod.labels.get(_REVISION) != newest)
+        return pod.orphaned or pod.uid == self.stale_plugin or (newest is not None and pod.labels.get(HASH) != newest)
 
     def outdated(self, pods: Iterable[Pod]) -> set[str]:
         return {str(pod.component) for pod in pods if self.is_outdated(pod)}

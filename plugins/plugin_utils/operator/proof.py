@@ -207,10 +207,10 @@ def prove_gpus(
         try:
             run_workload(api, name, min(free_gpus(api, node) or gpu_resources(node.allocatable)), probe, plugin)
             return node
-        except GpuBusy:
+        except GpuBusy as error:
             # The plugin restarts once or twice while the toolkit and the MIG manager settle.
             if time.monotonic() > give_up:
-                raise
+                raise GpuBusy(f"{error}\n{explain(api, plugin)}") from None
             time.sleep(2)
 
 

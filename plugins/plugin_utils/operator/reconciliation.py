@@ -96,6 +96,8 @@ def _lagging(daemonset: DaemonSet, sources: Sources, strategy: str | None) -> It
         return  # the operator makes and deletes a driver DaemonSet without nodes over and over
     if not daemonset.observed:
         yield f"The DaemonSet controller hasn't seen the change to {daemonset.title}."
+    elif daemonset.component == "driver" and daemonset.group not in sources:
+        yield f"{daemonset.title} is still there."
     elif daemonset.component == "driver":
         wanted = sources.get(daemonset.group, {}).get("version")
         if wanted and template_version(daemonset) != wanted:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 import yaml
 
+from ..cluster.revisions import adopt_pods
 from ..cluster.survey import Cluster
 from ..cluster.waiting import wait_until_observed
 from ..kube import paths
@@ -24,8 +25,7 @@ from ..state import labels as label
 from ..state.record import SavedPlugin
 
 _ALLOWED_HERE = {"key": label.STANDALONE, "operator": "Exists"}
-_ON_DELETE = {"type": "OnDelete", "rollingUpdate": None}
-_HASH = "controller-revision-hash"
+ON_DELETE = {"type": "OnDelete", "rollingUpdate": None}
 _NFD_ONLY = {"devicePlugin": {"enabled": False}, "gfd": {"enabled": False}, "nfd": {"enabled": True}}
 
 
@@ -37,19 +37,24 @@ def as_manifest(raw: Object) -> Object:
     return {**{key: value for key, value in raw.items() if key != "status"}, "metadata": metadata}
 
 
-def is_confined(daemonset: DaemonSet) -> bool:
+def is_confined(daemonset: DaemonSet, condition: Object = _ALLOWED_HERE) -> bool:
     terms = required_terms(daemonset.pod_spec)
-    return bool(terms) and all(_ALLOWED_HERE in term.get("matchExpressions", ()) for term in terms)
+    return bool(terms) and all(condition in term.get("matchExpressions", ()) for term in terms)
 
 
-def confinement(daemonset: DaemonSet) -> Object:
-    """Terms are alternatives, so each needs our condition. OnDelete keeps the change from restarting a pod."""
+def confined_affinity(daemonset: DaemonSet, condition: Object) -> Object:
+    """Terms are alternatives, so each needs our condition."""
     terms = copy.deepcopy(required_terms(daemonset.pod_spec)) or [{}]
     for term in terms:
-        if _ALLOWED_HERE not in term.setdefault("matchExpressions", []):
-            term["matchExpressions"].append(_ALLOWED_HERE)
-    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
-    return {"spec": {"updateStrategy": _ON_DELETE, "template": {"spec": {"affinity": affinity}}}}
+        if condition not in term.setdefault("matchExpressions", []):
+            term["matchExpressions"].append(condition)
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+
+
+def confinement(daemonset: DaemonSet, condition: Object = _ALLOWED_HERE) -> Object:
+    """OnDelete keeps the change from restarting a pod."""
+    template = {"spec": {"affinity": confined_affinity(daemonset, condition)}}
+    return {"spec": {"updateStrategy": ON_DELETE, "template": template}}
 
 
 def is_plugins_own(release: Release) -> bool:
@@ -79,13 +84,13 @@ def plugins_to_save(cluster: Cluster, saved: Iterable[SavedPlugin]) -> list[Save
     return [save(daemonsets) for daemonsets in grouped.values()]
 
 
-def confine(api: Api, daemonset: DaemonSet) -> bool:
-    if is_confined(daemonset) and daemonset.raw["spec"]["updateStrategy"]["type"] == "OnDelete":
+def confine(api: Api, daemonset: DaemonSet, condition: Object = _ALLOWED_HERE) -> bool:
+    if is_confined(daemonset, condition) and daemonset.raw["spec"]["updateStrategy"]["type"] == "OnDelete":
         return False
     # In two steps: the first gives the DaemonSet controller time to see the nodes' new label.
-    api.patch(_path(daemonset), {"spec": {"updateStrategy": _ON_DELETE}})
+    api.patch(_path(daemonset), {"spec": {"updateStrategy": ON_DELETE}})
     wait_until_observed(api, daemonset.namespace, daemonset.name)
-    api.patch(_path(daemonset), confinement(daemonset))
+    api.patch(_path(daemonset), confinement(daemonset, condition))
     wait_until_observed(api, daemonset.namespace, daemonset.name)
     return True
 
@@ -134,7 +139,7 @@ def set_free(api: Api, plugin: SavedPlugin) -> None:
     """The plugin as we found it, and its release with it."""
     bring_back(api, plugin)
     for daemonset in map(DaemonSet, plugin.daemonsets):
-        _restore_spec(api, daemonset, by_helm=plugin.release_secret is not None)
+        unconfine(api, daemonset, by_helm=plugin.release_secret is not None)
     if plugin.release_secret:
         saved = Release.parse(plugin.release_secret)
         for secret in release_secrets(api, saved.namespace, saved.name):
@@ -155,11 +160,10 @@ def _companions(plugin: SavedPlugin) -> list[Object]:
     return [merge(home, raw, marks) for raw in objects]
 
 
-def _restore_spec(api: Api, saved: DaemonSet, by_helm: bool) -> None:
+def unconfine(api: Api, saved: DaemonSet, by_helm: bool = False) -> None:
     path = _path(saved)
     api.patch(path, {"spec": {"template": {"spec": {"affinity": _undoing(saved.pod_spec.get("affinity"))}}}})
-    current = wait_until_observed(api, saved.namespace, saved.name)
-    _adopt_running_pods(api, current)
+    adopt_pods(api, saved.namespace, saved.name)
     api.patch(path, {"spec": {"updateStrategy": saved.raw["spec"]["updateStrategy"]}})
     if by_helm and release_of(saved.raw):
         # Helm 4 refuses to change a field that another manager owns.
@@ -174,21 +178,6 @@ def _undoing(affinity: Object | None) -> Object | None:
     if not affinity.get("nodeAffinity"):
         return {**affinity, "nodeAffinity": None}
     return merge({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": None}}, affinity)
-
-
-def _adopt_running_pods(api: Api, daemonset: DaemonSet) -> None:
-    """Pods made while it was confined differ only in their affinity. Marked as current, they aren't restarted."""
-
-    def owned(resource: str) -> list[Object]:
-        uid = daemonset.raw["metadata"]["uid"]
-        items = api.items(paths.of(resource, daemonset.namespace))
-        return [i for i in items if any(owner["uid"] == uid for owner in i["metadata"].get("ownerReferences", ()))]
-
-    newest = max(owned("controllerrevisions"), key=lambda revision: revision["revision"])["metadata"]["labels"][_HASH]
-    for pod in owned("pods"):
-        if pod["metadata"]["labels"].get(_HASH) != newest:
-            path = paths.of("pods", daemonset.namespace, pod["metadata"]["name"])
-            api.patch(path, {"metadata": {"labels": {_HASH: newest}}})
 
 
 def _path(daemonset: DaemonSet) -> str:

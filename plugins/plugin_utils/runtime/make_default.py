@@ -1,6 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""state=default: the host toolkit's handler as the default."""
+"""state=present and state=default: the host toolkit's handler, and that as the default."""
 
 from __future__ import annotations
 
@@ -13,32 +13,37 @@ from . import entries, lines
 from .documents import Data, parse, put, render
 from .plan import Refusal, Setup, Texts
 
-_NAME = "nvidia"
+HANDLER = "nvidia"
 
 
-def plan_default(setup: Setup, toolkit: str | None) -> Texts:
+def usable_handlers(setup: Setup) -> list[str]:
+    return [h["name"] for h in setup.runtime["handlers"] if h["owner"] == HOST and h["binary_exists"]]
+
+
+def plan_default(setup: Setup, toolkit: str | None, as_default: bool = True) -> Texts:
     """`toolkit` is the path of nvidia-container-runtime on the node."""
     runtime = setup.runtime
     _check(setup, toolkit)
-    usable = [h["name"] for h in runtime["handlers"] if h["owner"] == HOST and h["binary_exists"]]
-    if runtime["default_handler"] in usable:
+    usable = usable_handlers(setup)
+    if (runtime["default_handler"] if as_default else HANDLER) in usable:
         return {}
     if runtime["name"] == "containerd" and runtime["distribution"] in layouts.FINDS_RUNTIMES:
-        return _rancher(setup)
+        return _rancher(setup) if as_default else {}
     kind = runtime["name"]
     path, text = _target(setup)
     data = parse(kind, text)
     section = schema.section_of(kind, data, runtime["config_version"] or 2)
-    handler = section.handlers(data).get(_NAME)
+    handler = section.handlers(data).get(HANDLER)
     if kind == "containerd" and not schema.table(data, ("plugins",)) and "version" not in data:
         data["version"] = next(number for number, known in schema.CONTAINERD.items() if known == section)
-    if handler is None or _NAME not in usable:
+    if handler is None or HANDLER not in usable:
         handler = handler or _new_handler(setup, section, data)
         put(handler, section.binary_keys[0], toolkit)
     if kind == "containerd" and schema.uses_systemd_cgroup(handler) != runtime["systemd_cgroup"]:
         put(handler, ("options", "SystemdCgroup"), runtime["systemd_cgroup"])
-    put(data, section.default_path, _NAME)
-    put(data, section.handler_path(_NAME), handler)
+    if as_default:
+        put(data, section.default_path, HANDLER)
+    put(data, section.handler_path(HANDLER), handler)
     return {path: render(kind, path, text, data)}
 
 
@@ -68,9 +73,9 @@ def _rancher(setup: Setup) -> Texts:
     if path is None:
         summary = f"{setup.runtime['service']} reads its config from no file on the node."
         raise Refusal("runtime-unsupported", summary, [], "Set `default-runtime: nvidia` there, and restart it.")
-    if lines.rancher_default(path, setup.text(path)) == _NAME:
+    if lines.rancher_default(path, setup.text(path)) == HANDLER:
         return {}
-    return {path: lines.with_rancher_default(path, setup.text(path), _NAME)}
+    return {path: lines.with_rancher_default(path, setup.text(path), HANDLER)}
 
 
 def _target(setup: Setup) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from ...module_utils._host.runtime.model import Source
 from ...module_utils._host.runtime.transfer import decode, digest, encode
 from .diffs import describe
 from .documents import STRUCTURED, parse, render
-from .make_default import plan_default
+from .make_default import HANDLER, plan_default, usable_handlers
 from .plan import Refusal, Setup, Texts, to_bytes, to_text
 from .reset import check_default_explained, plan_reset
 from .restore import plan_restore
@@ -103,6 +103,8 @@ def _decide(options: Options, found: dict[str, Any]) -> RuntimePlan:
             check_default_explained(now)
     elif options.state == "default":
         wanted, toolkit_is_default = plan_default(now, found["toolkit"]), True
+    elif options.state == "present":
+        wanted, toolkit_is_default = plan_default(now, found["toolkit"], as_default=False), None
     else:
         target = Setup.from_reply(found["then"], found["files"] | found["saved"])
         wanted = plan_restore(now, target, {path: to_text(decode(text)) for path, text in found["saved"].items()})
@@ -115,6 +117,8 @@ def _request(options: Options, plan: RuntimePlan, found: dict[str, Any]) -> dict
     sources = [plan.source(path) for path in plan.wanted]
     services = {source.service for source in sources if source.service} | set(found["pending"])
     if {found["running_toolkit"], plan.toolkit_is_default} == {True, False}:  # the files are ahead of the daemon
+        services.add(plan.now.runtime["service"])
+    if options.state == "present" and HANDLER not in usable_handlers(plan.now):  # k3s adds it when it starts
         services.add(plan.now.runtime["service"])
     originals = found["files"] | (found.get("saved") or {})
     writes = [

@@ -9,6 +9,7 @@ from enum import StrEnum
 PHASE = "gpuops.nvidia/phase"
 RECORD = "gpuops.nvidia/record"
 STANDALONE = "gpuops.nvidia/standalone-plugin"  # the standalone DaemonSets may run on this node
+PLUGIN_FROM = "gpuops.nvidia/plugin-from"  # in a move to Helm: `manifest`, or `none` while the node changes over
 CHECKS = "gpuops.nvidia/checks"  # the user's checks that held before this node's turn, until they hold again
 PROBE = "gpuops.nvidia/probe"  # on our own short-lived pods
 

@@ -101,22 +101,28 @@ def _build(kind: type[Record], data: Mapping[str, Any]) -> Record:
 
 
 def load_cluster_record(api: Api) -> ClusterRecord | None:
-    secret = api.find(paths.of("secrets", STATE_NAMESPACE, _SECRET))
-    if secret is None:
-        return None
-    try:
-        text = gzip.decompress(base64.b64decode(secret["data"]["record.json.gz"]))
-    except (KeyError, ValueError, OSError, EOFError) as error:
-        raise RecordError(f"The record in Secret {STATE_NAMESPACE}/{_SECRET} is damaged: {error!r}") from None
-    return decode_cluster_record(text)
+    text = load_secret(api, _SECRET)
+    return None if text is None else decode_cluster_record(text)
 
 
 def store_cluster_record(api: Api, record: ClusterRecord) -> None:
-    """A Secret, since Helm values may hold credentials."""
-    packed = base64.b64encode(gzip.compress(encode(record).encode(), mtime=0)).decode()
-    metadata = {"name": _SECRET, "namespace": STATE_NAMESPACE}
-    api.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"record.json.gz": packed}})
+    store_secret(api, _SECRET, encode(record))
 
 
 def delete_cluster_record(api: Api) -> None:
     api.delete(paths.of("secrets", STATE_NAMESPACE, _SECRET))
+
+
+def load_secret(api: Api, name: str) -> bytes | None:
+    secret = api.find(paths.of("secrets", STATE_NAMESPACE, name))
+    try:
+        return None if secret is None else gzip.decompress(base64.b64decode(secret["data"]["record.json.gz"]))
+    except (KeyError, ValueError, OSError, EOFError) as error:
+        raise RecordError(f"The record in Secret {STATE_NAMESPACE}/{name} is damaged: {error!r}") from None
+
+
+def store_secret(api: Api, name: str, text: str) -> None:
+    """A Secret, since Helm values may hold credentials."""
+    packed = base64.b64encode(gzip.compress(text.encode(), mtime=0)).decode()
+    metadata = {"name": name, "namespace": STATE_NAMESPACE}
+    api.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"record.json.gz": packed}})

@@ -3,6 +3,7 @@
   gpuops.nvidia.nvidia_container_toolkit:
     version: "{{ device_plugin_toolkit_version | default('', true) }}"
 
-- name: Make it the default runtime
+- name: Give the runtime its handler, as the default unless a RuntimeClass names it
   gpuops.nvidia.container_runtime:
-    state: default
+    state: "{{ _device_plugin_runtime_state }}"
+  when: _device_plugin_runtime_state is truthy

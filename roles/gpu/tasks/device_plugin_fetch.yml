@@ -3,3 +3,12 @@
   ansible.builtin.import_role:
     name: gpuops.nvidia.device_plugin
     tasks_from: fetch
+
+- name: Download the first driver, and try to build it
+  ansible.builtin.import_role:
+    name: gpuops.nvidia.host_driver_purge
+    tasks_from: download
+  vars:
+    host_driver_purge_target_version: "{{ _gpu_work.version }}"
+    _host_driver_purge_install_as: "{{ _gpu_work.module_type }}"
+  when: _gpu_work.version is truthy

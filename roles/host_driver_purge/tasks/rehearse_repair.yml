@@ -3,6 +3,7 @@
   gpuops.nvidia.nvidia_driver_repair:
     operation: rehearse
     version: "{{ host_driver_purge_target_version }}"
+    install_as: "{{ _host_driver_purge_install_as | default(omit) }}"
     allow_removal: "{{ host_driver_purge_allow_removal }}"
     release_holds: "{{ host_driver_purge_release_holds }}"
   register: _host_driver_purge_repair

@@ -2,6 +2,7 @@
 - name: Move or rebuild the driver, and rebuild the initramfs
   gpuops.nvidia.nvidia_driver_repair:
     version: "{{ _host_driver_purge_version }}"
+    install_as: "{{ _host_driver_purge_install_as | default(omit) }}"
     allow_removal: "{{ host_driver_purge_allow_removal }}"
     release_holds: "{{ host_driver_purge_release_holds }}"
     require_drained: "{{ host_driver_purge_require_drained }}"

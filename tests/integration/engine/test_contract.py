@@ -17,9 +17,12 @@ PODS = "/api/v1/namespaces/default/pods"
 SECRET = "correct-horse"
 OWNABLE = (
     "/apis/apps/v1/namespaces/nvidia-device-plugin/daemonsets",
+    "/apis/apps/v1/namespaces/kube-system/daemonsets",
     "/apis/nvidia.com/v1/clusterpolicies",
     "/apis/nvidia.com/v1alpha1/nvidiadrivers",
 )
+# Each of the others shares most of its code with one of these.
+QUICK = ("migrate", "rollback", "repair", "blank hosts", "plugin change", "upgrade_driver", "switch to groups")
 # For what `set_obstacles` puts in the way.
 CONSENT = {
     "gpu_delete_bare_pods": True,
@@ -33,7 +36,7 @@ CONSENT = {
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(name, marks=pytest.mark.slow if " " in name else ()) for name in OPERATIONS],
+    params=[pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in OPERATIONS],
 )
 def cluster(request, tmp_path_factory):
     with OPERATIONS[request.param].cluster(tmp_path_factory.mktemp("cluster"), nodes=3) as cluster:
@@ -139,10 +142,10 @@ def test_all_that_would_do_harm_is_refused_at_once(cluster, tmp_path):
     give_turn(cluster, "gpu-3", "another")
     (tmp_path / "more.ini").write_text("gpu-2 gpu_context=it gpu_delete_bare_pods=true\n")
     expected = {
-        "bare-pods": True,
-        "emptydir-data": True,
-        "controller-on-node": True,
-        "only-control-plane": operation.hosts,
+        "bare-pods": operation.drains,
+        "emptydir-data": operation.drains,
+        "controller-on-node": operation.drains,
+        "only-control-plane": operation.hosts and operation.drains,
         "host-gpu-processes": operation.reboots,
         "gitops-managed": operation.edits_objects,
         "settings-differ": True,
@@ -161,7 +164,7 @@ def test_all_that_would_do_harm_is_refused_at_once(cluster, tmp_path):
 
     assert result.errors(operation.plan or operation.report) == {name for name, due in expected.items() if due}
     assert "gpu_context: 'it'" in result.output and "gpu_delete_bare_pods: '" in result.output
-    assert "of the Job training" in result.output
+    assert ("of the Job training" in result.output) == operation.drains
     assert "value-unknown" in result.findings(operation.plan or operation.report)
 
 
@@ -171,7 +174,7 @@ def test_a_failed_proof_stops_the_run_and_the_node_goes_back_if_it_can(cluster):
     give_turn(cluster, "deleted", "migrate")
     cluster.set_fault("gpu-1", **{"fails-proof": "yes"})
 
-    with Observer(cluster) as seen:
+    with Observer(cluster, cluster.operation.coming) as seen:
         run = start(cluster, gpu_on_failure="rollback")
         run.wait_until(lambda: "Note the failure" in run.output or not run.running, "the failure")
         cluster.set_fault("gpu-1", **{"fails-proof": None})
@@ -191,7 +194,7 @@ def test_a_frozen_run_is_continued_by_a_canary_run_and_changes_nothing_when_it_w
     if step:
         first.pause_before(step)
 
-    with Observer(cluster) as seen:
+    with Observer(cluster, cluster.operation.coming) as seen:
         frozen = start(cluster, gpu_skip_nodes="gpu-2, gpu-3")
         try:
             frozen.wait_until(
@@ -222,7 +225,7 @@ def test_a_check_that_a_nodes_turn_breaks_keeps_the_next_node_from_starting_in_a
         "gpu_checks": [{"kind": "Node", "expression": "metadata.labels.broken != 'yes'", "timeout": 1}],
         "gpu_max_unavailable": 2,
     }
-    with Observer(cluster) as seen:
+    with Observer(cluster, cluster.operation.coming) as seen:
         run = start(cluster, **settings)
         run.wait_until(lambda: cluster.cordoned() == ["gpu-2"], "the cordon")
         cluster.api.label("gpu-2", {"broken": "yes"})

@@ -2,13 +2,15 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
+import yaml
 
 import lab
-from support.observer import resources_of
+from support.observer import Observer, resources_of
 from support.playbooks import Playbook, play
-from support.state import is_cordoned, plugins_on, whole_state
+from support.state import is_cordoned, plugins_on, refusals, whole_state
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
@@ -70,14 +72,26 @@ def test_a_killed_run_is_finished_in_turns(cluster, signed_repository):
         assert node.run("dpkg-query -W -f '${Version}' nvidia-container-toolkit").stdout == "1.18.1-1"
 
 
-def test_a_new_version_needs_no_consent_and_then_nothing_changes(cluster):
-    play("device_plugin", device_plugin_version="0.17.4", **MANIFEST)
+def test_a_new_version_takes_turns_and_then_nothing_changes(cluster):
+    with Observer(cluster) as seen:
+        play("device_plugin", gpu_confirm=True, device_plugin_version="0.17.4", **MANIFEST)
+    seen.assert_safe()
     pods = cluster.api.items("/api/v1/namespaces/kube-system/pods?labelSelector=name=nvidia-device-plugin-ds")
     assert [pod["spec"]["containers"][0]["image"].rpartition(":")[2] for pod in pods] == ["v0.17.4"] * 2
     assert play("device_plugin", **MANIFEST).changed == 0
 
 
-def test_a_second_plugin_is_refused(cluster):
+def test_a_value_on_which_the_plugin_crashes_leaves_every_node_as_it_was(cluster):
+    chart = yaml.safe_load(Path(cluster.variables["device_plugin_chart"], "Chart.yaml").read_text())
+    play("device_plugin", gpu_confirm=True, device_plugin_version=chart["version"])
     before = whole_state(cluster)
-    assert play("device_plugin", gpu_confirm=True, succeeds=False).errors("device_plugin") == {"other-plugin-present"}
+    with Observer(cluster) as seen:
+        result = play("device_plugin", gpu_confirm=True, succeeds=False, device_plugin_values={"migStrategy": "mxed"})
+    seen.assert_safe()
+    assert result.statuses("device_plugin") == {"gpu-1": "rolled-back", "gpu-2": "waiting"}
+    assert "unknown MIG strategy" in result.output
     assert whole_state(cluster) == before
+
+
+def test_a_second_plugin_is_refused(cluster):
+    assert refusals(cluster, "device_plugin", **MANIFEST) == {"other-plugin-present"}

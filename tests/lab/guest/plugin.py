@@ -135,6 +135,15 @@ def _inputs():
     return read_state(), get(os.environ.get("CONFIG_FILE", "")), kubelet
 
 
+def _fault(text):
+    strategy, _, sharing = settings(text)
+    if any(
+        not isinstance(shared["replicas"], int) or shared["replicas"] < 2 for shared in sharing.get("resources", ())
+    ):
+        return "number of replicas must be >= 2"
+    return None if strategy in ("none", "single", "mixed") else f"unknown MIG strategy: {strategy}"
+
+
 def main(*arguments):
     try:
         smi.initialise()
@@ -146,6 +155,8 @@ def main(*arguments):
         signal.pause()
     while True:
         inputs = state, config, kubelet = _inputs()
+        if fault := _fault(config):
+            return f"error starting plugins: {fault}"
         if state["version"] and any(strategy.startswith("cdi") for strategy in STRATEGIES):
             _write_cdi_spec(state)
         with contextlib.ExitStack() as stack:

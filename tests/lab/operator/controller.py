@@ -78,7 +78,10 @@ def _apply(cluster, owner, wanted):
         ready = ready and bool(current) and not current["status"].get("numberUnavailable")
     for name, item in existing.items():
         if item["metadata"].get("ownerReferences") == _owned_by(owner):
-            cluster.api.call("DELETE", f"{cluster.daemon_set_path}/{name}")
+            # From v26.7.0 the ClusterPolicy's driver pods stay when groups take over.
+            stay = cluster.version == "v26.7.0" and owner["spec"].get("driver", {}).get("useNvidiaDriverCRD")
+            options = {"propagationPolicy": "Orphan"} if stay and name == "nvidia-driver-daemonset" else None
+            cluster.api.call("DELETE", f"{cluster.daemon_set_path}/{name}", options)
     return ready
 
 

@@ -104,9 +104,14 @@ def driver(policy, spec, name, os_tag, selector=None):
     if selector is not None:
         policy = {"daemonsets": {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}}
         policy["daemonsets"]["tolerations"] += spec.get("tolerations") or []
+        policy["daemonsets"]["priorityClassName"] = spec.get("priorityClassName", "system-node-critical")
     daemon_set = _daemon_set(policy, name, "driver", [init], main, hostPID=True)
     daemon_set["metadata"]["labels"]["app.kubernetes.io/component"] = "nvidia-driver"  # shared with the template
     daemon_set["spec"]["updateStrategy"] = {"type": "OnDelete"}
+    others = {"matchLabels": {"app.kubernetes.io/component": "nvidia-driver"}}
+    one_per_node = [{"labelSelector": others, "topologyKey": "kubernetes.io/hostname"}]
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": one_per_node}}
+    daemon_set["spec"]["template"]["spec"]["affinity"] = apart
     daemon_set["spec"]["template"]["spec"]["nodeSelector"].update(selector or {})
     if options := spec.get("kernelModuleConfig", {}).get("name"):
         _mount(daemon_set, "/drivers", {"configMap": {"name": options}})

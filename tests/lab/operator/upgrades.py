@@ -20,7 +20,7 @@ class Upgrade:
     def __init__(self, cluster, node, pod, revision, policy):
         self.cluster, self.node, self.pod, self.policy = cluster, node, pod, policy
         self.name = node["metadata"]["name"]
-        self.current = pod["metadata"]["labels"].get("controller-revision-hash") == revision
+        self.current = revision and pod["metadata"]["labels"].get("controller-revision-hash") == revision
 
     @property
     def state(self):
@@ -42,7 +42,9 @@ class Upgrade:
 
     def advance(self, has_slot):
         if self.state in (None, "upgrade-done"):
-            if self.current and not self._annotated(REQUESTED):
+            # An orphaned pod is due only from v26.7.0.
+            left_alone = not self.pod["metadata"].get("ownerReferences") and self.cluster.version != "v26.7.0"
+            if (self.current or left_alone) and not self._annotated(REQUESTED):
                 self._move("upgrade-done")
             else:
                 self._move("upgrade-required", {WAS_CORDONED: "true" if self.cordoned else None, REQUESTED: None})
@@ -124,6 +126,11 @@ def _driver_daemon_sets(cluster):
     return [item for item in cluster.daemon_sets() if item["metadata"]["labels"].get(component) == "nvidia-driver"]
 
 
+def _is_orphaned_driver(pod):
+    is_driver = pod["metadata"].get("labels", {}).get("app.kubernetes.io/component") == "nvidia-driver"
+    return is_driver and not pod["metadata"].get("ownerReferences") and "nodeName" in pod["spec"]
+
+
 def triggers(cluster):
     """What the real controller watches. Pods are not among it."""
     specs = [*cluster.policies(), *_driver_daemon_sets(cluster)]
@@ -145,15 +152,17 @@ def step(cluster, driver):
     for daemon_set in _driver_daemon_sets(cluster):
         metadata = daemon_set["metadata"]
         pods = [pod for pod in cluster.pods() if pod["metadata"].get("labels", {}).get("app") == metadata["name"]]
-        pods = [pod for pod in pods if pod["spec"].get("nodeName") in nodes]
         if len(pods) != daemon_set["status"]["desiredNumberScheduled"]:
-            return True  # the real controller, too, waits until every driver pod is scheduled
+            return True  # the real controller, too, waits until every driver pod exists
+        pods = [pod for pod in pods if pod["spec"].get("nodeName") in nodes]
         # From v26.7.0 each NVIDIADriver has its own policy and its own limits.
         group = metadata["ownerReferences"][0]["name"] if cluster.version == "v26.7.0" else None
         policy, revision = own_policies.get(group, common), pods and _newest_revision(cluster, metadata["name"])
         if policy.get("autoUpgrade", True):
             found = (Upgrade(cluster, nodes[pod["spec"]["nodeName"]], pod, revision, policy) for pod in pods)
             groups.setdefault(group, []).extend(found)
+    for pod in filter(_is_orphaned_driver, cluster.pods()):
+        groups.setdefault("orphans", []).append(Upgrade(cluster, nodes[pod["spec"]["nodeName"]], pod, None, common))
     for upgrades in groups.values():
         for upgrade in sorted(upgrades, key=lambda upgrade: upgrade.name):
             upgrade.advance(_has_slot(upgrades, upgrade.policy))

@@ -99,7 +99,8 @@ def test_the_planner_gives_none_of_those_that_are_left_to_other_playbooks():
     named = {
         getattr(run_kinds, name, None) or getattr(rollout_kinds, name) for name in re.findall(r"\bkinds\.(\w+)", source)
     }
-    assert {kind.id for kind in named if kind.severity == ERROR} - set(REMEDIES) == {"snapshot-missing"}  # a rollback's
+    followed_elsewhere = {"snapshot-missing", "plugin-change-unfinished"}  # by a rollback, and by device_plugin
+    assert {kind.id for kind in named if kind.severity == ERROR} - set(REMEDIES) == followed_elsewhere
 
 
 @pytest.mark.parametrize("name", ON_THE_HOST)

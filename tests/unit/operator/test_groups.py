@@ -3,18 +3,23 @@
 from dataclasses import replace
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.groups import check_groups
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster import fence
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.enrolment import Known, plan_enrolments
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import merge, tree
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import Host
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.node import Node
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.workloads import DaemonSet
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.groups import plan_grouping
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.steps import Scope
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.change import group_labels
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.driver_settings import Group, parse_groups
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.succession import Succession, plan_succession
 from support import builders as build
 from support.rollout_cases import NEW, change, found, grouped, release, served, spec, steps
 
@@ -75,8 +80,8 @@ def test_nodes_go_by_either_name_and_must_exist():
         ({"a": spec("a", version=NEW), "b": spec("b")}, set()),
         ({"a": spec("a")}, {*REMOVED, "node-in-no-group"}),
         ({"a": spec("a"), "b": spec("c")}, {*REMOVED, "node-in-no-group"}),
-        ({"a": spec("a"), "b": spec("b", usePrecompiled=True)}, REMOVED),
-        ({"a": spec("a"), "renamed": spec("b")}, {"groups-overlap"}),
+        ({"a": spec("a"), "b": spec("b", usePrecompiled=True)}, set()),
+        ({"a": spec("a"), "renamed": spec("b")}, set()),
     ],
     ids=["version", "delete", "selector", "immutable", "rename"],
 )
@@ -84,7 +89,68 @@ def test_no_change_takes_the_driver_from_under_a_node(groups, errors):
     assert found(TWO, change(TWO, groups=groups)) == errors
 
 
-def test_neither_does_a_switch_of_mode():
+@pytest.mark.parametrize(
+    ("groups", "replaced", "nodes"),
+    [
+        ({"a": spec("a", version=NEW), "b": spec("b")}, set(), set()),
+        ({"a": spec("a"), "renamed": spec("b")}, {"b"}, {"gpu-2"}),
+        ({"a": spec("a"), "b": spec("b", usePrecompiled=True)}, {"b"}, {"gpu-2"}),
+        ({"a": spec("b"), "b": spec("a")}, set(), {"gpu-1", "gpu-2"}),
+        ({"a": spec("a"), "rest": {"default": True, "version": NEW}}, {"b"}, {"gpu-2"}),
+    ],
+    ids=["version", "rename", "immutable", "swap", "default"],
+)
+def test_a_driver_pod_is_orphaned_only_where_its_group_gives_way(groups, replaced, nodes):
+    wanted = change(TWO, groups=groups)
+    assert plan_succession(wanted, TWO) == Succession(replaced, nodes)
+    assert found(TWO, wanted) == set()
+    assert {step.node for step in steps(TWO, wanted) if step.drains} >= nodes
+
+
+@pytest.mark.parametrize(("chart", "commands"), [("v25.3.0", 3), ("v26.3.3", 1), ("v26.7.0", 0)])
+def test_the_switch_to_groups_needs_a_controller_that_keeps_the_pods(chart, commands):
+    policy = merge(build.policy(), {"metadata": {"labels": {"app.kubernetes.io/version": chart}}})
+    releases = {key: replace(each, chart_version=chart) for key, each in served().releases.items()}
+    one = served(build.operator_node(labels={"type": "a"}), policy=policy, releases=releases)
+    wanted = change(one, groups={"a": spec("a")}, chart=chart)
+    fixes = [each.fix for each in check_groups(wanted, one, ["gpu-1"], ["gpu-1"], plan_succession(wanted, one))]
+    assert "".join(fixes).count("make install") == commands
+
+
+def test_a_successor_that_could_preempt_the_running_pod_is_refused():
+    low = replace(
+        TWO,
+        daemonsets=[
+            DaemonSet(merge(d.raw, tree({"spec.template.spec.priorityClassName": "low"}))) for d in TWO.daemonsets
+        ],
+    )
+    assert found(low, change(low, groups={"a": spec("a"), "c": spec("b")})) == REMOVED
+    assert found(low, change(low, groups={"a": spec("a"), "c": spec("b", priorityClassName="low")})) == set()
+
+
+MANIFEST = """
+apiVersion: nvidia.com/v1alpha1
+kind: NVIDIADriver
+metadata: {name: l40s-580.105.08, uid: "1", labels: {team: ml, app.kubernetes.io/managed-by: Helm}}
+spec: {version: 580.105.08, nodeSelector: {type: a}}
+status: {state: ready}
+"""
+
+
+@pytest.mark.parametrize(
+    "given", [MANIFEST, f"---{MANIFEST}---\n", yaml.safe_load(MANIFEST), [yaml.safe_load(MANIFEST)]]
+)
+def test_a_whole_manifest_is_a_group(given):
+    own = {"version": "580.105.08", "nodeSelector": {"type": "a"}}
+    assert parse_groups(given) == (Group("l40s-580.105.08", (), own, {"labels": {"team": "ml"}}),)
+
+
+def test_another_kind_of_manifest_is_named():
+    with pytest.raises(ClusterError, match="the ConfigMap l40s"):
+        parse_groups(MANIFEST.replace("NVIDIADriver", "ConfigMap"))
+
+
+def test_no_other_switch_of_mode_does():
     one = served(build.operator_node(labels={"type": "a"}))
     assert found(one, change(one, groups={"a": spec("a")})) == REMOVED
     assert found(one, change(one, {"driver": {"enabled": False}})) == REMOVED

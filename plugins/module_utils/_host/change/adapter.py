@@ -49,4 +49,5 @@ def _options(parameters: dict[str, Any]) -> Options:
         allow_removal=tuple(name.strip() for name in parameters["allow_removal"]),
         release_holds=bool(parameters.get("release_holds")),
         lock_timeout=parameters["lock_timeout"],
+        install_as=parameters.get("install_as") or "",
     )

@@ -9,7 +9,7 @@ import os
 import re
 import struct
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Collection, Iterable, Mapping, Sequence
 
 from ..dpkg import Package, read_packages, was_interrupted
@@ -48,6 +48,7 @@ class Simulation:
     removed: frozenset[str] = frozenset()
     installed: frozenset[str] = frozenset()
     error: str | None = None
+    versions: Mapping[str, str] = field(default_factory=dict, compare=False)  # of those that are installed
 
 
 def by_key(packages: Sequence[Package]) -> dict[str, Package]:
@@ -70,7 +71,18 @@ def parse_simulation(output: str) -> Simulation:
     steps = re.findall(r"^(Purg|Remv|Inst) (\S+)", output, re.M)
     installed = frozenset(key for step, key in steps if step == "Inst")
     # To get out of a conflict, apt may remove a package and install it again.
-    return Simulation(frozenset(key for step, key in steps if step != "Inst") - installed, installed)
+    removed = frozenset(key for step, key in steps if step != "Inst") - installed
+    return Simulation(removed, installed, versions=dict(re.findall(r"^Inst (\S+) (?:\[\S+\] )?\((\S+)", output, re.M)))
+
+
+def read_names(system: System) -> list[str]:
+    """Of every package in apt's lists."""
+    return system.run(["apt-cache", "pkgnames"], 120).stdout.split()
+
+
+def refresh_lists(system: System) -> Result:
+    """One dead repository fails it, so what counts is what is on offer afterwards."""
+    return system.run(["apt-get", "--quiet", "update"], 600)
 
 
 def read_offers(system: System, keys: Collection[str]) -> dict[str, list[str]]:

@@ -18,10 +18,10 @@ BLOCK = "/etc/modprobe.d/gpuops-nvidia-block.conf"
 NVLINK = "/etc/modules-load.d/gpuops-nvidia-nvlink.conf"
 DRACUT = "/etc/dracut.conf.d/gpuops-nvidia-block.conf"
 RIVALS = ("nouveau", "nova_core", "nova_drm", "nova")
+RIVALS_BLOCKED = "".join(f"blacklist {module}\n" for module in RIVALS) + "options nouveau modeset=0\n"
 OWN_FILES = {
     BLOCK: "# From gpuops.nvidia: keeps the GPUs free for the GPU Operator's driver. A rollback removes this file.\n"
-    + "".join(f"blacklist {module}\n" for module in RIVALS)
-    + "options nouveau modeset=0\n",
+    + RIVALS_BLOCKED,
     NVLINK: "# From gpuops.nvidia: on NVLink 5 the driver container waits for these. A rollback removes this file.\n"
     "mlx5_core\nib_umad\n",
     DRACUT: "# From gpuops.nvidia: a generic image lacks /etc/modprobe.d. A rollback removes this file.\n"

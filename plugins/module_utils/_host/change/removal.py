@@ -21,6 +21,7 @@ class Options:
     allow_removal: tuple[str, ...] = ()
     release_holds: bool = False
     lock_timeout: int = 600
+    install_as: str = ""  # the kind of module for a host that has no driver; empty: it gets none
 
 
 @dataclass(frozen=True)

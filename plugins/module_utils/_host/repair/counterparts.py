@@ -24,6 +24,7 @@ class Move:
     auto: list[str] = field(default_factory=list)
     hold: list[str] = field(default_factory=list)
     unavailable: list[str] = field(default_factory=list)
+    first: bool = False  # the host has had no driver
 
 
 def tied_packages(database: Database, target: str) -> list[str]:

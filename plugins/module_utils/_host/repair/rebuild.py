@@ -40,6 +40,10 @@ def build_problems(system: System, version: str, kernel: str, debs: Sequence[str
     """Compile this version, whose source is on the host or in `debs`, as a trial."""
     if not module_build.has_headers(system, kernel):
         return [_unbuildable([f"{kernel} has no headers"], f"Install linux-headers-{kernel}.")]
+    return trial_problems(system, version, kernel, debs)
+
+
+def trial_problems(system: System, version: str, kernel: str, debs: Sequence[str]) -> list[Problem]:
     errors = module_build.trial_errors(system, version, kernel, debs)
     fix = f"Make a kernel that {version} supports the boot loader's default, or choose another driver version."
     return [_unbuildable(errors, fix)] if errors else []

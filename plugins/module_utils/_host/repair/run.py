@@ -19,7 +19,7 @@ from ..system import HostError, System
 from ..versions import DRIVER_VERSION
 from .counterparts import Move
 from .rebuild import Build, apply_build, plan_build
-from .version import apply_version, download_version, plan_version
+from .version import apply_version, download_version, plan_version, try_downloaded
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Repair:
 
 def rehearse_repair(system: System, target: str | None, options: Options) -> dict[str, Any]:
     plan = _plan(system, target, options)
-    way_back = way_back_problems(system, options) if plan.move.install else []  # a move begins with a snapshot
+    saves = plan.move.install and not plan.move.first  # a move begins with a snapshot
+    way_back = way_back_problems(system, options) if saves else []
     return {**_report(system, plan), "changed": False, "problems": plan.problems + way_back}
 
 
@@ -57,10 +58,13 @@ def download(system: System, target: str | None, options: Options) -> dict[str, 
     """Puts the packages of a move into apt's cache."""
     with exclusively(system):
         apt.wait_for_lock(system, options.lock_timeout)
+        if options.install_as:  # a fresh image's lists name packages that the mirror has dropped
+            apt.refresh_lists(system)
         plan = _plan(system, target, options)
         refuse(plan.problems)
         if target and plan.move.install:
             download_version(system, plan.move, target, options)
+            refuse(try_downloaded(system, plan.move, target))
     return {"changed": False}
 
 

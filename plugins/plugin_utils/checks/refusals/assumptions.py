@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...cluster.plan import MigrationPlan, NodePlan
 from ...cluster.survey import Cluster
@@ -109,7 +109,7 @@ def check(work: Sequence[NodePlan], plan: MigrationPlan, cluster: Cluster) -> It
     if dig(values, "cdi.nriPluginEnabled"):
         yield NRI(None, "", ["cdi.nriPluginEnabled is on"])
     if not cluster.policy:
-        yield from _check_deployments(values, cluster)
+        yield from check_deployments(values, cluster)
     yield from _check_runtime_class(work, values, cluster)
     yield from check_runtime_extras(values, cluster)
     if plan.choices.driver_owner != "host":
@@ -135,20 +135,23 @@ def check_runtime_extras(values: Object, cluster: Cluster) -> Iterator[Finding]:
 
 
 def _check_node(node: Node, values: Object, foreign_nfd: Sequence[DaemonSet]) -> Iterator[Finding]:
-    labelled = any(node.labels.get(name) == "true" for name in label.PCI_LABELS)
-    lists = {"daemonsets.tolerations": dig(values, "daemonsets.tolerations")}
-    if dig(values, "nfd.enabled"):
-        lists[f"{_NFD_VALUES}.worker.tolerations"] = dig(values, f"{_NFD_VALUES}.worker.tolerations")
-    elif not labelled:
-        lists |= {nfd.title: nfd.pod_spec.get("tolerations") for nfd in foreign_nfd}
+    lists = {}
+    if not dig(values, "nfd.enabled") and not any(node.labels.get(name) == "true" for name in label.PCI_LABELS):
+        lists = {nfd.title: nfd.pod_spec.get("tolerations") for nfd in foreign_nfd}
         evidence = ["nfd.enabled is off", f"The node has no label {label.PCI}"]
         yield NO_NFD(node.name, "", [*evidence, *(f"{nfd.title} is the cluster's own NFD" for nfd in foreign_nfd)])
-    evidence = [line for name, given in lists.items() for line in _not_tolerated(node, name, given)]
-    if evidence:
+    yield from check_taints(node, values, lists)
+
+
+def check_taints(node: Node, values: Object, further: Mapping[str, list[Object] | None]) -> Iterator[Finding]:
+    """`further` are lists of tolerations beside those in the operator's values, by their names."""
+    names = ["daemonsets.tolerations", *[f"{_NFD_VALUES}.worker.tolerations"] * bool(dig(values, "nfd.enabled"))]
+    lists = {**{name: dig(values, name) for name in names}, **further}
+    if evidence := [line for name, given in lists.items() for line in _not_tolerated(node, name, given)]:
         yield TAINT(node.name, "", evidence)
 
 
-def _check_deployments(values: Object, cluster: Cluster) -> Iterator[Finding]:
+def check_deployments(values: Object, cluster: Cluster) -> Iterator[Finding]:
     """The operator's controller and NFD's master need one node whose taints they tolerate."""
     names = ["operator.tolerations", *([f"{_NFD_VALUES}.master.tolerations"] if dig(values, "nfd.enabled") else ())]
     evidence: list[str] = []

@@ -1,97 +1,152 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Which nodes need their runtime changed, and what stands against the plugin."""
+"""Which layers each node lacks, and whether it must be drained for them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 
+from ....module_utils._host.runtime.model import HOST
 from ...checks import run_kinds as kinds
-from ...checks.problems import from_problem
-from ...checks.refusals.runtime import check_managed
+from ...cluster.counts import due_resources
 from ...cluster.eviction import pods_to_evict
 from ...cluster.plan import RESUME, SKIP, NodePlan
 from ...cluster.survey import Cluster
-from ...engine.proof import gets_operator_plugin
+from ...kube.api import Object
+from ...kube.values import lookup
 from ...model.finding import Finding
 from ...model.hosts import Host
-from ...model.lookup import dig, name_of, own_gpus
-from ...model.node import Node, describe_resources, gpu_resources
+from ...model.lookup import own_gpus
+from ...model.node import Node, gpu_resources
+from ...model.sharing import MPS, variables_of
+from ...runtime.make_default import HANDLER
 from .release import Wanted
 
 OPERATION = "device_plugin"
+INSTALL_DRIVER = "install-driver"
 SET_RUNTIME = "set-runtime"
+CHANGE_PLUGIN = "change-plugin"
 VERIFY = "verify"
+DEFAULT, PRESENT = "default", "present"  # the states of container_runtime
 
 
-def decide(host: Host, node: Node, cluster: Cluster) -> NodePlan:
-    """`resources` is what the node offers now, and so must offer again before it leaves its turn."""
-    turn = cluster.turns.get(node.name)
-    evictions = tuple(pods_to_evict(cluster.pods_on(node.name)))
-    if turn and turn.operation == OPERATION:
-        resources = dig(turn.work, "goal.resources") if turn.touched else node.baseline
-        resources = resources and (host.expected_resources or resources)
-        return NodePlan(host, RESUME, "an earlier run stopped in its turn", resources, evictions)
-    if not own_gpus(host):
-        gone = (kinds.NOT_DONE(node.name, "The Node should have GPUs, and its host has none on the PCI bus."),)
-        return NodePlan(host, SKIP, "it has no NVIDIA GPU", unmet=gone if node.has_gpu else ())
-    reasons = {
-        "the toolkit is missing or of another version": host.rehearsal.toolkit_needed,
-        "NVIDIA's runtime isn't the default": not _default_works(host),
+@dataclass(frozen=True)
+class Layers(NodePlan):
+    """`resources` is what the node must offer under the plugin that is asked for."""
+
+    driver: str = ""  # the version to install
+    toolkit: bool = False
+    runtime: str = ""  # the state that it needs
+    renews: bool = False  # its plugin is replaced while it serves
+
+    @property
+    def work(self) -> Object:
+        """What its turn keeps, for the run that has to finish it."""
+        layers = {"driver": self.driver, "toolkit": self.toolkit, "runtime": self.runtime, "renews": self.renews}
+        return {**layers, "drains": self.drains, "goal": {"resources": self.resources}}
+
+
+@dataclass(frozen=True)
+class Decider:
+    wanted: Wanted
+    renewed: Collection[str]  # the nodes whose plugin will be outdated
+
+    def decide(self, host: Host, node: Node, cluster: Cluster) -> NodePlan:
+        turn = cluster.turns.get(node.name)
+        resumed = turn if turn and turn.operation == OPERATION else None
+        if not (own_gpus(host) or resumed):
+            gone = (kinds.NOT_DONE(node.name, "The Node should have GPUs, and its host has none on the PCI bus."),)
+            return NodePlan(host, SKIP, "it has no NVIDIA GPU", unmet=gone if node.has_gpu else ())
+        renews = node.name in self.renewed and bool(resumed or gpu_resources(node.allocatable))
+        renews = renews or bool(resumed and resumed.work.get("renews"))
+        before = lookup(resumed.work, "goal.resources") if resumed and resumed.touched else node.baseline
+        due = due_resources(host, node, self.wanted.sharing_on(node))
+        resources = host.expected_resources or due or (None if renews else before)
+        harm = self._harm(node, cluster, resources) if renews else ""
+        evictions = tuple(pods_to_evict(cluster.pods_on(node.name)))
+        plan = Layers(host, VERIFY, "", resources, evictions, cordons=renews, renews=renews)
+        if resumed:
+            work = {"driver": "", "toolkit": True, "runtime": DEFAULT, "drains": True, **resumed.work}
+            plan = replace(plan, driver=work["driver"], toolkit=work["toolkit"], runtime=work["runtime"])
+            return replace(
+                plan, action=RESUME, reason="an earlier run stopped in its turn", drains=bool(work["drains"] or harm)
+            )
+        plan = replace(
+            plan,
+            driver="" if host.has_host_driver else host.rehearsal.version,
+            toolkit=host.rehearsal.toolkit_needed,
+            runtime=self._runtime(host, node, cluster),
+            unmet=_other_driver(host, node),
+        )
+        needs = (
+            (plan.driver, INSTALL_DRIVER, "it has no driver"),
+            (plan.toolkit, SET_RUNTIME, "the toolkit is missing or of another version"),
+            (plan.runtime == DEFAULT, SET_RUNTIME, "NVIDIA's runtime isn't the default"),
+            (plan.runtime == PRESENT, SET_RUNTIME, "the runtime lacks NVIDIA's handler"),
+            (renews, CHANGE_PLUGIN, f"its plugin changes{harm and f', and {harm}'}"),
+        )
+        found = [(action, reason) for holds, action, reason in needs if holds]
+        drains = bool(plan.driver or plan.toolkit or plan.runtime or harm)
+        reason = "; ".join(reason for _action, reason in found)
+        return replace(plan, action=found[0][0] if found else VERIFY, reason=reason, drains=drains)
+
+    def _runtime(self, host: Host, node: Node, cluster: Cluster) -> str:
+        """A node that serves has a way to its GPUs, whichever that is."""
+        classes = {pod.runtime_class for pod in cluster.pods_on(node.name) if pod.component == "plugin"}
+        state = runtime_state(self.wanted)
+        if not state or (gpu_resources(node.allocatable) and classes == {self.wanted.runtime_class}):
+            return ""
+        handler = handler_of(self.wanted, cluster) if state == PRESENT else host.facts.runtime.default_handler
+        return "" if handler in usable_handlers(host) else state
+
+    def _harm(self, node: Node, cluster: Cluster, after: Mapping[str, int] | None) -> str:
+        """Why running pods can't stay through the change."""
+        earlier = cluster.sharing_on(node)
+        methods = earlier.method(node) if earlier else "", self.wanted.sharing_on(node).method(node)
+        if MPS in methods:
+            return "pods lose their GPUs when the MPS daemon starts or stops"
+        if methods[0] and not methods[1]:
+            return "new pods would get GPUs for themselves that running pods share"
+        used = sum(
+            (Counter(gpu_resources(pod.gpus)) for pod in cluster.pods_on(node.name) if not pod.finished), Counter[str]()
+        )
+        return "its pods have more than it will offer" if after is not None and used - Counter(after) else ""
+
+
+def runtime_state(wanted: Wanted) -> str:
+    """What the plugin needs of the runtime. With the driver's root mounted and CDI names alone, it needs nothing."""
+    variables = variables_of(wanted.daemonset)
+    strategies = variables.get("DEVICE_LIST_STRATEGY", "envvar").split(",")
+    by_cdi = "NVIDIA_DRIVER_ROOT" in variables and all(strategy.startswith("cdi") for strategy in strategies)
+    return PRESENT if wanted.runtime_class else "" if by_cdi else DEFAULT
+
+
+def handler_of(wanted: Wanted, cluster: Cluster) -> str:
+    return cluster.runtime_handlers.get(wanted.runtime_class, HANDLER)
+
+
+def usable_handlers(host: Host) -> list[str]:
+    return [handler.name for handler in host.facts.runtime.handlers if handler.binary_exists and handler.owner == HOST]
+
+
+def working_class(hosts: Iterable[Host], cluster: Cluster) -> str:
+    """A RuntimeClass that leads to NVIDIA's runtime on a host which keeps that from its other pods."""
+    handlers = {
+        name
+        for host in hosts
+        if host.facts.runtime.default_handler not in usable_handlers(host)
+        for name in usable_handlers(host)
     }
-    if reason := ", and ".join(text for text, holds in reasons.items() if holds):
-        return NodePlan(host, SET_RUNTIME, reason, node.baseline, evictions)
-    return NodePlan(host, VERIFY, "", node.baseline, drains=False)
+    classes = (name for name, handler in cluster.runtime_handlers.items() if handler in handlers)
+    return min(classes, key=lambda name: (name != HANDLER, name), default="")
 
 
-def plugin_is_stuck(node: Node, cluster: Cluster) -> bool:
-    """One that met the old runtime, or lost its registration, offers nothing until it starts again."""
-    return not gpu_resources(node.allocatable) and any(pod.component == "plugin" for pod in cluster.pods_on(node.name))
-
-
-def check_host(plan: NodePlan, cluster: Cluster, has_repository: bool) -> Iterator[Finding]:
-    """Only the lowest layer that is in the way."""
-    host, name = plan.host, name_of(plan.host)
-    if gets_operator_plugin(cluster.nodes[name], cluster.policy) or cluster.operands_on(name, "plugin"):
-        yield kinds.OPERATOR_PLUGIN(name, "", [pod.title for pod in cluster.operands_on(name, "plugin")])
-    elif not host.has_host_driver:
-        fix = "Install the driver, reboot, and run again. Or let the operator bring it, with `install`."
-        yield kinds.DRIVER_NOT_WORKING(name, "The host has no NVIDIA driver.", fix=fix)
-    elif host.facts.mismatch or host.facts.smi.status != "ok":
-        versions = [f"{place}: {version}" for place, version in asdict(host.facts.versions).items() if version]
-        answer = f"nvidia-smi: {host.facts.smi.message or host.facts.smi.status}"
-        yield kinds.DRIVER_NOT_WORKING(name, "", [answer, *versions])
-    elif plan.drains:
-        problems = host.rehearsal.problems
-        yield from (from_problem(name, each) for each in problems if each.id != "runtime-toolkit-missing")
-        if plan.action == SET_RUNTIME:
-            yield from check_managed(host)
-        if not host.rehearsal.toolkit_offered and not has_repository:
-            yield kinds.TOOLKIT_UNAVAILABLE(name)
-
-
-def check_plugin(wanted: Wanted, nodes: Sequence[Node], cluster: Cluster) -> Iterator[Finding]:
-    """A DaemonSet knows nothing of --limit, so every node on which it would land counts."""
-    if cluster.record and not cluster.record.finished:
-        yield kinds.MIGRATION_UNFINISHED(None)
-    ours = {node.name for node in nodes}
-    for node in cluster.nodes.values():
-        if not wanted.lands_on(node, labelled=node.name in ours):
-            if node.name in ours:
-                yield kinds.PLUGIN_CANNOT_LAND(node.name, "", [f"DaemonSet {wanted.daemonset.title}"])
-            continue
-        plugins = [pod for pod in cluster.pods_on(node.name) if pod.component == "plugin"]
-        if node.name not in ours and any(pod.operand for pod in plugins):
-            yield kinds.OPERATOR_PLUGIN(node.name, "", [pod.title for pod in plugins])
-        elif others := [pod.title for pod in plugins if not pod.operand and not wanted.daemonset.owns(pod)]:
-            yield kinds.OTHER_PLUGIN(node.name, "", others)
-        elif not plugins and gpu_resources(node.allocatable):
-            offer = f"The node offers {describe_resources(node.allocatable)}, and runs no plugin of NVIDIA's"
-            yield kinds.OTHER_PLUGIN(node.name, "", [offer])
-
-
-def _default_works(host: Host) -> bool:
-    runtime = host.facts.runtime
-    usable = [handler.name for handler in runtime.handlers if handler.binary_exists]
-    return runtime.default_handler in usable
+def _other_driver(host: Host, node: Node) -> tuple[Finding, ...]:
+    if not host.has_host_driver or host.rehearsal.version in ("", host.driver_version):
+        return ()
+    summary = f"The host has the driver {host.driver_version}, and gpu_host_driver_version is {host.rehearsal.version}."
+    return (
+        kinds.NOT_DONE(node.name, summary, fix="`repair` moves it, with a snapshot. Or unset the variable for it."),
+    )

@@ -31,6 +31,7 @@ from ...operator.release import ReleasePlan, rehearse_release
 from ...operator.standalone import plugins_to_save
 from ...operator.trial import FirstPull, try_images, untried
 from ...state.labels import Phase
+from ...state.plugin_change import load_plugin_change
 from . import decisions
 from .cluster_steps import ClusterSteps, InheritedValues, standalone_chart
 from .groups import plan_grouping
@@ -60,6 +61,8 @@ class Migrate(Operation):
         gets_driver = settings.driver_owner == "operator" and bool(work or sources_of(cluster.policy, cluster.drivers))
         plan = MigrationPlan(fleet.choices, tuple(decisions.judge_skipped(p, cluster, gets_driver) for p in nodes))
         findings = _owner_changes(cluster, settings.driver_owner)
+        if work and not cluster.forbidden and load_plugin_change(tools.api):
+            findings.append(kinds.PLUGIN_CHANGE_OPEN(None))
         first = decisions.first_of_each_layout(work, cluster)
         self._work = [
             MigrateNode(

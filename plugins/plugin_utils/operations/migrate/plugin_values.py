@@ -6,11 +6,11 @@ from __future__ import annotations
 
 from ...kube.api import Object
 from ...kube.values import env, tree
+from ...model.selectors import GPU_TOLERATION
 from ...model.sharing import Sharing
 from ...model.workloads import DaemonSet, environment
 
 CONFIG_NAME = "gpuops-device-plugin-config"
-_GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
 _CONTROL_PLANE_TOLERATIONS = [
     {"key": f"node-role.kubernetes.io/{role}", "operator": "Exists", "effect": "NoSchedule"}
     for role in ("control-plane", "master")
@@ -18,7 +18,7 @@ _CONTROL_PLANE_TOLERATIONS = [
 
 
 def plugin_values(sharing: Sharing, plugins: list[DaemonSet]) -> Object:
-    tolerations = _distinct([_GPU_TOLERATION, *(t for p in plugins for t in p.pod_spec.get("tolerations", ()))])
+    tolerations = _distinct([GPU_TOLERATION, *(t for p in plugins for t in p.pod_spec.get("tolerations", ()))])
     main: Object = next((c for c in plugins[0].pod_spec["containers"] if c["name"].endswith("plugin-ctr")), {})
     config = {"create": True, "name": CONFIG_NAME, "default": sharing.default_config, "data": sharing.configs}
     mps_root = environment(plugins[0].pod_spec).get("MPS_ROOT")

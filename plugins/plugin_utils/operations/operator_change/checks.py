@@ -14,25 +14,28 @@ from ...checks import run_kinds
 from ...checks.driver_target import check_downgrade, check_driver_target
 from ...checks.groups import check_groups
 from ...checks.refusals import drain
-from ...checks.refusals.assumptions import check_operator_version, check_runtime_extras
+from ...checks.refusals.assumptions import check_deployments, check_operator_version, check_runtime_extras, check_taints
 from ...checks.refusals.losses import BASELINE
 from ...checks.refusals.values import check_injection, check_mofed
 from ...checks.release import check_deployment
+from ...checks.tables import OPERATOR_RELEASES
 from ...cluster import holds
 from ...cluster.survey import Cluster
 from ...kube.values import lookup
 from ...model.finding import WARNING, Finding
 from ...model.lookup import some
+from ...model.selectors import GPU_TOLERATION
 from ...operator.change import Change
 from ...operator.chosen_values import running_injection
 from ...operator.drivers import sources_of, title
 from ...operator.images import operator_version
 from ...operator.release import ReleasePlan
+from ...operator.succession import plan_succession
 from ...state.labels import Phase
 from . import steps
 from .steps import Scope, Step, as_host
 
-MAJOR_RELEASES = ((23, 6), (23, 9), (24, 3), (24, 6), (24, 9), (25, 3), (25, 10), (26, 3), (26, 7))
+_MAJOR_RELEASES = [version_key(release)[:2] for release in OPERATOR_RELEASES]
 _SKIPPED = {steps.ON_THE_HOST: kinds.ON_THE_HOST, steps.NO_GROUP: kinds.NO_GROUP, steps.SKIP_LABEL: kinds.SKIP_LABEL}
 
 
@@ -60,7 +63,8 @@ def check_rollout(change: Change, cluster: Cluster, todo: Sequence[Step], scope:
     if not lookup(switches, "devicePlugin.enabled", True):
         findings.append(kinds.PLUGIN_OFF(None))
     movable = {step.node for step in todo if step.action != steps.SKIP}
-    findings += check_groups(change, cluster, [step.node for step in todo], movable)
+    findings += check_groups(change, cluster, [step.node for step in todo], movable, plan_succession(change, cluster))
+    findings += _check_taints(change, cluster, todo)
 
     hosts = {step.node: as_host(cluster.nodes[step.node], scope) for step in todo if step.action != steps.SKIP}
     sources = change.sources(cluster)
@@ -78,9 +82,14 @@ def unmet(step: Step) -> tuple[Finding, ...]:
     return (_SKIPPED[step.reason](step.node),) if step.action == steps.SKIP and step.reason in _SKIPPED else ()
 
 
-def check_kept_drivers(todo: Sequence[Step]) -> list[Finding]:
+def check_without_our_driver(todo: Sequence[Step]) -> list[Finding]:
+    """The nodes that get no driver from the operator, as the user's settings have it."""
     kept = (step for step in todo if step.action != steps.SKIP and step.reason == steps.ON_THE_HOST)
-    return [kinds.ON_THE_HOST(step.node, severity=WARNING) for step in kept]
+    waiting = (step for step in todo if step.reason == steps.NO_GROUPS_YET)
+    return [
+        *(kinds.ON_THE_HOST(step.node, severity=WARNING) for step in kept),
+        *(kinds.NO_GROUP(step.node, severity=WARNING) for step in waiting),
+    ]
 
 
 def check_version_is_used(version: str, change: Change, cluster: Cluster) -> list[Finding]:
@@ -103,6 +112,18 @@ def _check_downgrades(change: Change, cluster: Cluster, todo: Sequence[Step]) ->
             yield from check_downgrade(step.node, step.running, step.wanted)
 
 
+def _check_taints(change: Change, cluster: Cluster, todo: Sequence[Step]) -> Iterator[Finding]:
+    """A taint that came after a node's pods lets them run, and wouldn't let them come back."""
+    values = change.release.effective if change.release else lookup(cluster.policy, "spec", {})
+    if cluster.policy is None:
+        yield from check_deployments(values, cluster)
+    sources = change.sources(cluster)
+    for step in (step for step in todo if step.action not in (steps.SKIP, steps.KEEP)):
+        own = sources[step.source].get("tolerations") or [] if step.source else None
+        lists = {} if own is None else {f"the tolerations of {title(str(step.source))}": [GPU_TOLERATION, *own]}
+        yield from check_taints(cluster.nodes[step.node], values, lists)
+
+
 def _check_slices(change: Change, cluster: Cluster, todo: Sequence[Step], scope: Scope) -> Iterator[Finding]:
     if change.may_change_slices:
         for node in (cluster.nodes[step.node] for step in todo if step.action != steps.SKIP):
@@ -116,7 +137,7 @@ def check_chart_step(installed: str, wanted: str) -> list[Finding]:
     if before is None or after is None:
         return []
     evidence = [f"installed: {installed}", f"asked for: {wanted}"]
-    if between := [f"v{year}.{month}" for year, month in MAJOR_RELEASES if before < (year, month) < after]:
+    if between := [f"v{year}.{month}" for year, month in _MAJOR_RELEASES if before < (year, month) < after]:
         return [kinds.RELEASE_SKIPPED(None, f"The upgrade would skip {', '.join(between)}.", evidence)]
     return (
         [kinds.CHART_DOWNGRADE(None, evidence=evidence)] if version_key(wanted)[:3] < version_key(installed)[:3] else []

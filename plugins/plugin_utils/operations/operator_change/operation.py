@@ -34,7 +34,7 @@ from ...operator.settings import OperatorSettings
 from ...operator.trial import untried
 from ...reports import NodeRow
 from . import steps
-from .checks import check_kept_drivers, check_rollout, check_version_is_used, unmet
+from .checks import check_rollout, check_version_is_used, check_without_our_driver, unmet
 from .rollout import Progress, Rollout
 from .steps import Scope, Step, node_plan, plan_steps
 from .work import AwaitNode, RenewNode
@@ -78,7 +78,7 @@ class OperatorChange(Operation):
             rows=[_row(plan, step, cluster, change) for plan, step in zip(plans, in_run, strict=True)],
             findings=[
                 *check_rollout(change, cluster, planned.steps, self._scope),
-                *check_kept_drivers(planned.steps),
+                *check_without_our_driver(planned.steps),
                 *check_version_is_used(tools.settings.operator.driver_version, change, cluster),
                 *check_system_labels(cluster.nodes.values(), release.effective if release else {}),
             ],
@@ -110,7 +110,7 @@ class OperatorChange(Operation):
         if self._applied:
             rollout.tidy_up()
         after = rollout.look()
-        findings = [*check_kept_drivers(after.steps), *(found for step in after.steps for found in unmet(step))]
+        findings = [*check_without_our_driver(after.steps), *(found for step in after.steps for found in unmet(step))]
         if behind := [f"{step.node}: {step.reason}" for step in after.steps if step.behind]:
             findings.append(kinds.HELD(None, evidence=behind))
         in_time = tools.settings.deadline is None or time.time() < tools.settings.deadline

@@ -155,7 +155,7 @@ class Renewal:
         pods = read_pods_on(self._api, self._name)
         for pod in pods:
             if pod.component == component and self._operands.is_outdated(pod) and not pod.deleted:
-                if pod is driver_pod(pods) and self._automatic(node):
+                if pod is driver_pod(pods) and self._automatic(node) and not pod.orphaned:
                     self._ask_controller(node)
                 else:
                     self._api.delete(paths.of("pods", pod.namespace, pod.name), preconditions={"uid": pod.uid})

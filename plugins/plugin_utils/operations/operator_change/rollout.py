@@ -18,6 +18,7 @@ from ...operator.drivers import Operands, first_pull
 from ...operator.images import operator_version
 from ...operator.reconciliation import Expected, wait_for_new_operator, wait_for_reconciliation
 from ...operator.release import apply_release, wait_for_operands
+from ...operator.succession import Succession, orphan_driver, plan_succession
 from ...operator.trial import FirstPull, one_per_image, try_images
 from ...state import labels as label
 from . import steps
@@ -87,13 +88,14 @@ class Rollout:
             self.changed = True
             self.hold(planned, change.changes_plugin_config)
         if release and change.changed:
+            succession = self._keep_drivers(planned)
             if release.installed and (change.may_restart_operands or is_paused(release.values)):
                 release = replace(release, values=paused(release.values))
             if release.changed:
                 self.tools.say(f"Deploying the release {release.namespace}/{release.name}")
             apply_release(api, self.tools.helm, release)
             in_use = {planned.operands.source_running(cluster.pods_on(name)) for name in cluster.nodes}
-            write_groups(api, release.groups, {name for name in in_use if name})
+            write_groups(api, release.groups, {name for name in in_use if name} - succession.replaced)
         for source, version in change.patches.items():
             patch_version(api, cluster, source, version)
         if change.new_chart or (release and release.installed and is_paused(release.installed.values)):
@@ -111,6 +113,19 @@ class Rollout:
             wait_for_reconciliation(
                 api, change.namespace, timeout, Expected(planned.operands, likely, watched, change.new_chart)
             )
+
+    def _keep_drivers(self, planned: Progress) -> Succession:
+        """Lets the driver pods outlive the objects that made them, and readies each node for its next group."""
+        api, cluster = self.tools.api, planned.cluster
+        succession = plan_succession(self.change, cluster)
+        if succession.nodes:  # an older one, from an upgrade that was cut off, would delete them
+            wait_for_new_operator(api, self.change.namespace, self.tools.timeouts.timeout)
+        for name in sorted(succession.nodes):
+            orphan_driver(api, planned.operands, cluster.pods_on(name))
+        orphaned = (name for name in cluster.nodes if any(pod.orphaned for pod in cluster.pods_on(name)))
+        for name in sorted({*succession.nodes, *orphaned} & self.change.labels.keys()):
+            update_node(api, name, self.change.labels[name])
+        return succession
 
     def hold(self, progress: Progress, new_plugin_config: bool = False) -> None:
         """Every node that has the operator's pods, in this run or not: the change reaches them all."""

@@ -18,7 +18,7 @@ from ...model.facts import Facts
 from ...model.hosts import Host
 from ...model.node import Node, gpu_resources
 from ...operator.change import Change
-from ...operator.drivers import Operands, Sources, driver_pod, running_version, source_of
+from ...operator.drivers import Operands, Sources, driver_pod, running_version, source_of, title
 from ...operator.proof import operator_stack, resource_complaint
 from ...reports.model import natural
 from ...state import labels as label
@@ -37,6 +37,7 @@ TURNS = (RESUME, MOVE, UPGRADE, RESTART)
 
 ON_THE_HOST = "its driver is on the host"
 NO_GROUP = "no group selects it"
+NO_GROUPS_YET = "the cluster has no driver group yet"
 SKIP_LABEL = f"someone else has set {holds.SKIP}"
 FENCED = f"{label.FENCE}=false keeps the operator off it"
 NOT_IN_RUN = "it isn't in this run"
@@ -164,9 +165,11 @@ class _Planner:
         outdated = self.operands.knowing(holds.hold_of(node)).outdated(pods)
         if in_flight(node, self.cluster):
             return RESUME, f"it is out of service, in the state {holds.state_of(node) or 'unknown'}"
-        if source is not None and driver_pod(pods):
+        if source is not None and (pod := driver_pod(pods)):
+            if pod.orphaned:
+                return MOVE, f"it has yet to get the driver of {title(source)}"
             if (now := self.operands.source_running(pods)) not in (None, source):
-                return MOVE, f"it leaves the group {now}"
+                return MOVE, f"it leaves {title(str(now))}"
             causes = self.causes[source]
             # A change back to the version that the node still runs makes its pod current again.
             going_back = has_version and causes and set(causes) <= _VERSIONS
@@ -199,7 +202,9 @@ class _Planner:
             if self.change.by_group:
                 return "it isn't in a chosen group"
             return ON_THE_HOST if node.has_host_driver else NO_GROUP
-        return NO_GROUP if source is None and self.sources and not node.has_host_driver else ""
+        if source is not None or node.has_host_driver:
+            return ""
+        return NO_GROUP if self.sources else NO_GROUPS_YET if self.change.by_groups(self.cluster) else ""
 
     def _resources(self, node: Node) -> dict[str, int] | None:
         host, hold = (self.scope.hosts or {}).get(node.name), holds.hold_of(node)

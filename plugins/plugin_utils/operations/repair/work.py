@@ -65,7 +65,8 @@ class RepairNode(Work):
             )
         proof.wait_for_boot(tools, self.name, facts.boot_id or "")
         if cure.goal:
-            proof.prove_drained(tools, self.name, cure.goal)
+            proof.restart_plugin(tools.api, self.name)
+            proof.prove_restarted(tools, self.name, cure.goal)
         status = Status.ROLLED_BACK if cure.action == cures.GO_BACK else Status.REPAIRED
         snapshot = bool(facts.snapshot) and not self.tasks.returned
         return Proof(Outcome(status, driver=facts.versions.loaded, snapshot=snapshot))
