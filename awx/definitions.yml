@@ -107,7 +107,7 @@ awx_job_templates:
       - *driver_version
     paced: true
   - playbook: device_plugin
-    description: Install the standalone device plugin, layer by layer
+    description: Set up driver, toolkit and standalone plugin, or change that plugin
     survey: [*confirm]
     paced: true
   - playbook: driver_groups

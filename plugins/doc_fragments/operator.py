@@ -41,7 +41,7 @@ options:
         description:
           - A list with one NVIDIADriver for each entry, or that list as YAML text. Empty leaves the objects alone.
           - An entry has a C(name), a C(nodeSelector), optionally the C(nodes) to give those labels, and any other field
-            of the NVIDIADriver's spec, such as C(version).
+            of the NVIDIADriver's spec, such as C(version). Or it is a whole manifest.
         type: raw
         default: []
       driver_repository:

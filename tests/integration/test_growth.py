@@ -101,7 +101,9 @@ def test_blank_nodes_grow_to_driver_groups(start_lab):
 
 
 def test_a_blank_node_gets_debians_driver(start_lab):
-    cluster = start_lab(replace(SCENARIOS["debian"], packages=(), labels={}, plugin=None, setup=PURGE), nodes=1)
+    debian = SCENARIOS["debian"]
+    files = {**debian.files, "usr/local/sbin/dkms": "#!/bin/sh\n"}  # nothing compiles for the lab's kernel
+    cluster = start_lab(replace(debian, packages=(), files=files, labels={}, plugin=None, setup=PURGE), nodes=1)
     (node,) = cluster.nodes
     version = node.run("apt-cache madison nvidia-kernel-dkms").stdout.split()[2].partition("-")[0]
     settings = {"gpu_host_driver_version": version, "device_plugin_values": {"runtimeClassName": "nvidia"}}

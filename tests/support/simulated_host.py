@@ -45,6 +45,8 @@ class SimulatedHost:
         self.write(BOOT_ID, str(uuid.uuid4()))
         self.write("/steps", "")
         self.path("/run").mkdir()
+        self.path("/etc/apt/apt.conf.d").mkdir(parents=True)
+        self.write("/var/lib/dpkg/status", "")
         self.write("/state.json", json.dumps(asdict(State(driver, driver))))
         self.set_toolkit(toolkit)
 

@@ -1,13 +1,13 @@
 ---
 argument_specs:
   main:
-    short_description: Install the standalone device plugin over the host's driver
+    short_description: Install or change the standalone device plugin, and what it needs on the host
     description:
-      - Checks the driver, installs the toolkit and makes it the default runtime, and installs the plugin.
-      - Each layer is proven before the next. A node whose runtime changes is drained, in turn.
+      - Installs what a node lacks of driver (C(gpu_host_driver_version)), toolkit and plugin, and proves each layer.
+      - A change to a host, or to a plugin that serves, reaches the nodes in turn.
     options:
       device_plugin_confirm:
-        description: Whether nodes may be drained. Without it, a run that needs to stops after its plan. Follows C(gpu_confirm).
+        description: Whether nodes may be cordoned. Without it, a run that needs to stops after its plan. Follows C(gpu_confirm).
         type: bool
       device_plugin_method:
         description: A Helm release, or the DaemonSet C(kube-system/nvidia-device-plugin-daemonset).

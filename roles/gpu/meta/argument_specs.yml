@@ -52,7 +52,7 @@ argument_specs:
         default: []
         description: >-
           One NVIDIADriver for each entry, with C(name), C(nodeSelector), optionally the C(nodes) to label, and fields
-          of its spec such as C(version).
+          of its spec such as C(version). An entry may also be a whole manifest.
       gpu_upgrade_groups:
         type: list
         elements: str
@@ -168,7 +168,7 @@ argument_specs:
       gpu_host_driver_version:
         type: raw
         default: ""
-        description: The driver version to which C(repair) moves the hosts, in quotes. Empty only cures.
+        description: The hosts' driver, in quotes. C(repair) moves them to it, and C(device_plugin) installs it where there is none.
       gpu_repair_rollback:
         type: bool
         default: false

@@ -180,7 +180,7 @@ def test_a_failed_proof_stops_the_run_and_the_node_goes_back_if_it_can(cluster):
         cluster.set_fault("gpu-1", **{"fails-proof": None})
         result = run.result(succeeds=False)
 
-    assert result.errors(operation.report) == {"node-failed"}
+    assert result.errors(operation.report) == {"node-failed"} and "test pod failed on gpu-1" in result.output
     assert result.statuses(operation.report)["gpu-1"] == ("rolled-back" if operation.goes_back else "failed")
     assert (cluster.cordoned(), seen.ever_cordoned) == ([] if operation.goes_back else ["gpu-1"], {"gpu-1"})
     assert not (operation.goes_back and done(cluster))

@@ -1,11 +1,15 @@
 """The driver of a host that has none, with the real apt."""
 
+from pathlib import Path
+
 import pytest
 
 from lab import packages
-from lab.debs import Deb
+from lab.debs import ARCH, Deb
+from lab.downloads import base_image
+from lab.machine import DEBIAN_12
 from support import boot_host as real
-from support.apt_host import ids
+from support.apt_host import apt_host, ids
 
 VERSION, KERNEL = packages.HOST_DRIVER, packages.KERNEL
 SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
@@ -96,3 +100,31 @@ def test_the_real_dkms_builds_it_and_one_that_does_not_compile_is_refused_first(
         repair(host)
         assert real.module_version(host, kernel) == VERSION
         assert {"nouveau", "nova_core"} <= real.initramfs_blacklist(host, kernel)
+
+
+@pytest.mark.slow
+def test_debians_real_driver_is_compiled_for_its_real_kernel_on_a_host_without_a_compiler():
+    image = base_image(DEBIAN_12)
+    with apt_host(image) as host:
+        sources = (
+            (image / "etc/apt/sources.list").read_text().replace(" main", " main contrib non-free non-free-firmware")
+        )
+        network = {name: Path(name).read_text() for name in ("/etc/resolv.conf", "/etc/hosts")}
+        host.write({"/etc/apt/sources.list": sources, **network})
+        host.sh(
+            f"rm /usr/local/sbin/*; apt-get update; apt-get install --yes --no-install-recommends linux-image-{ARCH}"
+        )
+        kernel = host.sh("ls /lib/modules").strip()
+        version = host.sh("apt-cache show --no-all-versions nvidia-kernel-dkms | sed -n 's/^Version: //p'").partition(
+            "-"
+        )[0]
+        assert not host.packages() & {"gcc", "dkms", f"linux-headers-{kernel}"}
+
+        repair(host, version, operation="download")
+        assert "dkms" not in host.packages()
+        repair(host, version)
+
+        assert host.sh(f"modinfo -k {kernel} -F version nvidia-current").strip() == version
+        assert {f"linux-headers-{ARCH}", "libcuda1"} <= host.packages() and "nvidia-driver" not in host.packages()
+        assert {"nouveau", "nova_core"} <= real.initramfs_blacklist(host, kernel)
+        assert not repair(host, version)["changed"]
