@@ -63,7 +63,7 @@ def test_blank_nodes_grow_to_driver_groups(start_lab):
         "driver-version-unavailable"
     }
 
-    play("device_plugin", gpu_confirm=True, **FIRST)
+    play("device_plugin", gpu_confirm=True, device_plugin_version=cluster.plugin_version, **FIRST)
     assert loaded(cluster) == [packages.HOST_DRIVER] * 2
     assert [plugins_on(cluster, node) for node in cluster.nodes] == [["kube-system"]] * 2
     assert not play("device_plugin", **FIRST).changed and not play("prepare").changed

@@ -40,6 +40,10 @@ class Lab:
     def variables(self):
         return json.loads(SETTINGS.read_text())["variables"]
 
+    @property
+    def plugin_version(self):
+        return yaml.safe_load((helm_charts.plugin_chart() / "Chart.yaml").read_text())["version"]
+
     def node(self, name):
         return Node(name)
 

@@ -2,10 +2,8 @@
 
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
-import yaml
 
 import lab
 from support.observer import Observer, resources_of
@@ -82,8 +80,7 @@ def test_a_new_version_takes_turns_and_then_nothing_changes(cluster):
 
 
 def test_a_value_on_which_the_plugin_crashes_leaves_every_node_as_it_was(cluster):
-    chart = yaml.safe_load(Path(cluster.variables["device_plugin_chart"], "Chart.yaml").read_text())
-    play("device_plugin", gpu_confirm=True, device_plugin_version=chart["version"])
+    play("device_plugin", gpu_confirm=True, device_plugin_version=cluster.plugin_version)
     before = whole_state(cluster)
     with Observer(cluster) as seen:
         result = play("device_plugin", gpu_confirm=True, succeeds=False, device_plugin_values={"migStrategy": "mxed"})
