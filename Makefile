@@ -45,7 +45,8 @@ PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check --con
 
 # Only a yes confirms. With any other CONFIRM, a run stops after its plan.
 CONFIRMED := $(if $(CONFIRM),--extra-vars gpu_confirm=$(if $(filter 1 yes true,$(CONFIRM)),true,false))
-PLAY = ansible-playbook $(if $(INVENTORY),--inventory "$(INVENTORY)") $(CONFIRMED) gpuops.nvidia.$(subst -,_,$@) $(ANSIBLE_EXTRA_ARGS)
+PLAYBOOK = ANSIBLE_STDOUT_CALLBACK=$${ANSIBLE_STDOUT_CALLBACK:-gpuops.nvidia.progress} ansible-playbook
+PLAY = $(PLAYBOOK) $(if $(INVENTORY),--inventory "$(INVENTORY)") $(CONFIRMED) gpuops.nvidia.$(subst -,_,$@) $(ANSIBLE_EXTRA_ARGS)
 
 prepare: ## Keep unattended-upgrades off the driver
 diagnose: ## Name the broken layer on each node
@@ -63,7 +64,7 @@ ON_CLUSTER := diagnose plan migrate rollback verify discard-snapshots repair ins
 $(ON_CLUSTER): .venv/cluster
 prepare $(ON_CLUSTER): .venv/ansible
 	$(if $(INVENTORY),,@echo "No INVENTORY given: Ansible will use its own default." >&2)
-	$(PLAY)
+	@$(PLAY)
 
 lab-up: .venv/lab ## Start the lab: SCENARIO=standalone NODES=3
 	$(LAB) up --scenario $(SCENARIO) --nodes $(NODES)
@@ -130,10 +131,10 @@ bench: .venv/ready ## Measure speed against its targets (as root): BENCH="diagno
 	PYTHONPATH="$(CURDIR)/tests:$(COLLECTIONS)" python -m bench $(BENCH)
 
 demo: .venv/lab ## Watch prepare and migrate on three lab nodes (as root)
-	trap '$(LAB) down' EXIT; trap exit INT TERM; \
+	@trap '$(LAB) down' EXIT; trap exit INT TERM; \
 	$(LAB) up --scenario standalone --nodes 3 && \
-	ansible-playbook --inventory .lab/inventory.yml gpuops.nvidia.prepare && \
-	ansible-playbook --inventory .lab/inventory.yml gpuops.nvidia.migrate --extra-vars gpu_confirm=true
+	$(PLAYBOOK) --inventory .lab/inventory.yml gpuops.nvidia.prepare && \
+	$(PLAYBOOK) --inventory .lab/inventory.yml gpuops.nvidia.migrate --extra-vars gpu_confirm=true
 
 .PHONY: docs
 docs: .venv/ready ## Regenerate the reference, the findings page and the RBAC example

@@ -30,9 +30,22 @@ awx_questions:
     required: false
   stop_after: &stop_after
     variable: gpu_stop_after
-    question_name: Start no further node after
+    question_name: Begin no further drain after
     question_description: A duration such as 90m, counted for each job, or an ISO 8601 moment.
     type: text
+    required: false
+  window: &window
+    variable: gpu_window
+    question_name: When a drain may begin
+    question_description: Such as Sat,Sun 01:00-05:00 Europe/Berlin, one on each line. Blank for the inventory's, or else any time.
+    type: textarea
+    required: false
+  on_busy: &on_busy
+    variable: gpu_on_busy
+    question_name: When a node runs jobs that must finish
+    question_description: With wait, it is cordoned until they have. With defer, it is left for a later job.
+    type: multiplechoice
+    choices: [wait, defer]
     required: false
   on_failure: &on_failure
     variable: gpu_on_failure
@@ -50,7 +63,7 @@ awx_questions:
     required: false
 
 # Every template that is `paced` asks these, after its own.
-awx_pace: [*max_unavailable, *skip_nodes, *stop_after, *on_failure, *canary]
+awx_pace: [*max_unavailable, *skip_nodes, *window, *stop_after, *on_busy, *on_failure, *canary]
 
 # One for each playbook. None is sliced: most judge or pace the cluster as a whole, and an empty slice would fail.
 awx_job_templates:
@@ -131,7 +144,7 @@ awx_job_templates:
 awx_workflow:
   name: migration
   description: Plan, migrate one node and then the rest, with an approval before each, and verify
-  survey: [*driver_version, *max_unavailable, *skip_nodes, *stop_after, *on_failure]
+  survey: [*driver_version, *max_unavailable, *skip_nodes, *window, *stop_after, *on_busy, *on_failure]
   nodes:
     - {id: plan, playbook: plan, answers: {gpu_canary: "true"}, success: [approve-canary], failure: [diagnose]}
     - {id: approve-canary, approval: "Read the plan. Migrate the canary that it names?", success: [canary]}

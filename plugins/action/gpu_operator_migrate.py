@@ -12,6 +12,7 @@ from typing import Any
 from ansible.errors import AnsibleActionFail
 
 from ..plugin_utils.ansible.in_turn import run_action
+from ..plugin_utils.ansible.progress import announce
 from ..plugin_utils.ansible.run_action import Result, RunAction
 from ..plugin_utils.engine.admission import admit_now
 from ..plugin_utils.engine.host_turn import HostTurn, OwnRun
@@ -127,7 +128,9 @@ class ActionModule(RunAction):
         reached, goal = _OF_A_NODE.index(state.phase if state else ""), _OF_A_NODE.index(phase)
         if goal > max(reached + 1, _OF_A_NODE.index("drained")):
             raise ClusterError(f"`phase: {phase}` follows `phase: {_OF_A_NODE[goal - 1]}`, which {self.host} lacks.")
-        if state is None and not admit_now(self.this_run, self.host, self._hosts_left):
+        if state is None and not (
+            admit_now(self.this_run, self.host, self._hosts_left) and self.turn().start(self._hosts_left)
+        ):
             self.this_run.save(HostTurn, HostTurn(), self.host)
             return {"in_turn": False}
         try:
@@ -207,7 +210,7 @@ class ActionModule(RunAction):
         if self._work.reboots_twice:
             changed |= phases.prove_first_boot()
             if phases.owes_second_reboot:
-                self.say(f"{self._work.name}: rebooting once more, to see it come back under the operator")
+                announce(f"{self._work.name}: rebooting once more, to see it come back under the operator")
                 timeout = self._role_settings("reboot_timeout").get("reboot_timeout")
                 run_action(
                     self, "host_reboot", {"boot_id": phases.node.boot_id, "timeout": timeout or 3600}, self.task_vars

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,10 +12,11 @@ from ..plugin_utils.ansible.options import Sources
 from ..plugin_utils.ansible.run_action import Result, RunAction
 from ..plugin_utils.checks.driver_target import module_type_for
 from ..plugin_utils.engine.admission import Answer, admit
+from ..plugin_utils.engine.host_turn import HostTurn
 from ..plugin_utils.engine.operation import Tasks
 from ..plugin_utils.engine.queue import Queue
 from ..plugin_utils.engine.settings import Settings
-from ..plugin_utils.engine.turn import note_failure
+from ..plugin_utils.engine.turn import NodeTurn, Terms, note_failure
 from ..plugin_utils.model.facts import Facts
 from ..plugin_utils.model.hosts import Host
 from ..plugin_utils.operations import OPERATIONS
@@ -46,6 +48,10 @@ class ActionModule(RunAction):
         unused = {"operator", "plugin"} - {operation.SETTINGS}
         return {option: found for option, found in sources.items() if option[0] not in unused}
 
+    def while_at_work(self, given: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
+        """Of the many hosts that wait in the queue, none has anything to tell."""
+        return contextlib.nullcontext() if given["state"] == "admitted" else super().while_at_work(given)
+
     def execute(self, options: dict[str, Any]) -> Result:
         self.options = options
         if self.reads_variables(options):
@@ -63,6 +69,7 @@ class ActionModule(RunAction):
             "still-drained": lambda: self.turn().keep_drained(),
             "runtime-proven": lambda: self.turn().prove_runtime(),
             "in-service": lambda: {"changed": self.put_back(self.turn(), Facts.parse(options["facts"]))},
+            "hook-ran": lambda: self.turn().note_return(),
             "over": self.end_turn,
             "failed": self._fail,
             "continued": lambda: _queued(*self.rounds().go_on()),
@@ -98,13 +105,27 @@ class ActionModule(RunAction):
 
     def _try(self) -> Result:
         turn = self.turn()
+        if not turn.start(self.task_vars["ansible_play_batch"]):
+            self.this_run.save(HostTurn, HostTurn(), self.host)
+            return {**_steps(Tasks()), "goes_on": False, "hooks": {}}
         self.try_first(turn)
-        return _steps(turn.work.tasks)
+        return {**_steps(turn.work.tasks), "goes_on": True, **self._for_hooks(turn)}
+
+    def _for_hooks(self, turn: NodeTurn) -> Result:
+        return {
+            "hooks": dict(turn.hooks),
+            "turn": {"node": turn.work.name, "operation": self.this_run.load(Terms).playbook},
+        }
 
     def _fail(self) -> Result:
-        note_failure(self.this_run, self.host, self.options["cause"])
+        node, error = note_failure(self.this_run, self.host, self.options["cause"])
+        terms = self.this_run.load(Terms)
+        hook = {
+            "hooks": dict(terms.settings.hooks),
+            "turn": {"node": node, "operation": terms.playbook, "error": error},
+        }
         back = self.turn().after_failure(self.options["may_go_back"])
-        return _steps(back.tasks) if back else {}
+        return {**hook, **_steps(back.tasks)} if back else hook
 
 
 def _queued(queue: Queue, changed: bool) -> Result:

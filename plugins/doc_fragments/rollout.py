@@ -16,6 +16,23 @@ options:
         description: A number of nodes, or a percentage of the GPU nodes, which is rounded down but not below one.
         type: str
         default: "1"
+      topology_key:
+        description: A Node label whose values are the failure domains, such as racks. Nodes without it form one.
+        type: str
+        default: ""
+      max_unavailable_per_domain:
+        description: The same for each domain. There, a node that is down for another reason counts too.
+        type: str
+        default: "1"
+      window:
+        description: When a drain may begin, such as V(Sat,Sun 01:00-05:00 Europe/Berlin), or a list of such.
+        type: raw
+        default: ""
+      on_busy:
+        description: V(defer) leaves a node with pods of O(pace.wait_for_jobs), uncordoned, for a later run.
+        type: str
+        choices: [wait, defer]
+        default: wait
       skip_nodes:
         description: Nodes that are left as they are, and don't count against the limit. C(gpu_skip_nodes) adds to them.
         type: list
@@ -26,7 +43,7 @@ options:
         type: bool
         default: false
       stop_after:
-        description: When to start no further node. A duration such as V(90m), V(HH:MM), or an ISO 8601 moment.
+        description: When no further drain may begin. A duration such as V(90m), V(HH:MM), or an ISO 8601 moment.
         type: str
         default: ""
       delete_bare_pods:
@@ -46,7 +63,7 @@ options:
         type: str
         default: ""
       wait_for_jobs_timeout:
-        description: Seconds after which that wait fails, and the node goes back to serve.
+        description: Seconds after which the node goes back to serve. The others go on, and the run fails.
         type: int
         default: 3600
 """

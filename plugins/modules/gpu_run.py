@@ -38,6 +38,7 @@ options:
       still-drained: The host is about to be changed. A node that was opened meanwhile is cordoned and drained again.
       runtime-proven: The drained node has started a plain pod with its default runtime.
       in-service: The node is proven, and has its earlier cordon state.
+      hook-ran: The user's hook has followed the node's return.
       over: The host takes no more steps of this run.
       failed: The node has failed. No further one is admitted.
       continued: The cluster is ready for the second round, if there is one.
@@ -57,6 +58,10 @@ options:
     type: str
     choices: [stop, rollback]
     default: stop
+  hooks:
+    description: The user's task files for each turn, by the hook's name.
+    type: dict
+    default: {}
   repair_rollback:
     description: For V(repair), return to the snapshots from before a change of version.
     type: bool

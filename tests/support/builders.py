@@ -27,7 +27,6 @@ BOOTED = 1_750_000_000  # 2025-06-15T15:06:40Z
 LONG_AGO = "2025-06-15T16:00:00Z"
 JUST_NOW = "2025-06-16T18:53:00Z"
 NOW = BOOTED + 100_000  # 2025-06-16T18:53:20Z
-CRITICAL = {"priorityClassName": "system-node-critical"}
 TOLERATE_GPU = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
 
 CONTAINERS = {
@@ -227,6 +226,7 @@ def plugin_pod(node=NODE, **changes):
 def operand_pod(component, node=NODE, **changes):
     owner = {"owner_kind": "DaemonSet", "owner_name": f"nvidia-{component}", "component": component, "operand": True}
     usual = {"runtime_class": "nvidia" if component in ("plugin", "validator") else ""}
+    usual["priority_class"] = "system-node-critical"
     usual["containers"] = [container(CONTAINERS[component], image=f"nvcr.io/nvidia/driver:{DRIVER}-ubuntu24.04")]
     return pod(f"nvidia-{component}-{node}", node, "gpu-operator", **{**owner, **usual, **changes})
 
@@ -250,7 +250,7 @@ def nfd_daemonset(**changes):
 def operand_daemonset(component):
     metadata = {"namespace": "gpu-operator", "ownerReferences": [{"kind": "ClusterPolicy"}]}
     selector = {DEPLOY_LABELS[component]: "true"}
-    return daemonset(f"nvidia-{component}", CONTAINERS[component], metadata=metadata, nodeSelector=selector, **CRITICAL)
+    return daemonset(f"nvidia-{component}", CONTAINERS[component], metadata=metadata, nodeSelector=selector)
 
 
 def values(**changes):

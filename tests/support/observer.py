@@ -26,6 +26,7 @@ class Observer:
         self._nodes, self._plugins = {}, {}
         self.before = {}  # each node's resources, when it first had any
         self.most_out = set()  # the largest set of nodes without schedulable GPUs
+        self.cordoned_together = set()  # each set of nodes that were cordoned at one moment
         self.doubled = set()  # nodes that had two plugins
         self.open_without_gpus = set()  # nodes that were uncordoned without their resources
         self.plugin_starts = defaultdict(set)  # node -> each start of a standalone plugin's container
@@ -94,6 +95,7 @@ class Observer:
         out = {name for name in self.before if self._cordoned(name) or not self._serves(name)}
         self.ever_out |= out
         self.ever_cordoned |= {name} if self._cordoned(name) else set()
+        self.cordoned_together.add(frozenset(filter(self._cordoned, self._nodes)))
         self.most_out = max(self.most_out, out, key=len)
 
     def _cordoned(self, name):

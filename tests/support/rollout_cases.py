@@ -47,7 +47,7 @@ def grouped(**kinds):
     nodes, pods, daemonsets = [], [], []
     for kind, names in kinds.items():
         owner = {"ownerReferences": [{"kind": "NVIDIADriver", "name": kind}]}
-        daemonsets.append(build.daemonset(f"driver-{kind}", "nvidia-driver-ctr", metadata=owner, **build.CRITICAL))
+        daemonsets.append(build.daemonset(f"driver-{kind}", "nvidia-driver-ctr", metadata=owner))
         nodes += [build.operator_node(name, {"type": kind}) for name in names]
         for name in names:
             pods += build.operand_pods(name, driver=build.operand_pod("driver", name, owner_name=f"driver-{kind}"))

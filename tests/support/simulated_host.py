@@ -31,6 +31,7 @@ class State:
     reboot_owed: bool = False
     mirror_down: bool = False
     unreachable: bool = False
+    reboot_seconds: float = 0
     facts: dict = field(default_factory=dict)  # laid over those that follow from the rest, with __ between the keys
 
 
@@ -95,6 +96,7 @@ class SimulatedHost:
 
     def reboot(self):
         self.note("reboot")
+        time.sleep(self.state.reboot_seconds)
         self.change(loaded=self.state.installed, reboot_owed=False)
         self.write(BOOT_ID, str(uuid.uuid4()))
 

@@ -34,6 +34,7 @@ from ..model.hosts import Host
 from ..model.lookup import names
 from .misspellings import Misspelling
 from .options import Sources, as_meant, common_settings, documented_options, sources_of, with_variables
+from .progress import announce, signs_of_life, step_of
 from .scopes import Scopes, plain
 from .variables import inspect
 
@@ -72,9 +73,14 @@ class ClusterAction(ActionBase):
             return {"failed": True, "msg": redact_text(f"{self.MODULE}: {'; '.join(checked.error_messages)}")}
         self.use_cluster(checked.validated_parameters.get("cluster") or {})
         try:
-            return {"changed": False, **self.execute(checked.validated_parameters)}
+            with self.while_at_work(given):
+                return {"changed": False, **self.execute(checked.validated_parameters)}
         except ClusterError as error:
             return {"failed": True, "msg": self.explain(error)}
+
+    def while_at_work(self, given: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
+        who = "cluster" if self._task.run_once else self.task_vars["inventory_hostname"]
+        return signs_of_life(step_of(who, self._task.get_name()))
 
     def reads_variables(self, given: Mapping[str, Any]) -> bool:
         """Not in a later step of a run, which has its plan's settings."""
@@ -137,13 +143,13 @@ class ClusterAction(ActionBase):
         """A wrong address fails soon. Once the server has answered, the wait for the lease outlasts an outage."""
         self.connect().get("/version")
         api = self.connect(_OUTAGE_SECONDS)
-        self.this_run.start(api, wait, self.say)
+        self.this_run.start(api, wait, announce)
         return api
 
     def connect_to_change(self) -> Api:
         """Connects with the run's lease, and retries through an outage of the API server."""
         api = self.connect(_OUTAGE_SECONDS)
-        self.this_run.hold_lease(api, 0, self.say)
+        self.this_run.hold_lease(api, 0, announce)
         return api
 
     def tools_of_run(self) -> Tools:
@@ -151,7 +157,7 @@ class ClusterAction(ActionBase):
         terms = self.this_run.load(Terms)
         remember_texts(terms.secrets)
         self.use_cluster(terms.settings.cluster)
-        return Tools(self.connect_to_change(), terms.settings, self.this_run.folder, self.say, terms.pace)
+        return Tools(self.connect_to_change(), terms.settings, self.this_run.folder, announce, terms.pace)
 
     @property
     def inventory(self) -> set[str]:

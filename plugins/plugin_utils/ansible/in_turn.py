@@ -16,6 +16,7 @@ from ansible.plugins.loader import action_loader
 from ...module_utils._host.turn import VARIABLE
 from ..engine.host_turn import HostTurn, OwnRun
 from ..engine.store import Store
+from .progress import signs_of_life, step_of
 
 
 @contextlib.contextmanager
@@ -31,8 +32,10 @@ def in_turn(action: ActionBase, task_vars: dict[str, Any] | None, disrupts: bool
     if disrupts and turn.out and not action._task.check_mode:
         run_action(action, "gpu_run", {"state": "still-drained"}, task_vars)
     action._task.environment = [*(action._task.environment or ()), {VARIABLE: turn.token}]
+    step = step_of((task_vars or {})["inventory_hostname"], action._task.get_name())
     try:
-        yield turn.token
+        with signs_of_life(step, at_once=disrupts and turn.out and not action._task.check_mode):
+            yield turn.token
     except AnsibleConnectionFailure as error:
         # Ansible runs no `rescue` for an unreachable host, and with its last host it ends before the report.
         raise AnsibleActionFail(f"The host became unreachable: {error.message}") from None

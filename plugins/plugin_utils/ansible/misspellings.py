@@ -13,12 +13,14 @@ _CROWDED, _SURE = ("gpu_driver_", "gpu_node_"), 0.8  # people have many names of
 _GUESSES = {
     **dict.fromkeys(("skip", "skip_hosts", "exclude_nodes", "exclude_hosts"), "gpu_skip_nodes"),
     **dict.fromkeys(("wait_for_completion", "wait_for_pods"), "gpu_wait_for_jobs"),
+    **dict.fromkeys(("maintenance_window", "maintenance_windows"), "gpu_window"),
 }
 _SHARED, _OPERATOR = "gpu_", "gpu_operator_"
 # Left at its default, one of these lets a run do more than was asked.
 _PROTECTING = {
     _SHARED: "hosts kubeconfig context node_name skip_nodes max_unavailable stop_after wait_for_jobs checks on_failure "
-    "second_reboot expected_resources driver_owner driver_groups upgrade_groups repair_rollback",
+    "second_reboot expected_resources driver_owner driver_groups upgrade_groups repair_rollback "
+    "topology_key max_unavailable_per_domain window on_busy hooks",
     _OPERATOR: "values values_files",
     "device_plugin_": "values",
     "unattended_upgrades_": "patterns extra_patterns withhold_kernel",

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..checks.rollout_kinds import ROLLOUT_FAILED
+from ..checks.run_kinds import HOOK_INVALID
 from ..engine.host_turn import HostTurn
 from ..engine.operation import Operation
 from ..engine.planner import CheckedPlan, make_plan
@@ -19,10 +20,13 @@ from ..engine.turn import NodeTurn, Terms
 from ..kube.api import Api
 from ..kube.errors import ClusterError
 from ..model.facts import Facts
+from ..model.finding import Finding
 from ..model.hosts import Host
 from ..reports import Report
 from .cluster_action import ClusterAction
+from .hooks import read_hooks
 from .in_turn import run_module
+from .progress import announce
 from .publish import GO_AHEAD, publish
 
 _EACH_HOST_ALONE = ("free", "host_pinned")  # the strategies that ignore run_once
@@ -46,7 +50,11 @@ class RunAction(ClusterAction):
         go = False
         try:
             settings, hosts = read()
-            checked, go = self._checked_plan(lambda: kind(options), settings, hosts, options["wait"])
+            hooks, refusals = self._hooks(options)
+            settings = replace(
+                settings, hooks=hooks, choices=replace(settings.choices, forks=self.task_vars.get("ansible_forks"))
+            )
+            checked, go = self._checked_plan(lambda: kind(options), settings, hosts, options["wait"], refusals)
         except ClusterError as error:
             message = self.explain(error)
             found = failure(ROLLOUT_FAILED, None, message, ROLLOUT_FAILED.fix)
@@ -59,22 +67,33 @@ class RunAction(ClusterAction):
         if go:
             open_run(self.this_run, checked, settings)
         elif plan.has_work and not checked.refused:
-            self.say(GO_AHEAD)
+            self.say("Nothing was changed, since gpu_window is closed." if checked.outside_window else GO_AHEAD)
         diff = {"diff": list(plan.diff)} if self._task.diff and plan.diff else {}
         return {**result, **diff, "changed": plan.has_work and self.check_mode}, go
 
+    def _hooks(self, options: Mapping[str, Any]) -> tuple[dict[str, list[str]], list[Finding]]:
+        if "hooks" in options or not self.scopes.own.get("gpu_hooks"):
+            return read_hooks(self, options.get("hooks", {}), self.task_vars["playbook_dir"])
+        fix = "Put its tasks between the phases of your playbook, and unset gpu_hooks there."
+        return {}, [HOOK_INVALID(None, "A module can't run the task files of gpu_hooks.", fix=fix)]
+
     def _checked_plan(
-        self, operation: Callable[[], Operation], settings: Settings, hosts: list[Host], wait: int
+        self,
+        operation: Callable[[], Operation],
+        settings: Settings,
+        hosts: list[Host],
+        wait: int,
+        refusals: list[Finding],
     ) -> tuple[CheckedPlan, bool]:
         """A run goes ahead only with a plan that was made under the lease."""
 
         def plan(api: Api) -> CheckedPlan:
-            tools = Tools(api, settings, self.this_run.folder, self.say)
-            return make_plan(operation(), tools, hosts, self.inventory, self.input_findings())
+            tools = Tools(api, settings, self.this_run.folder, announce)
+            return make_plan(operation(), tools, hosts, self.inventory, [*self.input_findings(), *refusals])
 
         if settings.confirmed and not self.check_mode:
             checked = plan(self.connect_to_change() if self.this_run.has_lease else self.start_run(wait))
-            return checked, not checked.refused
+            return checked, not (checked.refused or checked.outside_window)
         checked = plan(self.connect())
         if self.check_mode or settings.confirmed is False or not checked.may_go_unasked:
             return checked, False
@@ -105,6 +124,8 @@ class RunAction(ClusterAction):
         if not turn.may_go_on(hosts_left):
             return {"goes_on": False}
         found = turn.take_out()
+        if found is None:
+            return {"goes_on": False}
         settings = {
             **turn.work.tasks.variables,
             "boot_id": found.get("boot_id", ""),

@@ -45,22 +45,23 @@ def check_groups(
         if len(matches) > 1:
             selectors = [f"{match}: {_text(_selector(sources[match])) or 'every GPU node'}" for match in matches]
             findings.append(kinds.GROUPS_OVERLAP(name, f"The node would match {' and '.join(matches)}.", selectors))
-        elif source is not None and succession and name in succession.nodes:
-            findings += _check_successor(change, staying, node, source, operands, cluster)
+        elif succession and name in succession.nodes and not node.fenced:
+            findings += _check_successor(change, staying, node, source, cluster)
         elif source is not None and (loss := _loss(change, meanwhile, node, source, name in movable)):
             findings.append(_pulled(node, source, loss))
     return findings
 
 
-def _pulled(node: Node, source: str, loss: str, fix: str = "") -> Finding:
-    return kinds.DRIVER_PULLED(node.name, evidence=[f"Its driver comes from {title(source)}.", loss], fix=fix)
+def _pulled(node: Node, source: str | None, loss: str, fix: str = "") -> Finding:
+    origin = "Its driver pod is orphaned." if source is None else f"Its driver comes from {title(source)}."
+    return kinds.DRIVER_PULLED(node.name, evidence=[origin, loss], fix=fix)
 
 
 def _check_successor(
-    change: Change, staying: Sources, node: Node, source: str, operands: Operands, cluster: Cluster
+    change: Change, staying: Sources, node: Node, source: str | None, cluster: Cluster
 ) -> Iterator[Finding]:
     successor, pod = source_of(staying, change.labelled(node)), driver_pod(cluster.pods_on(node.name))
-    if not (successor and pod):
+    if successor is None or pod is None or (successor == POLICY and source is not None):
         yield _pulled(node, source, "No group would select the node afterwards.")
         return
     version = operator_version(cluster.policy)
@@ -74,9 +75,9 @@ def _check_successor(
             node, source, "The chart would change, too.", "Change the chart in one run, and the mode in the next."
         )
     # The scheduler would evict the running pod for a waiting one of a higher priority.
-    before = operands.daemonsets[pod.owner_name].pod_spec.get("priorityClassName")
+    before = pod.priority_class
     if before not in (_TOP_PRIORITY, staying[successor].get("priorityClassName") or _TOP_PRIORITY):
-        fix = f"Give the group {successor} `priorityClassName: {before or ''}`."
+        fix = f"Give the group {successor} `priorityClassName: {before}`."
         yield _pulled(node, source, f"The pod of the group {successor} could preempt it.", fix)
 
 

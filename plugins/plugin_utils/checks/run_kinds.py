@@ -91,6 +91,21 @@ NOT_DONE = declare(
     "The node doesn't end as asked, and no limit, skip list or deadline of yours leaves it out.",
     "Remove the cause, which `diagnose` may name. Or leave it out: gpu_skip_nodes=NODE_NAME.",
 )
+DOMAIN_BLOCKED = declare(
+    "domain-blocked",
+    "The node can't have its turn, since as many nodes of its failure domain are down as may be.",
+    "Bring back those that are down, or name them in gpu_skip_nodes, and run again.",
+)
+TOPOLOGY_UNKNOWN = declare(
+    "topology-key-unknown",
+    "No GPU node has the label that gpu_topology_key names.",
+    "Correct the variable, or label the nodes.",
+)
+HOOK_INVALID = declare(
+    "hook-invalid",
+    "A file of gpu_hooks is missing, isn't a list of tasks, or has one that would break the run off.",
+    "Correct it. In place of `pause`, use `wait_for` with a `timeout`.",
+)
 NODES_WAITING = declare(
     "nodes-waiting",
     "Some nodes aren't through yet, so the cluster stays as it is between the two states.",

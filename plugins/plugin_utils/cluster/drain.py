@@ -25,6 +25,10 @@ from .waiting import states
 _RETRY_SECONDS = 2
 
 
+class CalledOff(ClusterError):
+    """The drain hasn't begun, and won't in this run."""
+
+
 def drain(
     api: Api,
     node: str,
@@ -32,10 +36,16 @@ def drain(
     say: Callable[[str], None],
     limit: int = 1,
     set_aside: Collection[str] = (),
+    objection: Callable[[bool], str] = lambda _busy: "",
 ) -> None:
-    """Evicts the pods of a cordoned node. `limit` nodes may be out at once, beside those that are set aside."""
+    """Evicts the pods of a cordoned node. `limit` nodes may be out at once, beside those that are set aside.
+
+    Until the first eviction, `objection` can call it off. It is told whether awaited pods still run.
+    """
     if policy.wait_for_jobs:
-        _wait_for_jobs(api, node, policy, say)
+        _wait_for_jobs(api, node, policy, say, objection)
+    if reason := objection(False):
+        raise CalledOff(reason)
     staying: set[str] = set()
     refusals: dict[str, str] = {}
     next_try: dict[str, float] = {}
@@ -71,17 +81,21 @@ def is_drained(api: Api, node: str) -> bool:
     return all(_hands_nodes_over(pod) or label.PROBE in pod.labels for pod in pods)
 
 
-def _wait_for_jobs(api: Api, node: str, policy: DrainPolicy, say: Callable[[str], None]) -> None:
+def _wait_for_jobs(
+    api: Api, node: str, policy: DrainPolicy, say: Callable[[str], None], objection: Callable[[bool], str]
+) -> None:
     query: Object = {"fieldSelector": f"spec.nodeName={node}", "labelSelector": policy.wait_for_jobs}
     running = ""
     for items in states(api, paths.of("pods"), policy.wait_for_jobs_timeout, **query):
         before, running = running, ", ".join(sorted(pod.title for pod in pods_to_evict(map(Pod.parse, items))))
         if not running:
             return
+        if reason := objection(True):
+            raise CalledOff(reason)
         if running != before:
             say(f"{node}: waiting for {running} to finish")
-    raise DeadlineError(
-        f"{running} on {node} hasn't finished in {policy.wait_for_jobs_timeout} s (gpu_wait_for_jobs_timeout)."
+    raise CalledOff(
+        f"{running} on {node} hasn't finished in {policy.wait_for_jobs_timeout} s (gpu_wait_for_jobs_timeout)"
     )
 
 

@@ -51,6 +51,11 @@ def bare_pods(pods: Iterable[Pod], jobs: Mapping[str, Job]) -> list[Pod]:
     return [pod for pod in evicted if not comes_back(pod)]
 
 
+def awaited_pods(pods: Iterable[Pod], selector: str) -> list[Pod]:
+    awaited = parse_selector(selector)
+    return [pod for pod in pods_to_evict(pods) if selects(awaited, pod.labels)]
+
+
 def not_awaited(pods: Iterable[Pod], selector: str) -> list[Pod]:
     """Without those that finish before the drain begins."""
     awaited = parse_selector(selector)

@@ -28,6 +28,10 @@ class Choices:
 
     driver_owner: str = "operator"
     max_unavailable: str = "1"
+    topology_key: str = ""
+    max_unavailable_per_domain: str = "1"
+    forks: int | None = None  # how many hosts Ansible works on at once
+    defers: bool = False  # a node with awaited pods is left for a later run
     skip_nodes: tuple[str, ...] = ()
     canary: bool = False
     keeps_order: bool = False  # of the play, in which the user's own tasks reach the hosts

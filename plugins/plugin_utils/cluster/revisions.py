@@ -12,13 +12,13 @@ from ..model.workloads import DaemonSet, Pod
 from .waiting import wait_until_observed
 
 HASH = "controller-revision-hash"
-_PLACEMENT = ("affinity", "nodeSelector", "tolerations")
+PLACEMENT = ("affinity", "nodeSelector", "tolerations")
 
 
 def without_placement(template: Object) -> Object:
     """What a pod runs. A change to the rest is no reason to restart it."""
     metadata = template.get("metadata") or {}
-    spec = {key: value for key, value in template["spec"].items() if key not in _PLACEMENT}
+    spec = {key: value for key, value in template["spec"].items() if key not in PLACEMENT}
     return {"labels": metadata.get("labels"), "annotations": metadata.get("annotations") or {}, "spec": spec}
 
 

@@ -34,8 +34,8 @@ RULES: tuple[tuple[str, tuple[str, ...], tuple[str, ...]], ...] = (
 
 
 def cluster_role_rules() -> list[Object]:
-    """With those that show whether a GitOps controller is paused, which only its clusters need."""
-    rules = (*RULES, *((group, (plural,), ("list",)) for group, plural in owners.KINDS))
+    """With those that a run can do without: to post Events, and to see whether a GitOps controller is paused."""
+    rules = (*RULES, ("", ("events",), ("create",)), *((group, (plural,), ("list",)) for group, plural in owners.KINDS))
     return [{"apiGroups": [group], "resources": list(kinds), "verbs": list(verbs)} for group, kinds, verbs in rules]
 
 

@@ -62,7 +62,8 @@ def admit_now(run: Run, host: str, hosts_left: Collection[str]) -> bool:
 
 
 def _start(run: Run, queue: Queue, entry: Entry) -> None:
-    entry.state, queue.last_start = State.AT_WORK, time.time()
+    entry.state = State.AT_WORK
+    entry.started = queue.last_start = time.time()
     run.save(Entry, entry, entry.host)
     run.note(entry.node, Outcome(Status.INTERRUPTED))
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..checks.refusals.drain import is_out
+from ..cluster.eviction import awaited_pods
 from ..cluster.holds import in_operators_upgrade
 from ..cluster.plan import SKIP, UNREAD, Choices, NodePlan
 from ..cluster.rights import missing_rights
@@ -18,7 +19,9 @@ from ..cluster.survey import Cluster, read_cluster, read_jobs
 from ..cluster.waiting import node_states
 from ..kube.api import Api
 from ..model.hosts import Host, match_nodes
+from ..model.workloads import Pod
 from ..state.turns import unavailable_limit
+from .domains import Domains
 
 _KUBELET_SECONDS = 60
 
@@ -46,6 +49,17 @@ class Fleet:
     def limit(self) -> int:
         nodes = {*self.cluster.gpu_nodes, *(host.node for host in self.hosts if host.node)}
         return unavailable_limit(self.choices.max_unavailable, len(nodes))
+
+    @cached_property
+    def domains(self) -> Domains:
+        names = sorted({*self.cluster.gpu_nodes, *(host.node for host in self.hosts if host.node and host.facts.gpus)})
+        nodes, choices = (self.cluster.nodes[name] for name in names if name in self.cluster.nodes), self.choices
+        return Domains.among(nodes, choices.topology_key, choices.max_unavailable_per_domain, self.set_aside)
+
+    def awaited(self, plan: NodePlan) -> list[Pod]:
+        """The pods that the node's drain would wait for."""
+        pods = self.cluster.pods_on(plan.host.node or "") if plan.drains and self.takes_turn(plan) else []
+        return awaited_pods(pods, self.choices.drain.wait_for_jobs or plan.awaits)
 
     def takes_turn(self, plan: NodePlan) -> bool:
         return plan.action not in (SKIP, UNREAD) and (plan.drains or plan.cordons or plan.host.node in self.out)

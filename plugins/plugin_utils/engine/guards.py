@@ -6,6 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 
 from ..checks import access
 from ..checks import run_kinds as kinds
@@ -29,6 +30,7 @@ def check_run(operation: type[Operation], plans: Sequence[NodePlan], fleet: Flee
         *check_rights(fleet.missing_rights),
         *check_settings(fleet.hosts),
         *(_check_hosts(plans, fleet) if operation.ON_HOSTS else _check_names(fleet)),
+        *check_topology(fleet),
         *check_turns(plans, fleet, operation.TURNS),
         *drain.check(drained, choices, fleet.cluster, fleet.controller_boot_id),
         *(found for plan in drained if operation.REBOOTS for found in check_processes(plan.host, choices)),
@@ -47,6 +49,17 @@ def check_settings(hosts: Sequence[Host]) -> list[Finding]:
         for host in hosts
     }
     return [kinds.SETTINGS_DIFFER(node, evidence=lines) for node, lines in differing.items() if lines]
+
+
+def check_topology(fleet: Fleet) -> list[Finding]:
+    """With a misspelt key, all nodes would be one domain."""
+    key, nodes = fleet.domains.key, [fleet.cluster.nodes[name] for name in fleet.domains.of]
+    if not (key and nodes) or fleet.domains.limits.keys() - {None}:
+        return []
+    keys = sorted({name for node in nodes for name in node.labels})
+    same_end = [name for name in keys if name.rpartition("/")[2] == key.rpartition("/")[2].partition("=")[0]]
+    near = [f"Did you mean {name}?" for name in same_end or get_close_matches(key, keys, 1)]
+    return [kinds.TOPOLOGY_UNKNOWN(None, f"No GPU node has the label {key}, which gpu_topology_key names.", near)]
 
 
 def _as_typed(value: object) -> str:

@@ -21,7 +21,7 @@ from ..reports import NodeRow
 from ..state.record import NodeRecord
 from ..state.turns import Turn
 from .fleet import Fleet
-from .outcome import Outcome
+from .outcome import Outcome, Status
 from .tools import Tools
 
 # A command of our own wording would lose the user's limit and variables, and the user's own may hold a secret.
@@ -105,6 +105,14 @@ class Work(ABC):
     def undo(self, tools: Tools) -> Work | None:
         """What takes this node back after a failure, if anything does."""
         return None
+
+
+@dataclass(frozen=True)
+class NoWork(Work):
+    """For a node that is through, and of whose turn only the user's hook is left."""
+
+    def prove(self, tools: Tools, facts: Facts) -> Proof:
+        return Proof(Outcome(Status.UNCHANGED, "its hook after_return has run"))
 
 
 @dataclass(frozen=True)

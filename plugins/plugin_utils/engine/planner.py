@@ -4,14 +4,17 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..checks.catalogue import apply_waivers, for_a_run
 from ..checks.ownership import check_owners
+from ..checks.run_kinds import DOMAIN_BLOCKED
 from ..checks.user_checks import UserCheck
 from ..cluster.owners import find_objects
+from ..cluster.plan import NodePlan
 from ..model.finding import ERROR, Finding
 from ..model.hosts import Host
 from ..model.lookup import name_of
@@ -19,8 +22,10 @@ from ..reports import Report
 from .fleet import Fleet, read_fleet
 from .gates import plan_gates
 from .guards import check_run
+from .hours import Hours
 from .operation import Operation, Plan
-from .order import gpu_counts
+from .order import blocked_nodes, gpu_counts, in_order
+from .schedule import pace_text, schedule_lines, with_waits
 from .tools import Tools
 
 
@@ -31,6 +36,8 @@ class CheckedPlan:
     fleet: Fleet
     findings: list[Finding]
     gates: Sequence[UserCheck] = ()  # the user's checks that must go on holding
+    hours: Hours = field(default_factory=Hours)
+    made: float = field(default_factory=time.time)
 
     @property
     def refused(self) -> bool:
@@ -39,7 +46,20 @@ class CheckedPlan:
     @property
     def unmet(self) -> list[Finding]:
         """Why some nodes won't end as asked. That fails the run, and holds no other node up."""
-        return [found for node in self.plan.nodes for found in node.unmet]
+        domains, blocked = self.fleet.domains, sorted(blocked_nodes(self.plan.nodes, self.fleet))
+        return [
+            *(found for node in self.plan.nodes for found in node.unmet),
+            *(DOMAIN_BLOCKED(name, evidence=[domains.why_blocked(name)]) for name in blocked),
+        ]
+
+    @property
+    def outside_window(self) -> bool:
+        """Whether the run must change nothing now. A node that is out is seen to at any time."""
+        return not self.hours.is_open(self.made) and self.fleet.out.isdisjoint(self.order)
+
+    @property
+    def turns(self) -> list[NodePlan]:
+        return [node for node in self.plan.nodes if self.fleet.takes_turn(node)]
 
     @property
     def left_out(self) -> set[str]:
@@ -49,7 +69,7 @@ class CheckedPlan:
 
     @property
     def order(self) -> list[str]:
-        return [name_of(node.host) for node in self.plan.nodes if self.fleet.takes_turn(node)]
+        return [name_of(node.host) for node in self.turns]
 
     @property
     def canary(self) -> str:
@@ -57,7 +77,7 @@ class CheckedPlan:
 
     @property
     def may_go_unasked(self) -> bool:
-        return not (self.refused or self.plan.needs_consent)
+        return not (self.refused or self.plan.needs_consent or self.outside_window)
 
     def report(self, going: bool) -> Report:
         plan, fleet = self.plan, self.fleet
@@ -67,12 +87,15 @@ class CheckedPlan:
             "order": self.order,
             **({"canary": self.canary} if self.canary else {}),
             "max_unavailable": fleet.limit,
+            "pace": pace_text(fleet),
+            "schedule": list(schedule_lines(self.turns, fleet, self.hours, self.made)),
             "total_gpu_count": total,
             "lowest_gpu_count": lowest,
-            "left_out": sorted(self.left_out),
+            "left_out": sorted(self.left_out | set(self.order if self.outside_window else ())),
         }
         name = self.operation.PLAN_NAME or self.operation.NAME
-        return Report(name, [*self.findings, *self.unmet], plan.rows, summary, () if going else plan.untried)
+        rows = with_waits(plan.rows, self.turns, fleet)
+        return Report(name, [*self.findings, *self.unmet], rows, summary, () if going else plan.untried)
 
 
 def make_plan(
@@ -82,6 +105,7 @@ def make_plan(
     choices = tools.settings.choices
     fleet = read_fleet(tools.api, hosts, choices, inventory, rights=operation.CHANGES_OPERATOR)
     plan = operation.plan(tools, fleet)
+    plan = replace(plan, nodes=in_order(plan.nodes, fleet))
     due = [name_of(node.host) for node in plan.nodes if fleet.takes_turn(node)]
     gates = plan_gates(
         tools.api, tools.settings.checks, operation.TURNS[0], fleet.cluster.nodes.values(), fleet.out, due
@@ -93,4 +117,5 @@ def make_plan(
         *check_owners(plan.changes, partial(find_objects, tools.api)),
         *plan.findings,
     ]
-    return CheckedPlan(operation, plan, fleet, apply_waivers(for_a_run(findings), choices.waive), gates.passed)
+    judged = apply_waivers(for_a_run(findings), choices.waive)
+    return CheckedPlan(operation, plan, fleet, judged, gates.passed, tools.settings.hours)

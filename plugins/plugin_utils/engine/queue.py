@@ -4,12 +4,19 @@
 
 from __future__ import annotations
 
+import math
+import statistics
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-LATE = "gpu_stop_after has passed"
+from .domains import Domains
+from .hours import CLOSED, LATE, Hours
+
 AFTER_CANARY = "gpu_canary lets only the first node go"
+DEFERRED = "it runs jobs, and gpu_on_busy defers it"
+AS_ASKED = (LATE, CLOSED, AFTER_CANARY, DEFERRED)  # the reasons for which the user leaves a node out
 
 
 class State(Enum):
@@ -29,22 +36,26 @@ class Entry:
     gated: bool = False  # the user's checks follow its turn
     state: State = State.WAITING
     passed_over: bool = False  # it was asked for out of its time, and couldn't wait
+    started: float = 0.0
+    seconds: float | None = None  # that its turn took, if it went through
 
 
 @dataclass
 class Queue:
     entries: list[Entry] = field(default_factory=list)
     limit: int = 1
-    deadline: float | None = None
+    hours: Hours = field(default_factory=Hours)
+    domains: Domains = field(default_factory=Domains)
+    defers: bool = False
     stopped_at: str = ""  # the first node that failed
     last_start: float = 0.0
     canary: str = ""  # the only node that may be taken out
 
     @classmethod
-    def of(cls, entries: Iterable[Entry], limit: int, deadline: float | None) -> Queue:
+    def of(cls, entries: Iterable[Entry], limit: int, hours: Hours | None = None) -> Queue:
         """Puts nodes that are out first, and those that need no turn last."""
         ordered = sorted(entries, key=lambda entry: (not entry.has_turn, not entry.out, not entry.takes_turn))
-        return cls(ordered, limit, deadline)
+        return cls(ordered, limit, hours or Hours())
 
     def single_out(self, resumed: Collection[str]) -> None:
         """Has the checks follow each turn that can go alone: the first, and those that did in an earlier run."""
@@ -78,19 +89,36 @@ class Queue:
             return f"the run stopped at {self.stopped_at}"
         if entry.takes_turn and self.canary not in ("", entry.node):
             return AFTER_CANARY
-        late = entry.takes_turn and self.deadline is not None and now >= self.deadline
-        return LATE if late else ""
+        return self.hours.refusal(now) if entry.takes_turn else ""
+
+    def pass_over(self, entry: Entry) -> None:
+        """Ends the entry of a node that stays as it is. Checks that were to follow it follow the next."""
+        entry.state = State.OVER
+        following = next((other for other in self.entries if other.takes_turn and other.state is State.WAITING), None)
+        if following and entry.gated:
+            following.alone = following.gated = True
+
+    @property
+    def at_work(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.takes_turn and entry.state is State.AT_WORK]
 
     def is_next(self, entry: Entry) -> bool:
-        return entry is next(
-            (other for other in self.entries if other.takes_turn and other.state is State.WAITING), None
-        )
+        """A node whose domain is full lets others by, unless they must see its turn first."""
+        taken = [other.node for other in self.at_work]
+        waiting = (other for other in self.entries if other.takes_turn and other.state is State.WAITING)
+        return entry is next((other for other in waiting if other.alone or other.out or self._fits(other, taken)), None)
+
+    def _fits(self, entry: Entry, taken: Collection[str]) -> bool:
+        """With none of its neighbours at work there is nothing to wait for, and a look at the cluster decides."""
+        return self.domains.has_room_for(entry.node, taken) or not self.domains.neighbours(entry.node, taken)
 
     def has_room_for(self, entry: Entry) -> bool:
         """Nodes that were out are finished before another is taken: the cause of their trouble may hit it too."""
         if entry.has_turn or not entry.takes_turn:
             return True
-        at_work = [other for other in self.entries if other.takes_turn and other.state is State.AT_WORK]
+        at_work = self.at_work
+        if not (entry.out or self._fits(entry, [other.node for other in at_work])):
+            return False
         limit = 1 if any(other.alone for other in (entry, *at_work)) else self.limit
         return len(at_work) < limit and (entry.out or not any(other.out for other in at_work))
 
@@ -111,12 +139,29 @@ class Queue:
         Batch 0 has its turns already, and the negative ones are out of service without one.
         """
         found: dict[str, list[int]] = {}
-        batch, size, out = 0, self.limit, True
+        batch, size, out, taken = 0, self.limit, True, list[str]()
         for entry in self.entries:
             own = found.setdefault(entry.host, [])
-            full = entry.takes_turn and (entry.alone or size >= self.limit)
+            full = entry.takes_turn and (entry.alone or size >= self.limit or not self._fits(entry, taken))
             if (batch in map(abs, own)) or (not entry.has_turn and (full or out != entry.out)):
-                batch, size = batch + 1, 0
+                batch, size, taken = batch + 1, 0, []
+            taken += [entry.node] * entry.takes_turn
             own.append(-batch if entry.out and not entry.has_turn else batch)
             size, out = size + (self.limit if entry.alone else entry.takes_turn), entry.out
         return found
+
+    def progress(self, now: float) -> tuple[int, int, float | None]:
+        """How many turns have started, of how many, and the seconds that are left if any turn has shown them."""
+        turns = [entry for entry in self.entries if entry.takes_turn and self.canary in ("", entry.node)]
+        waiting = [entry.node for entry in turns if entry.state is State.WAITING]
+        known = [entry.seconds for entry in turns if entry.seconds is not None]
+        if not known:
+            return len(turns) - len(waiting), len(turns), None
+        usual = statistics.fmean(known)
+        rests = [max(usual - (now - entry.started), 0) for entry in self.at_work]
+        by_domain = Counter(self.domains.of[name] for name in waiting if name in self.domains.of)
+        longest = max(
+            (math.ceil(count / self.domains.limits[domain]) for domain, count in by_domain.items()), default=0
+        )
+        left = max((usual * len(waiting) + sum(rests)) / self.limit, usual * longest, *rests)
+        return len(turns) - len(waiting), len(turns), left

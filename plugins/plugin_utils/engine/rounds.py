@@ -10,21 +10,25 @@ from dataclasses import dataclass, field, replace
 from ..checks import run_kinds
 from ..checks.catalogue import Kind
 from ..checks.rollout_kinds import ROLLOUT_FAILED
+from ..cluster.plan import SKIP
 from ..cluster.survey import read_cluster
 from ..kube import paths
 from ..kube.errors import ClusterError
 from ..model.finding import Finding
+from ..model.lookup import name_of
 from ..model.node import Node
 from ..reports import NodeRow, Report
 from ..state import labels as label
-from . import gates
-from .operation import CONTINUE, Ending, Round, Work
+from . import gates, order
+from .domains import BLOCKED
+from .fleet import Fleet
+from .operation import CONTINUE, Ending, NoWork, Round, Work
 from .outcome import Outcome, Status
 from .planner import CheckedPlan
-from .queue import AFTER_CANARY, LATE, Entry, Queue
+from .queue import AS_ASKED, Entry, Queue
 from .rows import not_done, outcome_row
 from .run import Run
-from .settings import Settings
+from .settings import AFTER_RETURN, Settings
 from .tools import Tools
 from .turn import Terms
 from .turn_taking import Pace
@@ -48,7 +52,7 @@ def open_run(run: Run, checked: CheckedPlan, settings: Settings) -> None:
     fleet = checked.fleet
     pace = Pace(fleet.limit, tuple(sorted(fleet.set_aside)), fleet.choices.drain)
     uids = {name: node.uid for name, node in fleet.cluster.nodes.items()}
-    run.save(Terms, Terms(settings, pace, checked.operation.TURNS[0], uids, checked.gates))
+    run.save(Terms, Terms(settings, pace, checked.operation.TURNS[0], uids, checked.gates, checked.operation.NAME))
     run.save(Progress, Progress(checked, canary=checked.canary))
 
 
@@ -86,7 +90,13 @@ class Rounds:
             outcomes[name] = replace(own, driver=outcome.driver or own.driver)
 
         planned = self._progress.checked.report(going=True)
-        findings = [found for found in planned.findings if found.id not in ending.outdated]
+        outdated = (*ending.outdated, run_kinds.DOMAIN_BLOCKED.id)
+        findings = [found for found in planned.findings if found.id not in outdated]
+        findings += [
+            run_kinds.DOMAIN_BLOCKED(n, evidence=[o.reason])
+            for n, o in outcomes.items()
+            if o.reason.startswith(BLOCKED)
+        ]
         findings += [*ending.findings, *self._failures(outcomes, nodes)]
         failed = self._failed(outcomes)
         checks = self._run.find(gates.Verdict) or gates.run_checks(api, () if failed else self._tools.settings.checks)
@@ -101,8 +111,8 @@ class Rounds:
             outcome_row(row, outcomes.get(row.node), nodes.get(row.node), row.node in self._fleet.out)
             for row in (*planned.nodes, *(NodeRow(name) for name in outcomes if name not in listed))
         ]
-        summary = {key: value for key, value in planned.cluster.items() if key != "lowest_gpu_count"}
-        left_out = self._progress.checked.left_out | {row.node for row in rows if row.reason in (LATE, AFTER_CANARY)}
+        summary = {key: value for key, value in planned.cluster.items() if key not in ("lowest_gpu_count", "schedule")}
+        left_out = self._progress.checked.left_out | {row.node for row in rows if row.reason in AS_ASKED}
         summary |= ending.summary
         summary |= {"left_out": sorted(left_out), "checks_passed": [check.title for check in checks.passed]}
         if not failed:
@@ -116,9 +126,12 @@ class Rounds:
         except ClusterError as error:
             todo = Round()
             self._progress.errors.append(self._explain(error))
+        todo = self._due(todo, forward)
+        fleet = self._fleet_now() if todo.work else self._fleet
         queue = Queue.of(
-            self._entries(todo), self._tools.pace.limit, self._tools.settings.deadline if forward else None
+            self._entries(todo, fleet), self._tools.pace.limit, self._tools.settings.hours if forward else None
         )
+        queue.domains, queue.defers = fleet.domains, forward and fleet.choices.defers
         if forward and self._fleet.choices.canary:
             first = next((entry.node for entry in queue.entries if entry.takes_turn), "")
             queue.canary = self._progress.canary = self._progress.canary or first
@@ -132,12 +145,27 @@ class Rounds:
         self._run.save(Progress, self._progress)
         return queue, todo.changed
 
-    def _entries(self, todo: Round) -> list[Entry]:
-        if not todo.work:
-            return []
-        # The operator may have taken a node since the plan, and a first round has changed who is out.
+    def _due(self, todo: Round, forward: bool) -> Round:
+        """Without the nodes that a first round has passed over, and with those whose hook an earlier run still owes."""
+        passed = {
+            name for name, outcome in self._outcomes().items() if outcome.status is Status.WAITING and outcome.reason
+        }
+        work = [work for work in todo.work if not (forward and work.name in passed)]
+        if forward and not self._progress.nodes and AFTER_RETURN in self._tools.settings.hooks:
+            owed = {name for name, node in self._fleet.cluster.nodes.items() if label.HOOK_OWED in node.annotations}
+            owed -= {*self._fleet.set_aside, *self._fleet.out, *(each.name for each in work)}
+            plans = (plan for plan in self._progress.checked.plan.nodes if name_of(plan.host) in owed)
+            work += [NoWork(replace(plan, action=SKIP)) for plan in plans]
+        return replace(todo, work=work)
+
+    def _fleet_now(self) -> Fleet:
+        """The operator may have taken a node since the plan, and a first round has changed who is out."""
         as_planned = self._operation.ON_HOSTS and not self._progress.nodes
-        fleet = self._fleet if as_planned else replace(self._fleet, cluster=read_cluster(self._tools.api))
+        return self._fleet if as_planned else replace(self._fleet, cluster=read_cluster(self._tools.api))
+
+    def _entries(self, todo: Round, fleet: Fleet) -> list[Entry]:
+        by_name = {work.name: work for work in todo.work}
+        ordered = (by_name[name_of(plan.host)] for plan in order.in_order((work.plan for work in todo.work), fleet))
         return [
             Entry(
                 node=work.name,
@@ -147,7 +175,7 @@ class Rounds:
                 alone=work.goes_alone,
                 has_turn=work.name in fleet.cluster.turns,
             )
-            for work in todo.work
+            for work in ordered
         ]
 
     def _outcomes(self) -> dict[str, Outcome]:

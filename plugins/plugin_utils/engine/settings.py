@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -20,7 +20,14 @@ from ..operator.probes import Probe
 from ..operator.proof import Timeouts
 from ..operator.settings import DEFAULT_CHART_VERSION, OperatorSettings, mirrored_image
 from ..state.record import STATE_NAMESPACE
-from .deadline import end_of_window
+from .hours import Hours, parse_deadline, parse_windows
+
+HOOKS = BEFORE_DRAIN, WHILE_DRAINED, AFTER_RETURN, ON_FAILURE = (
+    "before_drain",
+    "while_drained",
+    "after_return",
+    "on_failure",
+)
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,8 @@ class Settings:
     operator: OperatorSettings = field(default_factory=OperatorSettings)
     proof: ProofSettings = field(default_factory=ProofSettings)
     confirmed: bool | None = None  # None: what disrupts nothing goes ahead
-    deadline: float | None = None  # the Unix time from which no further node is taken out
+    hours: Hours = field(default_factory=Hours)
+    hooks: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the paths of the task files
     goes_back: bool = False  # after a failure
     checks: tuple[Any, ...] = ()
     report_dir: str = "reports"
@@ -77,6 +85,9 @@ class Settings:
         choices = Choices(
             driver_owner=operator.driver_owner,
             max_unavailable=pace["max_unavailable"],
+            topology_key=pace["topology_key"],
+            max_unavailable_per_domain=pace["max_unavailable_per_domain"],
+            defers=pace["on_busy"] == "defer",
             skip_nodes=names(pace["skip_nodes"]),
             canary=pace["canary"],
             drain=DrainPolicy(
@@ -97,7 +108,7 @@ class Settings:
             operator=operator,
             proof=ProofSettings.from_options({**options["proof"], "waive": choices.waive}),
             confirmed=options["confirm"],
-            deadline=end_of_window(pace["stop_after"], datetime.now().astimezone()),
+            hours=Hours(parse_deadline(pace["stop_after"], datetime.now()), parse_windows(pace["window"])),
             goes_back=options["on_failure"] == "rollback",
             checks=tuple(options["checks"]),
             report_dir=options["report_dir"],

@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..cluster.drain import drain, is_drained
+from ..cluster.drain import CalledOff, drain, is_drained
 from ..cluster.eviction import DrainPolicy
 from ..cluster.fence import Labels
 from ..cluster.node_update import read_node, update_node
@@ -28,29 +28,40 @@ class Pace:
     drain: DrainPolicy = field(default_factory=DrainPolicy)
 
 
-def take_out(api: Api, node: Node, claim: Turn, pace: Pace, say: Callable[[str], None], drains: bool = True) -> Turn:
+def take_out(
+    api: Api,
+    node: Node,
+    claim: Turn,
+    pace: Pace,
+    say: Callable[[str], None],
+    drains: bool = True,
+    objection: Callable[[bool], str] = lambda _busy: "",
+) -> Turn:
     """Claims the node's turn, cordons it and drains it. If that fails and the node is whole, it goes back to serve."""
     turn = claim_turn(api, node.name, claim, pace.limit, pace.set_aside)
     update_node(api, node.name, cordoned=True)
-    if drains:
-        try:
-            drain(api, node.name, pace.drain, say, pace.limit, pace.set_aside)
-        except ClusterError as error:
-            if not _is_whole(node, turn):
-                raise
-            put_back(api, node.name)
-            raise ClusterError(f"{error}\nThe host is untouched, and the node's cordon is as it was.") from None
+    whole = is_whole(node, turn)
+    try:
+        if drains:  # no objection counts for a node that is half done
+            drain(api, node.name, pace.drain, say, pace.limit, pace.set_aside, objection if whole else lambda _busy: "")
+    except ClusterError as error:
+        if not whole:
+            raise ClusterError(str(error)) from None
+        put_back(api, node.name)
+        if isinstance(error, CalledOff):
+            raise
+        raise ClusterError(f"{error}\nThe host is untouched, and the node's cordon is as it was.") from None
     return turn
 
 
 def release_untouched(api: Api, since: float) -> None:
     """Lets the nodes serve again that were cordoned since then, and on which no work has begun."""
     for name, turn in read_turns(api).items():
-        if turn.since >= since and _is_whole(read_node(api, name), turn):
+        if turn.since >= since and is_whole(read_node(api, name), turn):
             put_back(api, name)
 
 
-def _is_whole(node: Node, turn: Turn) -> bool:
+def is_whole(node: Node, turn: Turn) -> bool:
     return not turn.touched and node.phase not in label.OUT_OF_SERVICE
 
 

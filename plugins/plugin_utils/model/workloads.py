@@ -87,6 +87,7 @@ class Pod:
     gpus: dict[str, int] = field(default_factory=dict)
     visible_devices: str = ""  # NVIDIA_VISIBLE_DEVICES, where the spec sets it
     runtime_class: str = ""
+    priority_class: str = ""
     component: str | None = None
     operand: bool = False
     containers: tuple[Container, ...] = ()
@@ -123,6 +124,7 @@ class Pod:
             gpus=_requested_gpus(spec),
             visible_devices=environment(spec).get("NVIDIA_VISIBLE_DEVICES", ""),
             runtime_class=spec.get("runtimeClassName", ""),
+            priority_class=spec.get("priorityClassName", ""),
             component=component_of(spec) if kept or owner.get("kind") == "DaemonSet" else None,
             operand=kept or (owner.get("kind") == "DaemonSet" and is_operand(spec)),
             containers=(*_containers(spec, status, init=True), *_containers(spec, status, init=False)),

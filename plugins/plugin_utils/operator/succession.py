@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..cluster.node_update import read_pods_on
 from ..cluster.survey import Cluster
 from ..kube import paths
 from ..kube.api import Api
@@ -23,7 +24,7 @@ SWITCHES_FROM = "v26.7.0"
 @dataclass(frozen=True)
 class Succession:
     replaced: frozenset[str] = frozenset()  # the groups that can't stay beside their successors
-    nodes: frozenset[str] = frozenset()  # those whose driver pods are orphaned
+    nodes: frozenset[str] = frozenset()  # those whose driver pods are orphaned, or will be
 
 
 def plan_succession(change: Change, cluster: Cluster) -> Succession:
@@ -37,12 +38,20 @@ def plan_succession(change: Change, cluster: Cluster) -> Succession:
     replaced = frozenset((*change.groups.to_recreate, *filter(collides, set(change.groups.to_remove) & sources.keys())))
     meanwhile: Sources = {name: spec for name, spec in sources.items() if name in staying or name not in replaced}
     running = {name: operands.source_running(cluster.pods_on(name)) for name in cluster.nodes}
+    already = {pod.node for pod in cluster.pods if pod.orphaned} & cluster.nodes.keys()
     nodes = (
         name
         for name, source in running.items()
         if source is not None and (source in replaced or source not in selecting(meanwhile, cluster.nodes[name]))
     )
-    return Succession(replaced, frozenset(nodes))
+    return Succession(replaced, frozenset((*nodes, *already)))
+
+
+def end_orphans(api: Api, node: str) -> None:
+    """No label takes them off a node."""
+    for pod in read_pods_on(api, node):
+        if pod.orphaned:
+            api.delete(paths.of("pods", pod.namespace, pod.name))
 
 
 def orphan_driver(api: Api, operands: Operands, pods: list[Pod]) -> None:

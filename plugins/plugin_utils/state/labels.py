@@ -11,6 +11,7 @@ RECORD = "gpuops.nvidia/record"
 STANDALONE = "gpuops.nvidia/standalone-plugin"  # the standalone DaemonSets may run on this node
 PLUGIN_FROM = "gpuops.nvidia/plugin-from"  # in a move to Helm: `manifest`, or `none` while the node changes over
 CHECKS = "gpuops.nvidia/checks"  # the user's checks that held before this node's turn, until they hold again
+HOOK_OWED = "gpuops.nvidia/after-return"  # the operation whose turn the user's hook has yet to follow
 PROBE = "gpuops.nvidia/probe"  # on our own short-lived pods
 
 

@@ -31,11 +31,11 @@ class Turn:
 Turns = dict[str, Turn]
 
 
-def unavailable_limit(setting: str | int, nodes: int) -> int:
+def unavailable_limit(setting: str | int, nodes: int, variable: str = "gpu_max_unavailable") -> int:
     """A number, or a percentage of the GPU nodes: rounded down, but never below one."""
     match = re.fullmatch(r"\s*(\d+)\s*(%?)\s*", str(setting))
     if not match or int(match[1]) < 1 or (match[2] and int(match[1]) > 100):
-        raise ClusterError(f"gpu_max_unavailable is {setting!r}. Give a number from 1 up, or 1% to 100%.")
+        raise ClusterError(f"{variable} is {setting!r}. Give a number from 1 up, or 1% to 100%.")
     return max(1, math.floor(nodes * int(match[1]) / 100)) if match[2] else int(match[1])
 
 

@@ -13,6 +13,10 @@ gpu_expected_resources: {}
 gpu_standalone_chart: "{{ device_plugin_chart | default('https://nvidia.github.io/k8s-device-plugin') }}"
 
 gpu_max_unavailable: 1
+gpu_topology_key: ""
+gpu_max_unavailable_per_domain: 1
+gpu_window: ""
+gpu_hooks: {}
 gpu_skip_nodes: []
 gpu_stop_after: ""
 gpu_canary: false
@@ -23,6 +27,7 @@ gpu_connect_timeout: 120
 
 gpu_drain_timeout: 600
 gpu_wait_for_jobs: ""
+gpu_on_busy: wait
 gpu_wait_for_jobs_timeout: 3600
 
 gpu_delete_bare_pods: false

@@ -84,11 +84,33 @@ argument_specs:
         type: bool
         default: false
         description: Takes only the first node out, which the plan names, and leaves the others for a later run.
+      gpu_topology_key:
+        type: str
+        default: ""
+        description: A Node label whose values are the failure domains, such as racks. Nodes without it form one.
+      gpu_max_unavailable_per_domain:
+        type: raw
+        default: 1
+        description: A number or a percentage, for each domain. There, a node that is down for another reason counts too.
+      gpu_window:
+        type: raw
+        default: ""
+        description: When a drain may begin, such as V(Sat,Sun 01:00-05:00 Europe/Berlin), or a list of such.
+      gpu_on_busy:
+        type: str
+        choices: [wait, defer]
+        default: wait
+        description: V(defer) leaves a node with pods of C(gpu_wait_for_jobs), uncordoned, for a later run.
+      gpu_hooks:
+        type: dict
+        default: {}
+        description: >-
+          Your task files for each node's turn, under C(before_drain), C(while_drained), C(after_return) and C(on_failure).
       gpu_stop_after:
         type: raw
         default: ""
         description: >-
-          When to start no further node. A duration (V(90m)), a time on the controller's clock (V(06:30), in quotes)
+          When no further drain may begin. A duration (V(90m)), a time on the controller's clock (V(06:30), in quotes)
           or an ISO 8601 moment.
       gpu_on_failure:
         type: str
@@ -120,7 +142,7 @@ argument_specs:
       gpu_wait_for_jobs_timeout:
         type: int
         default: 3600
-        description: Seconds after which that wait fails, and the node goes back to serve.
+        description: Seconds after which the node goes back to serve. The others go on, and the run fails.
       gpu_delete_bare_pods:
         type: bool
         default: false

@@ -4,6 +4,12 @@
     state: drained
   register: _gpu_drained
 
+- name: Run the hook while_drained
+  ansible.builtin.include_tasks: hook.yml
+  vars:
+    _gpu_hook: while_drained
+  when: _gpu_hook in _gpu_hooked.hooks and _gpu_drained.is_empty | default(false) and not _gpu_going_back | default(false)
+
 - name: Work on the drained host
   ansible.builtin.include_tasks: "{{ _gpu_work.drained }}.yml"
   when: _gpu_drained.goes_on and _gpu_work.drained | length > 0
@@ -22,3 +28,7 @@
   gpuops.nvidia.gpu_run:
     state: over
   when: _gpu_work.drained | length > 0 or _gpu_work.serving | length > 0
+
+- name: Follow the node's return with the user's hook
+  ansible.builtin.include_tasks: after_return.yml
+  when: _gpu_hooked.hooks.after_return is defined

@@ -8,6 +8,7 @@
   become: true
   vars:
     _gpu_work: "{{ _gpu_tried.work }}"
+    _gpu_hooked: "{{ _gpu_tried }}"
   block:
     - name: Fetch and try what the node needs while it still serves
       gpuops.nvidia.gpu_run:
@@ -18,8 +19,15 @@
       ansible.builtin.include_tasks: "{{ _gpu_work.serving }}.yml"
       when: _gpu_work.serving | length > 0
 
+    - name: Run the hook before_drain
+      ansible.builtin.include_tasks: hook.yml
+      vars:
+        _gpu_hook: before_drain
+      when: _gpu_hook in _gpu_hooked.hooks
+
     - name: Work on the node
       ansible.builtin.import_tasks: out_of_service.yml
+      when: _gpu_tried.goes_on
   rescue:
     - name: Note the failure, so that no other node starts
       gpuops.nvidia.gpu_run:
@@ -27,13 +35,25 @@
         cause: &cause "{{ ansible_failed_task.name }}: {{ ansible_failed_result.msg | default('') }}"
       register: _gpu_failure
 
-    - name: Go back, if asked to
+    - name: Run the hook on_failure, whose own failure changes nothing
+      ansible.builtin.include_tasks:
+        file: hook.yml
+        apply:
+          ignore_errors: true
+          ignore_unreachable: true
+      vars:
+        _gpu_hooked: "{{ _gpu_failure }}"
+        _gpu_hook: on_failure
+      when: _gpu_hook in _gpu_hooked.hooks
+
+    - name: Go back, if that is wanted
       when: _gpu_failure.work is defined
       block:
         - name: Take the node back
           ansible.builtin.include_tasks: out_of_service.yml
           vars:
             _gpu_work: "{{ _gpu_failure.work }}"
+            _gpu_going_back: true
       rescue:
         - name: Note that going back has failed, too
           gpuops.nvidia.gpu_run:

@@ -8,6 +8,7 @@ import pytest
 
 import lab
 from lab.guest.kube import NODES
+from support.contract import done, unchanged
 from support.observer import Observer
 from support.operations import OPERATIONS, OWN_PLAYBOOK
 from support.simulated_host import BOOT_ID
@@ -74,31 +75,6 @@ def set_obstacles(cluster):
 def start(cluster, *arguments, consent=CONSENT, **variables):
     settings = {"gpu_confirm": True, **consent, **cluster.operation.variables, **variables}
     return cluster.start_playbook(cluster.operation.playbook, *arguments, **settings)
-
-
-def done(cluster):
-    return [name for name in cluster.names if cluster.operation.is_done(cluster, name)]
-
-
-def state(cluster):
-    """All that a run could change."""
-    nodes = {
-        (node["metadata"]["name"], key, str(value))
-        for node in cluster.api.items(NODES)
-        for key, value in (node["metadata"]["labels"] | node["metadata"]["annotations"] | node["spec"]).items()
-        if not key.startswith("nvidia.com/") or key.endswith(".skip")  # the operator writes those at its own pace
-    }
-    stored = [item for kind in ("secrets", "configmaps") for item in cluster.api.items(f"/api/v1/{kind}")]
-    hosts = [cluster.host(name).contents() for name in cluster.names if cluster.operation.hosts]
-    return nodes, [item["metadata"]["resourceVersion"] for item in stored], hosts
-
-
-@contextlib.contextmanager
-def unchanged(cluster):
-    before = state(cluster)
-    yield
-    after = state(cluster)
-    assert (after[0] ^ before[0], *after[1:]) == (set(), *before[1:])
 
 
 def give_turn(cluster, node, operation):
@@ -174,7 +150,7 @@ def test_a_failed_proof_stops_the_run_and_the_node_goes_back_if_it_can(cluster):
     give_turn(cluster, "deleted", "migrate")
     cluster.set_fault("gpu-1", **{"fails-proof": "yes"})
 
-    with Observer(cluster, cluster.operation.coming) as seen:
+    with Observer(cluster, [{}] if operation.hosts == "clean" else operation.coming) as seen:  # it is blank again
         run = start(cluster, gpu_on_failure="rollback")
         run.wait_until(lambda: "Note the failure" in run.output or not run.running, "the failure")
         cluster.set_fault("gpu-1", **{"fails-proof": None})

@@ -169,6 +169,18 @@ def test_a_release_goes_back_without_its_chart(cluster):
     assert not run(cluster).changed
 
 
+def test_going_back_leaves_the_plugin_on_a_node_that_it_has_reached_since(cluster):
+    cluster.add_node()
+    cluster.client("kubectl", "taint", "node", "gpu-3", "new=yes:NoExecute")
+    run(cluster, "--limit", "gpu-3", device_plugin_values={"image": {"tag": "v0.17.4"}})
+    pod = uids(cluster)["gpu-3"]
+    assert run(cluster, "--limit", "gpu-2", succeeds=False).statuses("device_plugin") == {"gpu-2": "rolled-back"}
+    assert (uids(cluster)["gpu-3"], counts(cluster)) == (pod, [16, 16, 16])
+    run(cluster)
+    assert tags(cluster) == ["v0.17.1"] * 3
+    assert_at_rest(cluster)
+
+
 def test_a_selector_that_would_drop_a_serving_node_is_refused(cluster):
     only = {"nodeSelector": {"kubernetes.io/hostname": "gpu-1"}}
     result = run(cluster, "--limit", "gpu-1", succeeds=False, device_plugin_values=only)

@@ -98,6 +98,17 @@ def test_a_taint_that_would_keep_the_next_driver_pod_off_is_refused(cluster):
     assert result.errors("driver_groups") == {"taint-not-tolerated"}
 
 
+def test_a_node_that_is_held_with_an_orphaned_pod_can_change_its_group_or_be_rolled_back(tmp_path):
+    with SimulatedCluster(tmp_path, nodes=3, release="v26.7.0", hosts="standalone") as cluster:
+        cluster.play("migrate", gpu_confirm=True, gpu_driver_version=OLD, gpu_max_unavailable=3)
+        apply(cluster, GROUPS, "--limit", "gpu-1")
+        apply(cluster, [group("b300", OLD, "gpu-1", "gpu-2"), group("l40s", OLD)], "--limit", "gpu-2")
+        assert (cluster.versions(), cluster.node("gpu-2")["metadata"]["labels"]["node.type"]) == ([OLD] * 3, "b300")
+        assert cluster.play("rollback", "--limit", "gpu-3", gpu_confirm=True).statuses("rollback") == {
+            "gpu-3": "rolled-back"
+        }
+
+
 def test_an_operator_without_groups_is_installed_and_says_so_and_a_taint_is_named_first(tmp_path):
     values = {"driver": {"nvidiaDriverCRD": {"enabled": True, "deployDefaultCR": False}}}
     with SimulatedCluster(tmp_path, nodes=1, release="v26.7.0") as cluster:

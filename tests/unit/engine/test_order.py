@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import SKIP, Choices
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.eviction import DrainPolicy
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.plan import SKIP, Choices, NodePlan
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine import order
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.fleet import Fleet
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.guards import check_settings, check_turns
@@ -22,6 +23,68 @@ PHASES = [None, "pending", "drained", "cleaned", "handed-over", "done", "rolling
 def enrolled(phase, name=b.NODE, **changes):
     annotations = {label.RECORD: encode(NodeRecord(resources={b.GPU: 4}))} if phase else {}
     return b.node(name, {label.PHASE: phase}, annotations=annotations, **changes)
+
+
+def racked(nodes, **choices):
+    """`nodes` are (rack, state, GPUs in use). Each needs a migration."""
+    names = [f"gpu-{number}" for number in range(1, len(nodes) + 1)]
+    made, pods = [], []
+    for name, (rack, state, used) in zip(names, nodes, strict=True):
+        made.append(b.node(name, {"rack": rack}, cordoned=state == "cordoned", ready=state != "dead"))
+        pods += [b.workload(f"on-{name}", name, used, labels={"job": str(state == "busy")})]
+    turns = {name: TURN for name, (_rack, state, _used) in zip(names, nodes, strict=True) if state == "out"}
+    hosts = [b.host(name) for name, (_rack, state, _used) in zip(names, nodes, strict=True) if state != "dead"]
+    settings = Choices(topology_key="rack", drain=DrainPolicy(wait_for_jobs="job=True"), **choices)
+    fleet = Fleet(b.cluster(*made, pods=pods, turns=turns), hosts, settings)
+    return fleet, order.plan_nodes(fleet, lambda host, _node, _cluster: NodePlan(host, "migrate"))
+
+
+def names_of(plans):
+    return [plan.host.name for plan in plans]
+
+
+def test_least_harm_goes_first_and_the_racks_take_turns():
+    nodes = [
+        ("a", "busy", 1),
+        ("a", "up", 4),
+        ("a", "up", 0),
+        ("a", "up", 0),
+        ("b", "up", 0),
+        ("c", "cordoned", 4),
+        ("d", "out", 4),
+    ]
+    assert names_of(racked(nodes)[1]) == ["gpu-7", "gpu-6", "gpu-3", "gpu-4", "gpu-5", "gpu-2", "gpu-1"]
+    assert names_of(racked([(rack, "up", 0) for rack in "aabb"])[1]) == ["gpu-1", "gpu-3", "gpu-2", "gpu-4"]
+
+
+@pytest.mark.parametrize(
+    ("choices", "blocked"),
+    [
+        ({}, {"gpu-1", "gpu-3"}),
+        ({"skip_nodes": ("gpu-2",)}, {"gpu-3"}),
+        ({"max_unavailable_per_domain": "100%"}, set()),
+    ],
+)
+def test_a_node_that_is_down_for_another_reason_counts_in_its_domain(choices, blocked):
+    fleet, plans = racked(
+        [("a", "up", 0), ("a", "dead", 0), (None, "up", 0), (None, "dead", 0), ("b", "up", 0)], **choices
+    )
+    assert order.blocked_nodes(plans, fleet) == blocked
+
+
+STATES = st.sampled_from(["up", "up", "busy", "cordoned", "out"])
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(["a", "b", None]), STATES, st.integers(0, 4)), min_size=1, max_size=9),
+    st.randoms(),
+)
+def test_the_order_follows_from_the_fleet_alone(nodes, random):
+    fleet, plans = racked(nodes)
+    assert order.in_order(random.sample(plans, len(plans)), fleet) == plans
+    found = [nodes[int(name[4:]) - 1] for name in names_of(plans) if name not in order.blocked_nodes(plans, fleet)]
+    ranks = [(["out", "cordoned", "up", "busy"].index(state), used * (state != "out")) for _rack, state, used in found]
+    assert ranks == sorted(ranks)
 
 
 def planned(hosts, cluster, decide=decisions.decide_migration, **choices):

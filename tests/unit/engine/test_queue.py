@@ -2,6 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.domains import Domains
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.hours import Hours
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.queue import Entry, Queue, State
 
 KINDS = {
@@ -15,7 +17,7 @@ FLEETS = st.lists(st.sampled_from(sorted(KINDS)), min_size=1, max_size=15)
 
 def queue_of(*kinds, limit=1, deadline=None, host=None):
     entries = [Entry(f"node-{i}", host or f"host-{i}", **KINDS[kind]) for i, kind in enumerate(kinds)]
-    return Queue.of(entries, limit, deadline)
+    return Queue.of(entries, limit, Hours(deadline))
 
 
 def having(queue, state):
@@ -87,3 +89,42 @@ def test_the_node_after_which_the_checks_run_goes_alone(kinds, limit, random):
         assert len(turns) == 1 or not (fresh and fresh[0] in turns)
         random.choice(at_work).state = State.OVER
     assert having(queue, State.OVER) == queue.entries
+
+
+def in_racks(racks, limit, each):
+    queue = queue_of(*["serving"] * len(racks), limit=limit)
+    queue.domains = Domains("rack", {f"node-{i}": rack for i, rack in enumerate(racks)}, dict.fromkeys(racks, each))
+    return queue
+
+
+RACKS = st.lists(st.sampled_from(["a", "b", "c", None]), min_size=1, max_size=15)
+
+
+@given(RACKS, st.integers(1, 5), st.integers(1, 2), st.integers(1, 8), st.randoms())
+def test_no_domain_is_over_its_limit_and_no_slot_idles_whatever_the_forks(racks, limit, each, forks, random):
+    queue = in_racks(racks, limit, each)
+    while forked := [entry for entry in queue.entries if entry.state is not State.OVER][:forks]:
+        while due := [entry for entry in forked if entry.state is State.WAITING and queue.may_start(entry)]:
+            due[0].state = State.AT_WORK
+        taken = [queue.domains.of[entry.node] for entry in queue.at_work]
+        left = {queue.domains.of[entry.node] for entry in forked if entry.state is State.WAITING}
+        assert 0 < len(taken) <= limit and max(map(taken.count, taken)) <= each
+        assert len(taken) == limit or all(taken.count(rack) == each for rack in left)
+        random.choice(queue.at_work).state = State.OVER
+
+
+@given(RACKS, st.integers(1, 5), st.integers(1, 2))
+def test_batches_keep_the_domains_limits_too(racks, limit, each):
+    batches = in_racks(racks, limit, each).batches()
+    together = [(batches[f"host-{i}"][0], rack) for i, rack in enumerate(racks)]
+    assert max(map(together.count, together)) <= each
+
+
+def test_the_estimate_goes_by_the_turns_so_far_and_by_the_fullest_domain():
+    queue = in_racks(["a", "b", "a", "a", "a"], limit=2, each=1)
+    assert queue.progress(0) == (0, 5, None)
+    first, second = queue.entries[:2]
+    first.state, first.seconds, second.state = State.OVER, 100, State.AT_WORK
+    assert queue.progress(40) == (2, 5, 300)
+    queue.domains = Domains()
+    assert queue.progress(40) == (2, 5, 180)

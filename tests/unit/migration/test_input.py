@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.user_checks import UserCheck
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.deadline import end_of_window
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.engine.hours import parse_deadline
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.access import Access
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import (
@@ -38,13 +38,13 @@ NOW = datetime(2027, 1, 31, 22, 0, tzinfo=UTC)
     [("90m", 90), ("1h30m", 90), ("2h", 120), ("23:15", 75), ("6:30", 510), ("2027-02-01T01:00+01:00", 120)],
 )
 def test_a_window_ends(setting, minutes):
-    assert end_of_window(setting, NOW) == NOW.timestamp() + minutes * 60
+    assert parse_deadline(setting, NOW) == NOW.timestamp() + minutes * 60
 
 
 @pytest.mark.parametrize("setting", ["390", "20270201", "25:00", "soon", "1.5h"])
 def test_a_window_that_could_mean_several_things_is_refused(setting):
     with pytest.raises(ClusterError, match="gpu_stop_after"):
-        end_of_window(setting, NOW)
+        parse_deadline(setting, NOW)
 
 
 @pytest.mark.parametrize(

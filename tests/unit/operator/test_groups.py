@@ -11,10 +11,9 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.groups import
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster import fence
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.enrolment import Known, plan_enrolments
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import merge, tree
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.values import merge
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.hosts import Host
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.node import Node
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.workloads import DaemonSet
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.migrate.groups import plan_grouping
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.operator_change.steps import Scope
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.change import group_labels
@@ -118,14 +117,19 @@ def test_the_switch_to_groups_needs_a_controller_that_keeps_the_pods(chart, comm
 
 
 def test_a_successor_that_could_preempt_the_running_pod_is_refused():
-    low = replace(
-        TWO,
-        daemonsets=[
-            DaemonSet(merge(d.raw, tree({"spec.template.spec.priorityClassName": "low"}))) for d in TWO.daemonsets
-        ],
-    )
+    low = replace(TWO, pods=[replace(pod, priority_class="low") for pod in TWO.pods])
     assert found(low, change(low, groups={"a": spec("a"), "c": spec("b")})) == REMOVED
     assert found(low, change(low, groups={"a": spec("a"), "c": spec("b", priorityClassName="low")})) == set()
+
+
+def test_a_node_whose_pod_is_orphaned_already_must_keep_a_group():
+    pods = [
+        replace(pod, owner_kind="", owner_name="") if (pod.node, pod.component) == ("gpu-2", "driver") else pod
+        for pod in TWO.pods
+    ]
+    held = replace(TWO, pods=pods)
+    assert found(held, change(held, groups={"a": spec("a")})) >= REMOVED
+    assert found(held, change(held, groups={"a": spec("a"), "b": spec("b")})) == set()
 
 
 MANIFEST = """

@@ -197,6 +197,10 @@ def test_the_plain_daemonsets_settings_become_values_or_are_named():
         }.items()
     )
     assert manifest.without_a_value(plain, {}) == ["DP_DISABLE_HEALTHCHECKS"]
+    plain.pod_spec["containers"][0].update(
+        envFrom=[{"configMapRef": {"name": "a"}}], env=env({"NVIDIA_VISIBLE_DEVICES": "0,1"})
+    )
+    assert manifest.without_a_value(plain, {}) == ["NVIDIA_VISIBLE_DEVICES", "envFrom"]
 
 
 @pytest.mark.parametrize(

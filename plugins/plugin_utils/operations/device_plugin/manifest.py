@@ -20,6 +20,7 @@ _SOCKETS = "/var/lib/kubelet/device-plugins"
 # As in NVIDIA's static manifest, so that a plugin installed from it is taken over and not doubled.
 _NAMESPACE, _NAME, _CONTAINER = "kube-system", "nvidia-device-plugin-daemonset", "nvidia-device-plugin-ctr"
 PATH = paths.of("daemonsets", _NAMESPACE, _NAME)
+_UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _POD_LABELS = {"name": "nvidia-device-plugin-ds"}
 # The plugin's variables, and the chart's values for them.
 _TEXTS = {
@@ -55,7 +56,7 @@ def new_daemonset() -> Object:
     container = {
         "name": _CONTAINER,
         "image": f"{_IMAGE}:v{DEFAULT_VERSION}",
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "securityContext": _UNPRIVILEGED,
         "volumeMounts": [{"name": "device-plugin", "mountPath": _SOCKETS}],
     }
     pod = {
@@ -90,6 +91,7 @@ def repository_and_tag(daemonset: DaemonSet) -> tuple[str, str]:
 def as_values(plain: DaemonSet, configs: Mapping[str, str]) -> Object:
     """What makes the chart's plugin work as this one does."""
     spec, variables, repository = plain.pod_spec, variables_of(plain), repository_and_tag(plain)[0]
+    security = plugin_container(plain).get("securityContext")
     config = {"map": dict(configs), "default": read_sharing(plain, configs, [""]).default_config}
     return tree(
         {
@@ -102,6 +104,8 @@ def as_values(plain: DaemonSet, configs: Mapping[str, str]) -> Object:
             **{key: spec.get(key) for key in ("runtimeClassName", "imagePullSecrets", "nodeSelector", "affinity")},
             "tolerations": spec.get("tolerations"),
             "resources": plugin_container(plain).get("resources"),
+            "securityContext": None if security == _UNPRIVILEGED else security,  # the chart's own suits MIG, too
+            "podSecurityContext": spec.get("securityContext"),
             "image.repository": None if repository == _IMAGE else repository,
             "config": config if configs else None,
         }
@@ -110,7 +114,12 @@ def as_values(plain: DaemonSet, configs: Mapping[str, str]) -> Object:
 
 def without_a_value(plain: DaemonSet, configs: Mapping[str, str]) -> list[str]:
     """The settings that a move to the chart would lose."""
-    variables = variables_of(plain)
-    indirect = {entry["name"] for entry in plugin_container(plain).get("env") or () if "valueFrom" in entry}
-    lost = indirect | (variables.keys() - {*_TEXTS, *_SWITCHES, *_SET_BY_THE_CHART})
-    return sorted(lost | {"CONFIG_FILE"} if "CONFIG_FILE" in variables and not configs else lost)
+    variables, container = variables_of(plain), plugin_container(plain)
+    lost = {entry["name"] for entry in container.get("env") or () if "valueFrom" in entry}
+    lost |= variables.keys() - {*_TEXTS, *_SWITCHES, *_SET_BY_THE_CHART}
+    special = {
+        "envFrom": container.get("envFrom"),
+        "CONFIG_FILE": "CONFIG_FILE" in variables and not configs,
+        "NVIDIA_VISIBLE_DEVICES": variables.get("NVIDIA_VISIBLE_DEVICES", "all") != "all",
+    }
+    return sorted(lost.union(name for name, holds in special.items() if holds))

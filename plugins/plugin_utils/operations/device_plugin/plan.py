@@ -38,6 +38,7 @@ class Layers(NodePlan):
 
     driver: str = ""  # the version to install
     toolkit: bool = False
+    first_toolkit: bool = False  # the host had none
     runtime: str = ""  # the state that it needs
     renews: bool = False  # its plugin is replaced while it serves
 
@@ -45,7 +46,12 @@ class Layers(NodePlan):
     def work(self) -> Object:
         """What its turn keeps, for the run that has to finish it."""
         layers = {"driver": self.driver, "toolkit": self.toolkit, "runtime": self.runtime, "renews": self.renews}
-        return {**layers, "drains": self.drains, "goal": {"resources": self.resources}}
+        return {
+            **layers,
+            "first_toolkit": self.first_toolkit,
+            "drains": self.drains,
+            "goal": {"resources": self.resources},
+        }
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,7 @@ class Decider:
         if resumed:
             work = {"driver": "", "toolkit": True, "runtime": DEFAULT, "drains": True, **resumed.work}
             plan = replace(plan, driver=work["driver"], toolkit=work["toolkit"], runtime=work["runtime"])
+            plan = replace(plan, first_toolkit=work.get("first_toolkit", False))
             return replace(
                 plan, action=RESUME, reason="an earlier run stopped in its turn", drains=bool(work["drains"] or harm)
             )
@@ -77,6 +84,7 @@ class Decider:
             plan,
             driver="" if host.has_host_driver else host.rehearsal.version,
             toolkit=host.rehearsal.toolkit_needed,
+            first_toolkit=host.rehearsal.toolkit_needed and not host.facts.toolkit_version,
             runtime=self._runtime(host, node, cluster),
             unmet=_other_driver(host, node),
         )

@@ -193,9 +193,10 @@ def _shown(daemonset: DaemonSet) -> Object:
 
 
 def _version_of(plain: DaemonSet) -> str:
-    found = re.match(r"v?(\d+\.\d+\.\d+)", manifest.repository_and_tag(plain)[1])
+    image = manifest.plugin_container(plain)["image"]
+    found = re.search(r":v?(\d+\.\d+\.\d+)$", image)
     if found is None:
-        raise ClusterError(f"The image of {plain.title} doesn't tell its version. Set device_plugin_version.")
+        raise ClusterError(f"The chart wouldn't run the image {image}. Set device_plugin_version.")
     return found[1]
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import yaml
 
 from ...cluster.node_update import read_node, read_pods_on, update_node
-from ...cluster.revisions import adopt_pods, outdated_pods
+from ...cluster.revisions import PLACEMENT, adopt_pods, outdated_pods
 from ...cluster.survey import Cluster
 from ...cluster.waiting import pod_states, wait_until_observed
 from ...engine.tools import Tools
@@ -75,7 +75,7 @@ class Rollout:
             for node in (
                 cluster.nodes[pod.node] for pod in cluster.pods if plain.owns(pod) and pod.node in cluster.nodes
             ):
-                if label.PLUGIN_FROM not in node.labels and (node.had_gpus or self.wanted.lands_on(node, node.has_gpu)):
+                if label.PLUGIN_FROM not in node.labels and (node.had_gpus or node.has_gpu):
                     update_node(self._api, node.name, {label.PLUGIN_FROM: _MANIFEST})
             standalone.confine(self._api, plain, _NOT_MOVED)
         if not self.wanted.changed:
@@ -115,10 +115,14 @@ class Rollout:
             if change is None or change.went_back:
                 return change
             if change.release:
-                self.tools.helm.deploy_stored(_paused(change.release))
-                change = replace(change, own_values=_overridden(change.release.values))
+                earlier = _placed_as(change.release, self.daemonsets(), self.wanted.values)
+                self.tools.helm.deploy_stored(_paused(earlier))
+                change = replace(change, release=earlier, own_values=_overridden(earlier.values))
             elif change.daemonset and not change.moves:
-                self._write_plain(DaemonSet(change.daemonset), paused=True)
+                placement = {"tolerations": self.daemonsets()[0].pod_spec.get("tolerations")}
+                self._write_plain(
+                    DaemonSet(merge(change.daemonset, {"spec": {"template": {"spec": placement}}})), paused=True
+                )
             store_plugin_change(self._api, change := replace(change, went_back=True))
             return change
 
@@ -216,8 +220,26 @@ def _overridden(values: Object) -> Object:
     return {key: values[key] for key in OVERRIDDEN if key in values}
 
 
+def _placed_as(release: Release, live: Iterable[DaemonSet], values: Object) -> Release:
+    """The release, on the nodes that the plugin has reached since. Even OnDelete would end their pods at once."""
+    objects, specs = _objects(release), {daemonset.name: daemonset.pod_spec for daemonset in live}
+    for daemonset in (found for found in standalone_daemonsets(objects) if found.name in specs):
+        for key in PLACEMENT:
+            if (now := specs[daemonset.name].get(key) or None) != (daemonset.pod_spec.get(key) or None):
+                daemonset.pod_spec[key] = now
+    if objects == _objects(release):
+        return release
+    kept = {key: value for key, value in release.values.items() if key not in PLACEMENT}
+    placed = {key: values[key] for key in PLACEMENT if key in values}
+    return replace(release, manifest=yaml.safe_dump_all(objects), values={**kept, **placed})
+
+
+def _objects(release: Release) -> list[Object]:
+    return [raw for raw in yaml.safe_load_all(release.manifest) if raw]
+
+
 def _paused(release: Release) -> Release:
-    objects = [raw for raw in yaml.safe_load_all(release.manifest) if raw]
+    objects = _objects(release)
     for daemonset in standalone_daemonsets(objects):
         daemonset.raw["spec"].update(_PAUSED)
     return replace(release, manifest=yaml.safe_dump_all(objects), values={**release.values, **_PAUSED})

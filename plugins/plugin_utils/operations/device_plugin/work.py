@@ -112,7 +112,7 @@ class RemoveDriver(Work):
 
     @property
     def tasks(self) -> Tasks:
-        components = ["driver", *["toolkit"] * (self.plan.toolkit and bool(self.plan.runtime))]
+        components = ["driver", *["toolkit"] * self.plan.first_toolkit]
         return Tasks(drained="device_plugin_go_back", variables={"components": components})
 
     def on_drained(self, tools: Tools, turn: Turn) -> Mapping[str, Any]:

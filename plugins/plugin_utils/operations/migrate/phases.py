@@ -35,6 +35,7 @@ from ...operator.proof import (
     wait_for_resources,
     wait_for_stack,
 )
+from ...operator.succession import end_orphans
 from ...operator.trial import Trial, try_node
 from ...state import labels as label
 from ...state.labels import Phase
@@ -98,6 +99,7 @@ class Phases:
         record = replace(record, proven_boot="")
         labels = {**fence.emptied(), label.PHASE: phase}
         self.node = update_node(self.api, self.name, labels, stamped(record, phase), cordoned=True)
+        end_orphans(self.api, self.name)
         if self.node.ready:  # a kubelet that is down removes no pod, and the reboot will
             self._wait_until_plugins_are_gone()
         self._forget_gfd_labels()
@@ -174,7 +176,6 @@ class Phases:
         policy = self._policy()
         if self.node.fenced or not driver_for(policy, self.api.items(paths.NVIDIA_DRIVERS), self.node.labels):
             raise ClusterError(f"{self.name} has no host driver, and is fenced or in no driver group. Run `diagnose`.")
-        self.tools.say(f"{self.name}: waiting until it serves")
         pods = wait_for_stack(self.api, self.name, operator_stack(policy), self.timeouts)
         wait_for_resources(self.api, self.name, self.timeouts, lambda node: resource_complaint(node, expected))
         if free_gpus(self.api, read_node(self.api, self.name)):

@@ -15,6 +15,7 @@ from ...kube.api import Object
 from ...kube.values import lookup
 from ...model.finding import Finding
 from ...reports import NodeRow
+from ...state import labels as label
 from ...state.labels import Phase
 
 
@@ -29,7 +30,9 @@ def changed_objects(cluster: Cluster) -> dict[str, Object]:
 
 def nodes_waiting(cluster: Cluster, goal: Phase) -> list[Finding]:
     others = [f"{name}: {node.phase}" for name, node in cluster.nodes.items() if node.phase not in (None, goal)]
-    return [kinds.NODES_WAITING(None, evidence=others)] if others else []
+    stay = goal == Phase.PENDING and all(node.phase not in label.OUT_OF_SERVICE for node in cluster.nodes.values())
+    summary = "The other nodes stay with the operator, so both plugins remain in the cluster." if stay else ""
+    return [kinds.NODES_WAITING(None, summary, others)] if others else []
 
 
 def _row(node_plan: NodePlan, plan: MigrationPlan, cluster: Cluster) -> NodeRow:

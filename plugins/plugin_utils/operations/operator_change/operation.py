@@ -4,7 +4,6 @@
 
 from __future__ import annotations
 
-import time
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
@@ -113,13 +112,8 @@ class OperatorChange(Operation):
         findings = [*check_without_our_driver(after.steps), *(found for step in after.steps for found in unmet(step))]
         if behind := [f"{step.node}: {step.reason}" for step in after.steps if step.behind]:
             findings.append(kinds.HELD(None, evidence=behind))
-        in_time = tools.settings.deadline is None or time.time() < tools.settings.deadline
-        if (
-            self._may_disrupt
-            and in_time
-            and not (failed or tools.settings.choices.canary)
-            and after.doing(*steps.TURNS)
-        ):
+        passed_over = {name for name, outcome in outcomes.items() if outcome.status is Status.WAITING}
+        if self._may_disrupt and not failed and {step.node for step in after.doing(*steps.TURNS)} - passed_over:
             summary = "The operator's DaemonSets keep changing. Does something else change the ClusterPolicy?"
             findings.append(kinds.ROLLOUT_FAILED(None, summary))
         seen = {
@@ -252,11 +246,12 @@ def _changed_objects(change: Change, cluster: Cluster) -> dict[str, Object]:
 
 def _row(plan: NodePlan, step: Step, cluster: Cluster, change: Change) -> NodeRow:
     goes_back = change.only is None and step.action == steps.UPGRADE and is_older(step.wanted, step.running)
+    hold = holds.hold_of(cluster.nodes[step.node]) if step.action == steps.RESUME else None
     return replace(
         planned_row(plan, cluster),
         status="downgrade" if goes_back else plan.action,
         resources_after=None,
-        driver_before=step.running,
+        driver_before=(hold and hold.driver) or step.running,
         driver_wanted=step.wanted,
         group=step.source or None,
         upgrade_state=holds.state_of(cluster.nodes[step.node]),

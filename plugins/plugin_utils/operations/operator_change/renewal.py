@@ -25,6 +25,7 @@ from ...model.node import Node
 from ...model.workloads import Pod
 from ...operator.drivers import Operands, driver_pod, read_sources, running_version
 from ...operator.proof import Stack, operator_stack, restart_stuck_pods
+from ...operator.succession import end_orphans
 from ...state import labels as label
 from .steps import Step
 
@@ -108,6 +109,7 @@ class Renewal:
         """The old driver must be gone before the new group's starts."""
         if self._moves:
             update_node(self._api, self._name, {label.DEPLOY_DRIVER: "false"})
+            end_orphans(self._api, self._name)
             query = {"fieldSelector": f"spec.nodeName={self._name}"}
             query["labelSelector"] = "app.kubernetes.io/component=nvidia-driver"
             wait_until_none(self._api, paths.of("pods", self._namespace), self._tools.timeouts.timeout, **query)

@@ -122,8 +122,7 @@ class Rollout:
             wait_for_new_operator(api, self.change.namespace, self.tools.timeouts.timeout)
         for name in sorted(succession.nodes):
             orphan_driver(api, planned.operands, cluster.pods_on(name))
-        orphaned = (name for name in cluster.nodes if any(pod.orphaned for pod in cluster.pods_on(name)))
-        for name in sorted({*succession.nodes, *orphaned} & self.change.labels.keys()):
+        for name in sorted(succession.nodes & self.change.labels.keys()):
             update_node(api, name, self.change.labels[name])
         return succession
 
