@@ -78,6 +78,7 @@ class Pod:
     message: str = ""
     ready: bool = False
     created: str = ""
+    started: str = ""  # on its node
     deleted: str = ""  # when its grace period ends
     owner_kind: str = ""
     owner_name: str = ""
@@ -115,6 +116,7 @@ class Pod:
             message=status.get("message", ""),
             ready=is_ready(status),
             created=metadata.get("creationTimestamp", ""),
+            started=status.get("startTime", ""),
             deleted=metadata.get("deletionTimestamp", ""),
             owner_kind=owner.get("kind", ""),
             owner_name=owner.get("name", ""),

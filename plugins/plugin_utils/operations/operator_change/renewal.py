@@ -148,10 +148,14 @@ class Renewal:
         From v0.12.0 the driver manager leaves them running if the old pod has unloaded its driver.
         """
         pods = wait_in_turn(self._tools, self._name, driver_alone, self._meanwhile)
-        started = max(pod.created for pod in driver_alone.pods(pods, "driver"))
-        for pod in pods:
-            if pod.operand and pod.created < started and not pod.deleted:
-                self._api.delete(paths.of("pods", pod.namespace, pod.name))
+        started = max(pod.started or pod.created for pod in driver_alone.pods(pods, "driver"))
+        earlier = [pod for pod in pods if pod.operand and pod.component != "driver" and pod.created < started]
+        # A validator that stops removes the file for which a new toolkit waits, and its successor needs that toolkit.
+        for pod in sorted(earlier, key=lambda pod: pod.component != "validator"):
+            self._api.delete(paths.of("pods", pod.namespace, pod.name))
+            if pod.component == "validator":
+                query = {"fieldSelector": f"metadata.name={pod.name}"}
+                wait_until_none(self._api, paths.of("pods", pod.namespace), self._tools.timeouts.timeout, **query)
 
     def _meanwhile(self, component: str, node: Node) -> None:
         pods = read_pods_on(self._api, self._name)
