@@ -75,6 +75,10 @@ class Kubelet:
         self.api, self.hosts, self.first_seen, self.reported = api, Path(folder, "hosts"), {}, {}
         self.replicas = {}  # by plugin pod
         self.on_old_driver = set()  # their CDI specs name libraries that are gone
+        self.stopping, self.waiting_for_ever = (
+            {},
+            set(),
+        )  # a validator's last act removes the file that a toolkit waits for
 
     def sync(self, node, pods):
         name = node["metadata"]["name"]
@@ -89,6 +93,8 @@ class Kubelet:
             ready.add(HOST_TOOLKIT if host.default_is_toolkit else HANDLER)
         if any(pod["metadata"]["uid"] in self.on_old_driver for pod in pods if layer_of(pod) == LAYERS[2]):
             ready.add(STALE_SPEC)
+        if any(pod["metadata"]["uid"] in self.waiting_for_ever for pod in pods):
+            ready.discard(LAYERS[1])
         plugins = (pod["metadata"]["uid"] for pod in pods if layer_of(pod) in (LAYERS[2], STANDALONE) and is_ready(pod))
         replicas = max((self.replicas.get(uid, 1) for uid in plugins), default=1)
         count = node["metadata"].get("annotations", {}).get("offers") or str(4 * replicas)
@@ -98,7 +104,11 @@ class Kubelet:
             self.api.patch(f"{NODES}/{name}/status", {"status": counts})
         for pod in pods:
             if "deletionTimestamp" in pod["metadata"]:
-                self._delete(pod)
+                slow = layer_of(pod) == LAYERS[3] and pod["metadata"]["uid"] in self.on_old_driver
+                if not slow or time.monotonic() > self.stopping.setdefault(
+                    pod["metadata"]["uid"], time.monotonic() + 1
+                ):
+                    self._delete(pod)
             elif host and host.default_is_toolkit and not host.has_toolkit and not is_ready(pod):
                 continue  # the default runtime has lost its program, so no pod starts
             elif host and host.driver_works and layer_of(pod) == LAYERS[0]:
@@ -131,6 +141,8 @@ class Kubelet:
         if layer_of(pod) in (LAYERS[2], STANDALONE):
             self.replicas[pod["metadata"]["uid"]] = self._read_replicas(node, pod)
         self.first_seen[pod["metadata"]["uid"]] = time.monotonic()
+        if layer_of(pod) == LAYERS[1] and any(other["metadata"]["uid"] in self.stopping for other in neighbours):
+            self.waiting_for_ever.add(pod["metadata"]["uid"])
         if layer_of(pod) == LAYERS[0]:
             users = [other for other in neighbours if layer_of(other) in LAYERS[1:] and is_ready(other)]
             # The driver manager restarts them, but from v0.12.0 not if the old pod has unloaded its driver.

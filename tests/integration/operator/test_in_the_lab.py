@@ -1,8 +1,11 @@
 """The operator's playbooks on nodes with real kubelets and containerd."""
 
+from dataclasses import replace
+
 import pytest
 
 from lab.images import TEST_IMAGE
+from lab.scenarios import SCENARIOS
 from support.observer import Observer
 from support.playbooks import play
 from support.state import assert_migrated, is_cordoned, whole_state
@@ -91,3 +94,17 @@ def test_a_cluster_is_migrated_upgraded_and_rolled_back(start_lab):
     assert not play("diagnose").errors("diagnose")
     run("rollback", NEW)
     assert whole_state(cluster) == start
+
+
+def test_groups_take_over_from_the_one_driver_and_one_is_renamed(start_lab):
+    cluster = start_lab(replace(SCENARIOS["operator"], operator_version="v26.7.0"), nodes=2)
+    groups = [group("b300", "gpu-1", OLD), group("l40s", "gpu-2", OLD)]
+    renamed = [groups[0], {**groups[1], "name": f"l40s-{NEW}", "version": NEW}]
+    with Observer(cluster) as observer:
+        assert play("driver_groups", gpu_confirm=True, gpu_driver_groups=groups).statuses("driver_groups") == {
+            node.name: "moved" for node in cluster.nodes
+        }
+        play("driver_groups", gpu_confirm=True, gpu_driver_groups=renamed, gpu_waive="driver-downgrade")
+    observer.assert_safe()
+    assert (loaded(cluster), observer.after) == ([OLD, NEW], observer.before)
+    assert not play("driver_groups", gpu_confirm=True, gpu_driver_groups=renamed).changed
