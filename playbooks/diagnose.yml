@@ -14,7 +14,7 @@
   tasks:
     - name: Note that there are hosts  # noqa: run-once[task]
       ansible.builtin.set_fact:
-        _gpu_has_hosts: true
+        _gpu_diagnosed_by: "{{ inventory_hostname }}"
       run_once: true
       delegate_to: localhost
       delegate_facts: true
@@ -29,14 +29,21 @@
         name: gpuops.nvidia.gpu
         tasks_from: diagnose
 
-- name: Diagnose the cluster alone, if the inventory has no GPU host
+- name: Judge the cluster
   hosts: localhost
   gather_facts: false
   vars:
     _gpu_with_hosts: false
   tasks:
-    - name: Diagnose
+    - name: Diagnose the cluster alone, if the inventory has no GPU host
       ansible.builtin.import_role:
         name: gpuops.nvidia.gpu
         tasks_from: diagnose
-      when: _gpu_has_hosts is undefined
+      when: _gpu_diagnosed_by is undefined
+
+    - name: Fail for what is no host's fault
+      vars:
+        _gpu_errors: "{{ hostvars[_gpu_diagnosed_by]._gpu_diagnosis.other_errors | default([]) }}"
+      ansible.builtin.fail:
+        msg: "diagnose ends with errors: {{ _gpu_errors | join(', ') }}. See above."
+      when: _gpu_diagnosed_by is defined and _gpu_errors | length > 0

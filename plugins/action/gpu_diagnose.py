@@ -14,8 +14,9 @@ from ..plugin_utils.ansible.cluster_action import ClusterAction
 from ..plugin_utils.ansible.publish import publish
 from ..plugin_utils.cluster.survey import read_cluster
 from ..plugin_utils.diagnosis import diagnose
+from ..plugin_utils.diagnosis.metrics import diagnosis_metrics
 from ..plugin_utils.diagnosis.pod_evidence import with_pod_evidence
-from ..plugin_utils.diagnosis.report import build_report, bundle_members
+from ..plugin_utils.diagnosis.report import build_report, bundle_members, errors_by_host
 from ..plugin_utils.diagnosis.view import ClusterView
 from ..plugin_utils.kube.errors import ApiError, ClusterError
 from ..plugin_utils.model.hosts import Host, match_nodes
@@ -41,8 +42,10 @@ class ActionModule(ClusterAction):
             view = self._with_cluster(view)
         else:
             view = _with_hosts(view, [replace(host, node=None) for host in view.hosts])
-        report = build_report(view, [*self.judged_input(options), *diagnose(view)])
-        result = publish(self, report, options["report_dir"])
+        report = replace(build_report(view, [*self.judged_input(options), *diagnose(view)]), origin=self.origin)
+        result = publish(self, report, options["report_dir"], ends=options["fail"], metrics=diagnosis_metrics)
+        if not options["fail"]:
+            result["host_errors"], result["other_errors"] = errors_by_host(view, report.findings)
         if options["bundle"]:
             result["bundle"] = write_bundle(report, options["report_dir"], bundle_members(view))
             self.say(f"Support bundle: {result['bundle']}")

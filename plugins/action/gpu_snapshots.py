@@ -61,7 +61,8 @@ class ActionModule(ClusterAction):
             NodeRow(host.node or host.name, "discarded" if acting else "discard", snapshot=not acting)
             for host in holders
         ]
-        result = publish(self, Report("discard_snapshots", findings, rows), options["report_dir"])
+        report = Report("discard_snapshots", findings, rows)
+        result = publish(self, report, options["report_dir"], keep=acting and bool(holders))
         if holders and not acting and not refused:
             self.say(GO_AHEAD)
         self.this_run.release_lease(lambda: api)

@@ -12,7 +12,8 @@ author: gpuops.nvidia contributors (!UNKNOWN)
 description:
   - Judges driver, container runtime, device plugin and operator from the hosts' facts, the cluster, or both, and says
     what it could not see. Symptoms are folded under their cause.
-  - It changes nothing on the hosts or in the cluster. It writes its report, and then fails if there is an error.
+  - It changes nothing on the hosts or in the cluster. It writes its report and C(diagnose.prom), and then fails if
+    there is an error.
 extends_documentation_fragment:
   - gpuops.nvidia.cluster
   - gpuops.nvidia.rollout.report
@@ -47,6 +48,12 @@ options:
         Credentials are masked, and the logs of other pods stay out.
     type: bool
     default: false
+  fail:
+    description:
+      - With V(false), an error in the report doesn't fail the task. A task with C(run_once) would fail its first host,
+        whichever is broken, so let a later task fail those in RV(host_errors).
+    type: bool
+    default: true
 attributes:
   check_mode:
     description: Does the same as without, and writes the report.
@@ -79,6 +86,15 @@ RETURN = r"""
 reports:
   description: The files that were written. The JSON one holds the findings.
   returned: always
+  type: list
+  elements: str
+host_errors:
+  description: For each of O(hosts) that is broken, the ids of its errors.
+  returned: if O(fail=false)
+  type: dict
+other_errors:
+  description: The ids of the errors about the cluster, or about a Node that is none of O(hosts).
+  returned: if O(fail=false)
   type: list
   elements: str
 bundle:

@@ -1,5 +1,7 @@
 """The diagnose playbook without a cluster. Its one reachable host is this machine, which it only reads."""
 
+import re
+
 import pytest
 import yaml
 
@@ -20,10 +22,16 @@ def diagnose(tmp_path, monkeypatch):
 
     def run(hosts, *arguments, **options):
         inventory = tmp_path / "hosts.yml"
-        inventory.write_text(yaml.safe_dump({"gpu_nodes": {"hosts": {name: known[name] for name in hosts}}}))
+        inventory.write_text(
+            yaml.safe_dump({"gpu_nodes": {"hosts": {name: known[name] for name in hosts}}}, sort_keys=False)
+        )
         return play("diagnose", *arguments, inventory=inventory, environment={"HOME": str(tmp_path)}, **options)
 
     return run
+
+
+def failed(result):
+    return set(re.findall(r"^(\S+) +: ok=.* failed=1", result.output, re.MULTILINE))
 
 
 def test_nothing_to_look_at_is_an_error(diagnose):
@@ -31,7 +39,8 @@ def test_nothing_to_look_at_is_an_error(diagnose):
 
 
 def test_an_unreachable_host_is_a_finding_beside_the_others(diagnose):
-    result = diagnose(["gone", "here"], succeeds=False)
+    result = diagnose(["here", "gone"], succeeds=False)
+    assert failed(result) == {"gone"}
     (finding,) = (found for found in result.reports["diagnose"]["findings"] if found["node"] == "gone")
     assert (finding["id"], finding["severity"]) == ("host-unreachable", "error")
     assert "No route to host" in finding["evidence"][0]
@@ -49,6 +58,11 @@ def test_a_limit_and_a_broken_kubeconfig_leave_the_hosts_diagnosis(diagnose, tmp
     assert (list(result.statuses("diagnose")), result.changed) == (["here"], 0)
     assert result.errors("diagnose") == {"cluster-unreachable"}
     assert "diagnose-bundle.tar.gz" in result.output
+
+
+@pytest.mark.slow
+def test_an_error_of_the_cluster_fails_no_host(diagnose, tmp_path):
+    assert failed(diagnose(["here"], succeeds=False, gpu_kubeconfig=str(tmp_path / "none"))) == {"localhost"}
 
 
 def test_a_host_can_be_set_aside_and_the_cluster_left_out(diagnose, tmp_path):

@@ -28,10 +28,13 @@ from ..engine.tools import Tools
 from ..engine.turn import Terms
 from ..kube.access import Access
 from ..kube.api import Api
+from ..kube.connection import Connection
 from ..kube.errors import ApiError, ClusterError
 from ..model.finding import ERROR, WARNING, Finding
 from ..model.hosts import Host
 from ..model.lookup import names
+from ..reports import Origin
+from .command_line import CommandLine
 from .misspellings import Misspelling
 from .options import Sources, as_meant, common_settings, documented_options, sources_of, with_variables
 from .scopes import Scopes, plain
@@ -47,6 +50,7 @@ class ClusterAction(ActionBase):
     _requires_connection = False
     _supports_check_mode = True
     _unverified = False
+    _connection_made: Connection | None = None
 
     def execute(self, options: dict[str, Any]) -> dict[str, Any]:
         raise NotImplementedError
@@ -130,6 +134,7 @@ class ClusterAction(ActionBase):
 
     def connect(self, retry_seconds: float = 10) -> Api:
         api = Api(self.access, retry_seconds)
+        self._connection_made = api.connection
         self._unverified = not api.connection.transport.verify_ssl
         return api
 
@@ -152,6 +157,13 @@ class ClusterAction(ActionBase):
         remember_texts(terms.secrets)
         self.use_cluster(terms.settings.cluster)
         return Tools(self.connect_to_change(), terms.settings, self.this_run.folder, self.say, terms.pace)
+
+    @property
+    def origin(self) -> Origin:
+        """The cluster that this task has connected to, or else the one that was asked for, and the user's command."""
+        made = self._connection_made
+        context, server = (made.context, made.host) if made else (self.access.context, self.access.server)
+        return Origin(context, server, str(CommandLine.of_this_run()))
 
     @property
     def inventory(self) -> set[str]:

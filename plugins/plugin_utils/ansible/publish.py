@@ -4,28 +4,50 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from ..model.finding import ERROR, WARNING
-from ..reports import Report, terminal_text, write_report
+from ..reports import Metric, Report, terminal_text, write_metrics, write_report
+from ..reports.model import Document
 from .cluster_action import ClusterAction
 
 GO_AHEAD = "Nothing was changed. To go ahead, run the same command with CONFIRM=1, or with -e gpu_confirm=true."
 
 
-def publish(action: ClusterAction, report: Report, directory: str, ends: bool = True) -> dict[str, Any]:
-    """Unless the playbook `ends` here, a later report fails it."""
-    written = [str(path) for path in write_report(report, directory)]
-    action.say(f"\n{terminal_text(report)}\n\nReport: {', '.join(written)}")
+def publish(
+    action: ClusterAction,
+    report: Report,
+    directory: str,
+    ends: bool = True,
+    *,
+    keep: bool = False,
+    metrics: Callable[[Document], Iterable[Metric]] | None = None,
+) -> dict[str, Any]:
+    """Unless the playbook `ends` here, a later step fails it. With `keep`, a dated copy stays."""
+    report = replace(report, origin=action.origin)
+    written = write_report(report, directory, keep)
+    if metrics:
+        written.append(write_metrics(report, directory, metrics(report.document())))
+    action.say(f"\n{terminal_text(report)}\n\nReport: {_listed(written)}")
     errors = sorted({finding.id for finding in report.findings if finding.severity == ERROR})
     warnings = sorted({finding.id for finding in report.findings if finding.severity == WARNING})
     summary = {"errors": errors, "warnings": warnings, "nodes": {row.node: row.status for row in report.nodes}}
     summary |= {key: report.cluster[key] for key in ("canary", "remaining") if key in report.cluster}
-    result: dict[str, Any] = {
-        "reports": written,
-        # What set_stats would return: AWX hands it to the next job. For a failure, see the role gpu's stats.yml.
-        "ansible_stats": {"data": {f"gpu_{report.name}_result": summary}, "per_host": False, "aggregate": False},
-    }
+    stats = {f"gpu_{report.name}_result": summary}
     if errors and ends:
-        result |= {"failed": True, "msg": f"{report.name} ends with errors: {', '.join(errors)}. See above."}
-    return result
+        # Ansible drops a failed task's stats, and prints its whole result. The role gpu's stats.yml reads this file.
+        stats_file = action.this_run.folder / "stats.json"
+        stats_file.write_text(json.dumps(stats))
+        message = f"{report.name} ends with errors: {', '.join(errors)}. See above."
+        return {"failed": True, "msg": message, "reports": written, "stats_file": str(stats_file)}
+    # What set_stats would return: AWX hands it to the next job.
+    return {"reports": written, "ansible_stats": {"data": stats, "per_host": False, "aggregate": False}}
+
+
+def _listed(paths: list[str]) -> str:
+    """Names the folder once."""
+    folder = paths[0].rpartition("/")[0]
+    return ", ".join([paths[0], *(path.removeprefix(f"{folder}/") for path in paths[1:])])

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..checks.rollout_kinds import ROLLOUT_FAILED
+from ..checks.run_kinds import NODE_FAILED
 from ..engine.host_turn import HostTurn
 from ..engine.operation import Operation
 from ..engine.planner import CheckedPlan, make_plan
@@ -30,7 +31,17 @@ _EACH_HOST_ALONE = ("free", "host_pinned")  # the strategies that ignore run_onc
 Result = dict[str, Any]
 
 
+class Changed:
+    """In the run's store once a step has changed something, or has begun a node's turn."""
+
+
 class RunAction(ClusterAction):
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
+        result = super().run(tmp, task_vars)
+        if result.get("changed") and not self.check_mode:
+            self.this_run.save(Changed, Changed())
+        return result
+
     @property
     def host(self) -> str:
         return str(self.task_vars["inventory_hostname"])
@@ -87,8 +98,10 @@ class RunAction(ClusterAction):
     def end(self) -> Result:
         tools = self.tools_of_run()
         report, changed = Rounds(self.this_run, tools, self.explain).end()
+        broke_off = any(found.id in (ROLLOUT_FAILED.id, NODE_FAILED.id) for found in report.findings)
+        keep = changed or broke_off or self.this_run.find(Changed) is not None
         self.this_run.clear()
-        return {**publish(self, report, tools.settings.report_dir), "changed": changed}
+        return {**publish(self, report, tools.settings.report_dir, keep=keep), "changed": changed}
 
     def turn(self) -> NodeTurn:
         return NodeTurn(self.this_run, self.tools_of_run(), self.host)
@@ -104,6 +117,7 @@ class RunAction(ClusterAction):
     def take_out(self, turn: NodeTurn, hosts_left: list[str]) -> Result:
         if not turn.may_go_on(hosts_left):
             return {"goes_on": False}
+        self.this_run.save(Changed, Changed())
         found = turn.take_out()
         settings = {
             **turn.work.tasks.variables,

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...module_utils._host.redaction import redact_settings
 from ..model.finding import DRIVER, ERROR, INFO, OPERATOR, PLUGIN, RUNTIME, WARNING, Finding
-from ..model.lookup import some
+from ..model.lookup import name_of, some
 from ..model.node import describe_resources
 from ..reports import NodeRow, Report
 from ..state import labels as label
@@ -45,6 +45,9 @@ def _row(machine: Machine, findings: Sequence[Finding]) -> NodeRow:
     # The plugin's troubles may be folded under a cause elsewhere. That doesn't show that it works.
     if layers[PLUGIN] == "ok" and not machine.offers_gpus:
         layers[PLUGIN] = "unknown"
+    # Each layer has rules that need the host's facts.
+    if machine.host and not machine.was_read:
+        layers = {layer: "unknown" if state == "ok" else state for layer, state in layers.items()}
     details = {
         "Driver": machine.driver_version,
         "Installed by": machine.facts.install_method,
@@ -61,6 +64,18 @@ def _row(machine: Machine, findings: Sequence[Finding]) -> NodeRow:
         snapshot=bool(machine.host and machine.host.pauses_kernel_upgrades),
         details={name: value for name, value in details.items() if value},
     )
+
+
+def errors_by_host(view: ClusterView, findings: Sequence[Finding]) -> tuple[dict[str, list[str]], list[str]]:
+    """The ids of each broken host's errors, and of those about the cluster or about a Node that has no host here."""
+    errors = defaultdict(set)
+    for finding in findings:
+        if finding.severity == ERROR:
+            errors[finding.node].add(finding.id)
+    names = {host.name: (name_of(host), f"host {host.name}") for host in view.hosts}
+    own = {host: sorted({found for name in its for found in errors.get(name, ())}) for host, its in names.items()}
+    others = errors.keys() - {name for its in names.values() for name in its}
+    return {host: ids for host, ids in own.items() if ids}, sorted({found for name in others for found in errors[name]})
 
 
 def _worst(findings: Sequence[Finding]) -> str:

@@ -64,6 +64,11 @@ class Access:
     def by_token_alone(self) -> bool:
         return bool(self.host and self.api_key and not self.kubeconfig)
 
+    @property
+    def server(self) -> str:
+        """The URL that `host` stands for."""
+        return f"https://{self.host}" if self.host and "://" not in self.host else self.host
+
     def client_configuration(self) -> Connection:
         if client_version in ("", "36.0.0"):
             cause = "36.0.0 sends no bearer token" if client_version else "is missing on the controller"
@@ -71,38 +76,39 @@ class Access:
                 f"The Python package kubernetes {cause}. Run: {sys.executable} -m pip install 'kubernetes!=36.0.0'"
             )
         loaded = client.Configuration()
-        cluster, user = ({}, {}) if self.by_token_alone else self._load_kubeconfig(loaded)
+        context, cluster, user = ("", {}, {}) if self.by_token_alone else self._load_kubeconfig(loaded)
         # Each time it is asked for a token, the library writes the file's server and keys back into `loaded`.
         transport = copy.copy(loaded)
         if self.host:
-            transport.host = self.host if "://" in self.host else f"https://{self.host}"
+            context, transport.host = "", self.server
         if self.ca_cert:
             transport.ssl_ca_cert = self.ca_cert
         if self.validate_certs is not None:
             transport.verify_ssl = self.validate_certs
         if self.api_key:  # it replaces the file's user: the server would prefer a certificate to it
             transport.cert_file = transport.key_file = None
-            return Connection(transport, lambda: f"Bearer {self.api_key}", cluster.get("proxy-url"))
+            return Connection(transport, lambda: f"Bearer {self.api_key}", cluster.get("proxy-url"), context=context)
 
         def authorization() -> str:
             return next((setting["value"] for setting in loaded.auth_settings().values() if setting["value"]), "")
 
         groups = tuple(user.get("as-groups") or ())
-        return Connection(transport, authorization, cluster.get("proxy-url"), user.get("as"), groups)
+        return Connection(transport, authorization, cluster.get("proxy-url"), user.get("as"), groups, context)
 
-    def _load_kubeconfig(self, configuration: Any) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-        """Fills the configuration, and gives the context's entries for the cluster and the user."""
+    def _load_kubeconfig(self, configuration: Any) -> tuple[str, Mapping[str, Any], Mapping[str, Any]]:
+        """Fills the configuration, and gives the context's name, and its entries for the cluster and the user."""
         path = self.kubeconfig or os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
         try:
             files = list(KubeConfigMerger(path).config_files.values())
             if not self.kubeconfig and not files and "KUBERNETES_SERVICE_HOST" in os.environ:
                 config.load_incluster_config(client_configuration=configuration)
-                return {}, {}
+                return "", {}, {}
             # For kubectl the first file that names a context decides, and for the library the last.
             name = self.context or next(filter(None, (file.get("current-context") for file in files)), None)
             config.load_kube_config(path, name, configuration, persist_config=False, temp_file_path=self.scratch)
             context = _entry(files, "context", name)
-            return _entry(files, "cluster", context.get("cluster")), _entry(files, "user", context.get("user"))
+            cluster, user = (_entry(files, kind, context.get(kind)) for kind in ("cluster", "user"))
+            return str(name), cluster, user
         except Exception as error:
             # A parser's message quotes the file, which holds credentials.
             cause = error if isinstance(error, (config.ConfigException, OSError)) else type(error).__name__

@@ -25,6 +25,7 @@ class Connection:
     proxy_url: str | None = field(default=None, repr=False)
     as_user: str | None = None
     as_groups: tuple[str, ...] = ()
+    context: str = ""  # the kubeconfig's, if the server is that context's
 
     @property
     def host(self) -> str:

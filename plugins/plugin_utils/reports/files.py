@@ -11,7 +11,7 @@ import re
 import tarfile
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,20 +19,33 @@ from typing import Any
 
 from ...module_utils._host.redaction import redact_foreign
 from ..kube.errors import ClusterError
+from .metrics import Metric, metrics_text
 from .model import Report, without_secrets
 from .page import page_html
 
-_PRIVATE = 0o600
+_PRIVATE, _PUBLIC = 0o600, 0o644
+_HISTORY = "history"
 
 
-def write_report(report: Report, directory: str | os.PathLike[str]) -> list[str]:
-    """Returns the absolute paths of NAME.json and NAME.html."""
-    return [_write(directory, name, content) for name, content in _render(report).items()]
+def write_report(report: Report, directory: str | os.PathLike[str], keep: bool = False) -> list[str]:
+    """Returns the absolute paths of NAME.json and NAME.html. With `keep`, those of their dated copies follow."""
+    now = datetime.now(UTC)
+    files = _render(report, now)
+    written = [_write(directory, name, content) for name, content in files.items()]
+    for name, content in files.items() if keep else ():
+        written.append(_write(Path(directory, _HISTORY), f"{now:%Y%m%dT%H%M%SZ}-{name}", content))
+    return written
+
+
+def write_metrics(report: Report, directory: str | os.PathLike[str], metrics: Iterable[Metric]) -> str:
+    """Writes NAME.prom, and returns its path. Anyone may read it, since node_exporter runs as a user of its own."""
+    text = metrics_text(report.document(), metrics, time.time())
+    return _write(directory, f"{_file_name(report.name)}.prom", text.encode(), _PUBLIC)
 
 
 def write_bundle(report: Report, directory: str | os.PathLike[str], extra: Mapping[str, Any]) -> str:
     """The report and `extra` (name -> text, or data for JSON) in NAME-bundle.tar.gz, whose path is returned."""
-    members = _render(report)
+    members = _render(report, datetime.now(UTC))
     for name, data in extra.items():
         clean = without_secrets(data, redact_foreign)
         is_text = isinstance(clean, str)
@@ -48,8 +61,8 @@ def write_bundle(report: Report, directory: str | os.PathLike[str], extra: Mappi
     return _write(directory, f"{folder}.tar.gz", packed.getvalue())
 
 
-def _render(report: Report) -> dict[str, bytes]:
-    document = {**report.document(), "created": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
+def _render(report: Report, now: datetime) -> dict[str, bytes]:
+    document = {**report.document(), "created": now.strftime("%Y-%m-%dT%H:%M:%SZ")}
     name = _file_name(report.name)
     return {f"{name}.json": _json(document), f"{name}.html": page_html(document).encode()}
 
@@ -70,7 +83,7 @@ def _member_name(name: str, taken: Mapping[str, bytes]) -> str:
     return folder + slash + base
 
 
-def _write(directory: str | os.PathLike[str], name: str, content: bytes) -> str:
+def _write(directory: str | os.PathLike[str], name: str, content: bytes, mode: int = _PRIVATE) -> str:
     folder = Path(os.path.abspath(os.path.expanduser(directory)))
     draft = folder / f".{name}.{uuid.uuid4().hex}"
     try:
@@ -80,6 +93,8 @@ def _write(directory: str | os.PathLike[str], name: str, content: bytes) -> str:
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
+        if mode != _PRIVATE:
+            draft.chmod(mode)
         draft.replace(folder / name)
     except OSError as error:
         with suppress(OSError):

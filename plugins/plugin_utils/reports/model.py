@@ -6,7 +6,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from ...module_utils._host.redaction import redact, redact_settings, redact_text
@@ -42,6 +43,21 @@ class NodeRow:
     upgrade_state: str | None = None
     snapshot: bool = False
     details: Mapping[str, Any] = field(default_factory=dict)
+    phase: str | None = None
+    driver_owner: str | None = None
+    kernel: str | None = None
+    cordoned: bool | None = None
+    way_back: bool | None = None
+    in_service: bool | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The cluster that a report is about, and the command that made it."""
+
+    context: str = ""
+    server: str = ""
+    command: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,8 +67,13 @@ class Report:
     nodes: Sequence[NodeRow] = ()
     cluster: Mapping[str, Any] = field(default_factory=dict)
     unseen: Sequence[str] = ()  # what couldn't be read, and so wasn't judged
+    origin: Origin = Origin()
 
     def document(self) -> Document:
+        return self._document
+
+    @cached_property  # each output needs it, and redacting thousands of rows takes a while
+    def _document(self) -> Document:
         findings = sorted(self.findings, key=lambda f: (SEVERITIES.index(f.severity), f.id, natural(f.node or "")))
         paused = [row.node for row in self.nodes if row.snapshot]
         settings = {key: self.cluster[key] for key in ("values", "driver_groups") if key in self.cluster}
@@ -60,6 +81,7 @@ class Report:
             {
                 "format": FORMAT,
                 "name": self.name,
+                "origin": replace(self.origin, server=_without_login(self.origin.server)),
                 "counts": {severity: sum(f.severity == severity for f in findings) for severity in SEVERITIES},
                 "findings": findings,
                 "nodes": self.nodes,
@@ -68,6 +90,10 @@ class Report:
                 "notes": [SNAPSHOT_NOTE.format(nodes=some(paused))] if paused else [],
             }
         )
+
+
+def _without_login(url: str) -> str:
+    return re.sub(r"(?<=://).*@|[?#][^@]*$", "", url)
 
 
 def without_secrets(value: Any, clean: Callable[[str], str] = redact_text) -> Any:

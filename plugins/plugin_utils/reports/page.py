@@ -62,6 +62,7 @@ def page_html(document: Document) -> str:
         layers=layers,
         with_map=bool(layers) and len(entries) >= _MAP_FROM,
         tally=view.tally(document),
+        cluster_name=view.cluster_name(document["origin"]),
         topics=[
             view.fold(list(same)) for _key, same in groupby(document["findings"], lambda f: (f["severity"], f["id"]))
         ],

@@ -24,21 +24,36 @@ def terminal_text(report: Report) -> str:
     blocks = [
         [
             _line(f"{report.name}: {', '.join(words for words, _state in view.tally(document))}"),
-            *_cluster(document["cluster"]),
+            *_origin(document["origin"]),
+            *_cluster(document["cluster"], full),
         ],
         _table(document, full),
         *_findings(document["findings"], full),
         _bounded([f"Not seen: {_line(text)}" for text in document["unseen"]], MAX_EVIDENCE_LINES, full),
-        document["notes"],
+        [*document["notes"], *_next_step(document["cluster"])],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def _cluster(cluster: Document) -> Iterator[str]:
+def _origin(origin: Document) -> Iterator[str]:
+    parts = {"Cluster": view.cluster_name(origin), "Command": origin["command"]}
+    if any(parts.values()):
+        yield _line(". ".join(f"{title}: {text}" for title, text in parts.items() if text))
+
+
+def _next_step(cluster: Document) -> Iterator[str]:
+    if step := cluster.get("next"):
+        yield f"{_line(step['reason'])} Next: {step['command']}"
+
+
+def _cluster(cluster: Document, full: str) -> Iterator[str]:
+    if cluster.get("activity"):
+        yield _line(cluster["activity"])
     if cluster.get("chart_version"):
         yield f"Chart version: {cluster['chart_version']}"
     if cluster.get("order"):
         yield f"Order: {some([str(name) for name in cluster['order']], 10)}"
+    yield from _bounded([_line(sentence) for sentence in cluster.get("schedule") or ()], MAX_EVIDENCE_LINES, full)
     if cluster.get("canary"):
         yield f"Canary: {_line(cluster['canary'])}. With gpu_canary, no other node is taken out."
     if cluster.get("lowest_gpu_count") is not None and cluster.get("total_gpu_count") is not None:

@@ -35,6 +35,11 @@ def resources(counts: Mapping[str, int] | None) -> str:
     return ",".join(f"{name.removeprefix('nvidia.com/')}={count}" for name, count in sorted(counts.items())) or "none"
 
 
+def cluster_name(origin: Document) -> str:
+    context, server = origin["context"], origin["server"]
+    return f"{context} ({server})" if context and server else context or server
+
+
 @dataclass(frozen=True)
 class Column:
     title: str
@@ -51,6 +56,9 @@ def columns(rows: Sequence[Document]) -> list[Column]:
     def layer(name: str) -> Column:
         return Column(name, lambda row: row["layers"].get(name, "unknown"), layer=True)
 
+    def switch(key: str) -> Column:
+        return Column(key.replace("_", " "), lambda row: {True: "yes", False: "no", None: ""}[row[key]])
+
     def size(key: str) -> Column:
         return Column(key.replace("_", " "), lambda row: _size(row["details"].get(key)))
 
@@ -66,12 +74,16 @@ def columns(rows: Sequence[Document]) -> list[Column]:
         text("node", "node"),
         text("status", "status"),
         *map(layer, dict.fromkeys(name for row in rows for name in row["layers"])),
+        text("phase", "phase"),
         text("group", "group"),
         Column(offered[0], lambda row: resources(row["resources_before"])),
         Column(offered[1], lambda row: resources(row["resources_after"])),
         text(running[0], "driver_before"),
         text(running[1], "driver_after"),
         text("driver wanted", "driver_wanted"),
+        text("owner", "driver_owner"),
+        text("kernel", "kernel"),
+        *map(switch, ("cordoned", "way_back")),
         text("upgrade state", "upgrade_state"),
         Column("out of service", lambda row: duration(row["seconds_out"])),
         *map(size, ("packages", "config_changes", "evictions")),
@@ -120,7 +132,9 @@ def worst(row: Document, findings: Sequence[Document]) -> str:
     states = {*row["layers"].values(), *(finding["severity"] for finding in findings)}
     if row["status"] == FAILED:
         states.add("error")
-    if any(span.end is None and span.event in OUT_EVENTS for span in spans(row["timeline"])):
+    if row["in_service"] is False or any(
+        span.end is None and span.event in OUT_EVENTS for span in spans(row["timeline"])
+    ):
         states.add("warning")
     return next((state for state in _STATES if state in states), "ok")
 
@@ -136,11 +150,13 @@ def tally(document: Document) -> list[tuple[str, str]]:
     counts = document["counts"]
     trouble = [(f"{failed} {FAILED}", "error")] if failed else []
     trouble += [(counted(counts[severity], severity), severity) for severity in _STATES[:2] if counts[severity]]
+    # `status` runs no diagnosis, so its lack of findings proves nothing.
+    all_clear = [] if document["name"] == "status" else [("no errors or warnings", "")]
     return [
         (counted(len(document["nodes"]), "node"), ""),
         *(
             (f"{count} {'with ' + status + 's' if status in _STATES[:2] else status}", "")
             for status, count in statuses.most_common(5)
         ),
-        *(trouble or [("no errors or warnings", "")]),
+        *(trouble or all_clear),
     ]

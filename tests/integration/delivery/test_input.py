@@ -103,6 +103,7 @@ def test_a_failed_run_still_gives_its_stats(refused, cluster, tmp_path, playbook
     output = refused(playbook, inventory=f"[gpu_nodes]\ngpu-0\n{HOSTS}", server=cluster, **settings)
     stats = json.loads(output.partition("RUN:")[2])
     assert stats[f"gpu_{playbook}_result"]["errors"]
+    assert output.count(f"gpu_{playbook}_result") == 1, "the failure repeats them"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,11 @@ from hypothesis import strategies as st
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue import CATALOGUE
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import diagnose, folding
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.pod_selection import pods_to_inspect
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.report import build_report, bundle_members
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.report import (
+    build_report,
+    bundle_members,
+    errors_by_host,
+)
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import ClusterView
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import PodEvidence as PodEvidence
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
@@ -88,6 +92,21 @@ def test_one_broken_driver_gives_one_error_with_the_whole_story(incident):
         "gpuops.nvidia.repair --limit rack-7 ",
     ):
         assert fact in text(finding)
+
+
+def test_no_layer_is_ok_on_a_host_that_could_not_be_read():
+    view = ClusterView(b.NOW, (b.host(error="Missing sudo password"),), b.operator_cluster())
+    (row,) = build_report(view, diagnose(view)).nodes
+    assert (row.reason, set(row.layers.values())) == ("host-unreachable", {"unknown"})
+
+
+def test_an_error_belongs_to_its_nodes_host_or_to_none():
+    view = ClusterView(b.NOW, (b.host("rack-1", node="gpu-1"), b.host("rack-2", node="gpu-2")))
+    kinds = {"gpu-1": "migration-waiting", "gpu-2": "node-not-ready", "gpu-3": "fence-forgotten", None: "no-gpu-nodes"}
+    assert errors_by_host(view, [CATALOGUE[name](node) for node, name in kinds.items()]) == (
+        {"rack-2": ["node-not-ready"]},
+        ["fence-forgotten", "no-gpu-nodes"],
+    )
 
 
 def test_the_report_shows_the_broken_layer_and_what_was_not_seen(incident):

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import tarfile
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import C
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.finding import Finding
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.reports import (
     NodeRow,
+    Origin,
     Report,
     terminal_text,
     write_bundle,
@@ -49,6 +51,26 @@ def test_json_holds_findings_nodes_and_cluster(tmp_path):
     assert document["nodes"][0]["details"]["evictions"] == ["training/worker-0"]
     assert document["cluster"]["lowest_gpu_count"] == 8
     assert document["unseen"] == ["gpu-03 is unreachable."]
+
+
+def test_the_page_names_the_origin_the_pace_and_the_schedule(tmp_path):
+    cluster = {"schedule": ["First <this>.", "Then that."], "pace": "One at a time."}
+    report = Report("plan", cluster=cluster, origin=Origin("prod", "https://api.example", "ansible-playbook x"))
+    page = Path(write_report(report, tmp_path)[1]).read_text()
+    wanted = ("prod (https://api.example)", "<code>ansible-playbook x</code>", "One at a time.")
+    assert [text for text in wanted if text not in page] == []
+    assert "<div>First &lt;this&gt;.</div><div>Then that.</div>" in page
+
+
+def test_a_kept_report_is_private_and_outlasts_the_next(tmp_path):
+    paths = [Path(path) for path in write_report(sample_reports.migrate(2), tmp_path, keep=True)]
+    first = [path.read_bytes() for path in paths[:2]]
+    write_report(sample_reports.migrate(3), tmp_path)
+
+    assert set(tmp_path.glob("history/*")) == set(paths[2:])
+    assert [path.read_bytes() for path in paths[2:]] == first
+    assert re.fullmatch(r"\d{8}T\d{6}Z-migrate.json", paths[2].name)
+    assert {path.stat().st_mode & 0o777 for path in paths} == {0o600}
 
 
 def test_a_folder_that_cannot_be_written_is_named(tmp_path):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.model.finding import Finding
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.reports import NodeRow, Report, terminal_text
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.reports import NodeRow, Origin, Report, terminal_text
 from support import sample_reports
 from support.sample_reports import mismatch, uncovered
 
@@ -72,3 +72,14 @@ def test_a_large_cluster_gives_a_short_text_with_the_failed_node():
     assert "... and 460 more nodes (460 done): see migrate.html" in text
     assert "line 29" in text
     assert "also on gpu-06, gpu-07, gpu-08, gpu-09, gpu-10 and 489 more" in text
+
+
+def test_the_origin_takes_one_line_and_the_schedule_follows_the_order():
+    cluster = {"order": ["gpu-1"], "schedule": ["First this.", "Then\nthat."], "pace": "One at a time."}
+    origin = Origin("prod", "https://bob:p@ss/w?rd@api.example:6443/k8s?key=1", "ansible-playbook x")
+    assert terminal_text(Report("plan", cluster=cluster, origin=origin)).splitlines()[1:] == [
+        "Cluster: prod (https://api.example:6443/k8s). Command: ansible-playbook x",
+        "Order: gpu-1",
+        "First this.",
+        "Then that.",
+    ]
