@@ -48,6 +48,7 @@ CONFIRMED := $(if $(CONFIRM),--extra-vars gpu_confirm=$(if $(filter 1 yes true,$
 PLAY = ansible-playbook $(if $(INVENTORY),--inventory "$(INVENTORY)") $(CONFIRMED) gpuops.nvidia.$(subst -,_,$@) $(ANSIBLE_EXTRA_ARGS)
 
 prepare: ## Keep unattended-upgrades off the driver
+status: ## Say where the fleet stands, from the cluster alone
 diagnose: ## Name the broken layer on each node
 plan: ## Say what migrate would do or refuse
 migrate: ## Hand the nodes to the GPU Operator in turn (CONFIRM=1)
@@ -59,7 +60,7 @@ install: ## Install the operator on clean nodes, or change its release (CONFIRM=
 device-plugin: ## Set up driver, toolkit and standalone plugin, or change that plugin (CONFIRM=1)
 driver-groups: ## Give each node group its own driver (CONFIRM=1)
 upgrade-driver: ## Move the operator's nodes to gpu_driver_version (CONFIRM=1)
-ON_CLUSTER := diagnose plan migrate rollback verify discard-snapshots repair install device-plugin driver-groups upgrade-driver
+ON_CLUSTER := status diagnose plan migrate rollback verify discard-snapshots repair install device-plugin driver-groups upgrade-driver
 $(ON_CLUSTER): .venv/cluster
 prepare $(ON_CLUSTER): .venv/ansible
 	$(if $(INVENTORY),,@echo "No INVENTORY given: Ansible will use its own default." >&2)
@@ -129,11 +130,12 @@ test-slow: .venv/ready ## Run every test that `make test` leaves out
 bench: .venv/ready ## Measure speed against its targets (as root): BENCH="diagnose one-node" needs no lab
 	PYTHONPATH="$(CURDIR)/tests:$(COLLECTIONS)" python -m bench $(BENCH)
 
-demo: .venv/lab ## Watch prepare and migrate on three lab nodes (as root)
+demo: .venv/lab ## Watch prepare, migrate and status on three lab nodes (as root)
 	trap '$(LAB) down' EXIT; trap exit INT TERM; \
 	$(LAB) up --scenario standalone --nodes 3 && \
 	ansible-playbook --inventory .lab/inventory.yml gpuops.nvidia.prepare && \
-	ansible-playbook --inventory .lab/inventory.yml gpuops.nvidia.migrate --extra-vars gpu_confirm=true
+	ansible-playbook --inventory .lab/inventory.yml gpuops.nvidia.migrate --extra-vars gpu_confirm=true && \
+	ansible-playbook --inventory .lab/inventory.yml gpuops.nvidia.status
 
 .PHONY: docs
 docs: .venv/ready ## Regenerate the reference, the findings page and the RBAC example

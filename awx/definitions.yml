@@ -67,6 +67,9 @@ awx_job_templates:
   - playbook: diagnose
     description: Name the broken layer on each node
     survey: [*skip_nodes]
+  - playbook: status
+    description: Say where the fleet stands, from the cluster alone
+    survey: [*skip_nodes]
   - playbook: plan
     description: Say what migrate would do or refuse
     survey: [*driver_version]

@@ -1,7 +1,7 @@
 ---
 requires_ansible: ">=2.19.0"
 action_groups:
-  cluster: [gpu_diagnose, gpu_operator_migrate, gpu_run, gpu_snapshots, gpu_verify]
+  cluster: [gpu_diagnose, gpu_operator_migrate, gpu_run, gpu_snapshots, gpu_status, gpu_verify]
 plugin_routing:
   modules:
     apt_blacklist: &step_of_a_turn

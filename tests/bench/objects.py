@@ -97,6 +97,14 @@ def operand_pods(node_name):
     return [_pod(node_name, NAMESPACE, "DaemonSet", f"nvidia-{name}", _operand_spec(name)) for name in OPERANDS]
 
 
+def driver_pod(node_name):
+    """With the label and the image tag that the operator gives it."""
+    pod = _pod(node_name, NAMESPACE, "DaemonSet", "nvidia-driver", _operand_spec("driver"))
+    pod["metadata"]["labels"]["app.kubernetes.io/component"] = "nvidia-driver"
+    pod["spec"]["containers"][0]["image"] = f"registry.example/driver:{DRIVER}-ubuntu24.04"
+    return pod
+
+
 def standalone_pod(node_name):
     return _pod(node_name, "kube-system", "DaemonSet", "device-plugin", _spec("nvidia-device-plugin-ctr"))
 

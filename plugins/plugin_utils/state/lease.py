@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ..kube import paths
@@ -14,6 +15,8 @@ from ..kube.errors import ApiError, DeadlineError
 from .record import STATE_NAMESPACE
 
 SECONDS = 20
+_TWO_RENEWALS = 7  # seconds
+_BEYOND_ANY_SKEW = 900  # seconds
 _NAME = "gpuops-nvidia-run"
 FOLDER = paths.of("leases", STATE_NAMESPACE)
 _PATH = f"{FOLDER}/{_NAME}"
@@ -22,6 +25,26 @@ _PATH = f"{FOLDER}/{_NAME}"
 def holder(api: Api) -> str | None:
     lease = api.find(_PATH)
     return lease["spec"].get("holderIdentity") if lease else None
+
+
+@dataclass(frozen=True)
+class Holder:
+    identity: str
+    at_work: bool  # False: the run was killed, and has left its lease behind
+
+
+def watch_holder(api: Api) -> Holder | None:
+    """Who has the lease, and whether that run lives. Clocks may disagree, so only a renewal that we see counts."""
+    first = lease = api.find(_PATH)
+    if first is None:
+        return None
+    renewed = first["spec"].get("renewTime")
+    long_ago = not renewed or time.time() - datetime.fromisoformat(renewed).timestamp() > _BEYOND_ANY_SKEW
+    deadline = time.monotonic() + (0 if long_ago else _TWO_RENEWALS)
+    while lease == first and time.monotonic() < deadline:
+        time.sleep(0.25)
+        lease = api.find(_PATH)
+    return Holder(lease["spec"].get("holderIdentity", ""), lease != first) if lease else None
 
 
 def acquire(api: Api, identity: str, timeout: float, on_wait: Callable[[str], None]) -> None:

@@ -25,6 +25,7 @@ LABS = {
         ("docs/playbooks.md:4", "", f"{BLACKLIST} | grep postgresql- && {BLACKLIST} | grep nvidia-"),
         ("roles/unattended_upgrades/README.md:1", "", f"{BLACKLIST} | grep mlnx-ofed"),
         ("gpu_preflight", "", ""),
+        ("gpu_status", "", ""),
         ("gpu_diagnose", "", ""),
         ("gpu_verify", "", ""),
         ("roles/gpu/README.md:1", "", ""),

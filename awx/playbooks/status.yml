@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.status  # noqa: fqcn name[play]
