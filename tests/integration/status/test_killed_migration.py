@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 SETTINGS = {"gpu_confirm": True, "gpu_driver_version": OLD}
 KERNEL = "6.8.0-40-generic"
 COLUMNS = ("status", "phase", "driver_owner", "driver_after", "cordoned", "way_back")
-WAITING = ("serving", "pending", "host", DRIVER, False, None)
+WAITING = ("serving", "pending", "host", None, False, None)  # outside the limit, its host was never read
 MIGRATED = ("serving", "done", "operator", OLD, False, True)
 
 
@@ -71,7 +71,7 @@ def test_in_the_drain(cluster):
         run.kill()
     rows, found = status(cluster)
     cluster.api.patch(f"{path}/slow", {"metadata": {"finalizers": None}})
-    assert rows == [("out", "pending", "host", DRIVER, True, None), ("serving", "pending", "host", None, False, None)]
+    assert rows == [("out", "pending", "host", DRIVER, True, None), WAITING]
     assert outlook(found) == (False, {"gpu-1": "migrate"}, "migrate")
 
 
@@ -118,7 +118,7 @@ def test_done_on_one_node_and_the_run_keeps_a_copy_of_its_report(cluster):
     (copy,) = run.folder.glob("reports/history/*.json")
     assert json.loads(copy.read_text()) == report
     rows, found = status(cluster)
-    assert (rows[0], rows[1][:3]) == (MIGRATED, WAITING[:3])
+    assert rows == [MIGRATED, WAITING]
     assert (outlook(found), found["migration"]) == ((None, {}, "migrate"), "open")
 
 
