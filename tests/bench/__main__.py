@@ -6,11 +6,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import diagnose, host, migration, one_node, racks
+from bench import diagnose, host, migration, one_node, racks, status
 from bench.fleet import Fleets
 from bench.measure import say, table
 
-GROUPS = {"migration": migration, "host": host, "diagnose": diagnose, "one-node": one_node, "racks": racks}
+GROUPS = {
+    "migration": migration,
+    "host": host,
+    "diagnose": diagnose,
+    "one-node": one_node,
+    "racks": racks,
+    "status": status,
+}
 
 
 def main():

@@ -118,7 +118,9 @@ def _check_taints(change: Change, cluster: Cluster, todo: Sequence[Step]) -> Ite
     if cluster.policy is None:
         yield from check_deployments(values, cluster)
     sources = change.sources(cluster)
-    for step in (step for step in todo if step.action not in (steps.SKIP, steps.KEEP)):
+    for step in (
+        step for step in todo if step.action not in (steps.SKIP, steps.KEEP) or step.reason == steps.NO_GROUPS_YET
+    ):
         own = sources[step.source].get("tolerations") or [] if step.source else None
         lists = {} if own is None else {f"the tolerations of {title(str(step.source))}": [GPU_TOLERATION, *own]}
         yield from check_taints(cluster.nodes[step.node], values, lists)
