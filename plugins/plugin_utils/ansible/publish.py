@@ -5,11 +5,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from ..model.finding import ERROR, WARNING
+from ..model.finding import ERROR, INFO, WARNING, Finding
 from ..reports import Metric, Report, terminal_text, write_metrics, write_report
 from ..reports.model import Document
 from .cluster_action import ClusterAction
@@ -24,14 +24,20 @@ def publish(
     ends: bool = True,
     *,
     keep: bool = False,
+    shown: Collection[Finding] | None = None,
     metrics: Callable[[Document], Iterable[Metric]] | None = None,
 ) -> dict[str, Any]:
-    """Unless the playbook `ends` here, a later step fails it. With `keep`, a dated copy stays."""
+    """Unless the playbook `ends` here, a later step fails it. With `keep`, a dated copy stays.
+
+    `shown` is given by a run that goes ahead: its plan's findings, of which the terminal repeats no mere remark.
+    """
     report = replace(report, origin=action.origin)
     written = write_report(report, directory, keep)
     if metrics:
         written.append(write_metrics(report, directory, metrics(report.document())))
-    action.say(f"\n{terminal_text(report)}\n\nReport: {_listed(written)}")
+    news = [found for found in report.findings if found.severity != INFO or found not in (shown or ())]
+    text = terminal_text(replace(report, findings=news), brief=shown is not None)
+    action.say(f"\n{text}\n\nReport: {_listed(written)}")
     errors = sorted({finding.id for finding in report.findings if finding.severity == ERROR})
     warnings = sorted({finding.id for finding in report.findings if finding.severity == WARNING})
     summary = {"errors": errors, "warnings": warnings, "nodes": {row.node: row.status for row in report.nodes}}

@@ -13,7 +13,7 @@ from ..checks.run_kinds import HOOK_INVALID, NODE_FAILED
 from ..engine.host_turn import HostTurn
 from ..engine.operation import Operation
 from ..engine.planner import CheckedPlan, make_plan
-from ..engine.rounds import Rounds, failure, open_run
+from ..engine.rounds import Progress, Rounds, failure, open_run
 from ..engine.settings import Settings
 from ..engine.tools import Tools
 from ..engine.turn import NodeTurn, Terms
@@ -73,7 +73,10 @@ class RunAction(ClusterAction):
         finally:
             if not go:
                 self.this_run.release_lease(self.connect)
-        result, plan = publish(self, checked.report(go), settings.report_dir, ends=not go), checked.plan
+        result, plan = (
+            publish(self, checked.report(go), settings.report_dir, ends=not go, shown=() if go else None),
+            checked.plan,
+        )
         if go:
             open_run(self.this_run, checked, settings)
         elif plan.has_work and not checked.refused:
@@ -118,8 +121,9 @@ class RunAction(ClusterAction):
         report, changed = Rounds(self.this_run, tools, self.explain).end()
         broke_off = any(found.id in (ROLLOUT_FAILED.id, NODE_FAILED.id) for found in report.findings)
         keep = changed or broke_off or self.this_run.find(Changed) is not None
+        planned = set(self.this_run.load(Progress).checked.findings)
         self.this_run.clear()
-        return {**publish(self, report, tools.settings.report_dir, keep=keep), "changed": changed}
+        return {**publish(self, report, tools.settings.report_dir, keep=keep, shown=planned), "changed": changed}
 
     def turn(self) -> NodeTurn:
         return NodeTurn(self.this_run, self.tools_of_run(), self.host)

@@ -36,7 +36,7 @@ from .outcome import Outcome, Status
 from .tools import Tools
 from .verification import verify_hosts
 
-_POLL_SECONDS = 2
+_POLL_SECONDS, _SLOW_SECONDS = 2, 50
 _STATUS_SECONDS = 12  # the kubelet reports every 10
 _PAUSED = "paused-for-driver-upgrade"
 
@@ -67,14 +67,18 @@ def wait_in_turn(
     tools: Tools, name: str, stack: Stack, meanwhile: Callable[[str, Node], None] = lambda _component, _node: None
 ) -> list[Pod]:
     """Waits for the pods of a node that is out, says for which, and keeps it cordoned."""
-    waiting_for, next_poll = "", 0.0
+    waiting_for, next_poll, said, since = "", 0.0, "", 0.0
 
     def poll(component: str) -> None:
-        nonlocal waiting_for, next_poll
+        nonlocal waiting_for, next_poll, said, since
         if component != waiting_for:
-            tools.say(f"{name}: waiting for its {component} pod")
+            since = time.monotonic()
         elif time.monotonic() < next_poll:
             return
+        # The pods above the driver mostly follow each other quickly, and share a line until one is slow.
+        if component != said and (said in ("", "driver") or time.monotonic() - since >= _SLOW_SECONDS):
+            said, further = component, component not in ("driver", stack.components[-1])
+            tools.say(f"{name}: waiting for its {component} pod{', and those above it' * further}")
         waiting_for, next_poll = component, time.monotonic() + _POLL_SECONDS
         node = read_node(tools.api, name)
         if not node.cordoned:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from ..model.finding import INFO
 from . import view
 from .model import Document, Report, some
 
@@ -18,9 +19,11 @@ MAX_CELL = 100
 MAX_LINE = 600
 
 
-def terminal_text(report: Report) -> str:
+def terminal_text(report: Report, brief: bool = False) -> str:
+    """`brief` is for a run that goes ahead, and gives one line to each finding that asks for nothing."""
     document = report.document()
     full = f"{report.name}.html"
+    remarks = [found for found in document["findings"] if brief and found["severity"] == INFO]
     blocks = [
         [
             _line(f"{report.name}: {', '.join(words for words, _state in view.tally(document))}"),
@@ -28,7 +31,8 @@ def terminal_text(report: Report) -> str:
             *_cluster(document["cluster"], full),
         ],
         _table(document, full),
-        *_findings(document["findings"], full),
+        *_findings([found for found in document["findings"] if not (brief and found["severity"] == INFO)], full),
+        _bounded([_remark(folded) for folded in view.fold(remarks)], MAX_EVIDENCE_LINES, full),
         _bounded([f"Not seen: {_line(text)}" for text in document["unseen"]], MAX_EVIDENCE_LINES, full),
         [*document["notes"], *_next_step(document["cluster"])],
     ]
@@ -109,6 +113,10 @@ def _finding(folded: view.Folded, full: str) -> list[str]:
         *(f"    | {line}" for line in _bounded(evidence, MAX_EVIDENCE_LINES, full)),
         *(("       " if index else "  Fix: ") + line for index, line in enumerate(fix)),
     ]
+
+
+def _remark(folded: view.Folded) -> str:
+    return _line(f"INFO {folded.first['id']} on {some(folded.nodes) or 'the cluster'}: {folded.first['summary']}")
 
 
 def _bounded(lines: list[str], limit: int, full: str) -> list[str]:
