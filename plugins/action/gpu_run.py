@@ -9,16 +9,13 @@ from typing import Any
 
 from ..plugin_utils.ansible.options import Sources
 from ..plugin_utils.ansible.run_action import Result, RunAction
-from ..plugin_utils.checks.driver_target import module_type_for
 from ..plugin_utils.engine.admission import Answer, admit
 from ..plugin_utils.engine.operation import Tasks
 from ..plugin_utils.engine.queue import Queue
 from ..plugin_utils.engine.settings import Settings
 from ..plugin_utils.engine.turn import note_failure
 from ..plugin_utils.model.facts import Facts
-from ..plugin_utils.model.hosts import Host
 from ..plugin_utils.operations import OPERATIONS
-from ..plugin_utils.operations.migrate.work import components_of
 
 _PLUGINS_PROOF: Sources = {
     ("proof", "test_image"): ("device_plugin_test_image",),
@@ -50,11 +47,10 @@ class ActionModule(RunAction):
         self.options = options
         if self.reads_variables(options):
             self.require_linear()
-        if self.check_mode and options["state"] not in ("resolved", "planned"):
+        if self.check_mode and options["state"] != "planned":
             return {}
         steps: dict[str, Callable[[], Result | None]] = {
             "started": self._start,
-            "resolved": self._resolve,
             "planned": self._plan,
             "begun": lambda: _queued(*self.rounds().begin()),
             "admitted": self._admit,
@@ -72,15 +68,6 @@ class ActionModule(RunAction):
 
     def _start(self) -> None:
         self.start_run(self.options["wait"])
-
-    def _resolve(self) -> Result:
-        scope = self.scopes.own
-        return {
-            "skip_nodes": self.scopes.skip_nodes,
-            "components": components_of(scope.get("gpu_driver_owner") or "operator"),
-            "host_driver_version": str(scope.get("gpu_host_driver_version") or "").strip(),
-            "module_type": module_type_for(Host(self.host, facts=Facts.parse(self.options["facts"]))),
-        }
 
     def _plan(self) -> Result:
         self.this_run.clear()

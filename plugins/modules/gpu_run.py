@@ -29,7 +29,6 @@ options:
     required: true
     choices:
       started: The run takes the lease, after any other run has ended.
-      resolved: The variables that the tasks read themselves are returned, for the task's host.
       planned: The plan is reported, and fails if it refuses. Nothing has changed.
       begun: The cluster is ready for the first round of nodes.
       admitted: The node is next, and the budget has room.
@@ -108,7 +107,7 @@ options:
     type: bool
     default: false
   facts:
-    description: The host's facts. For V(resolved), and for V(in-service) if they were read again.
+    description: For V(in-service), the host's facts, if they were read again.
     type: dict
     default: {}
   cause:

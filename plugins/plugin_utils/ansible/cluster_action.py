@@ -34,6 +34,7 @@ from ..model.hosts import Host
 from ..model.lookup import names
 from .misspellings import Misspelling
 from .options import Sources, as_meant, common_settings, documented_options, sources_of, with_variables
+from .readings import with_readings
 from .scopes import Scopes, plain
 from .variables import inspect
 
@@ -70,9 +71,12 @@ class ClusterAction(ActionBase):
         checked = ArgumentSpecValidator(spec).validate(given)
         if checked.error_messages:
             return {"failed": True, "msg": redact_text(f"{self.MODULE}: {'; '.join(checked.error_messages)}")}
-        self.use_cluster(checked.validated_parameters.get("cluster") or {})
+        options = checked.validated_parameters
+        if options.get("hosts"):
+            options["hosts"] = with_readings(self.this_run, options["hosts"])
+        self.use_cluster(options.get("cluster") or {})
         try:
-            return {"changed": False, **self.execute(checked.validated_parameters)}
+            return {"changed": False, **self.execute(options)}
         except ClusterError as error:
             return {"failed": True, "msg": self.explain(error)}
 

@@ -14,15 +14,16 @@
 - name: Take the lease
   ansible.builtin.import_tasks: take_lease.yml
 
-- name: Read the hosts
+- name: Read the hosts, and rehearse on them
   ansible.builtin.import_tasks: read_hosts.yml
+  vars:
+    _gpu_rehearsed: "{{ _gpu_operation }}"
 
-- name: Rehearse on the hosts that could be read
-  ansible.builtin.include_tasks:
-    file: "{{ _gpu_operation }}_rehearse.yml"
-    apply:
-      become: true
-  when: _gpu_on_hosts and _gpu_host.facts | length > 0
+- name: Say which variable moves a host's driver  # noqa: run-once[task]
+  ansible.builtin.debug:
+    msg: gpu_driver_version is the operator's. To move the hosts' driver, set gpu_host_driver_version.
+  run_once: true
+  when: _gpu_operation == 'repair' and gpu_driver_version is truthy and _gpu_requested.host_driver_version is falsy
 
 - name: Plan and report
   block:

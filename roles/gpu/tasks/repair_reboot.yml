@@ -1,7 +1,7 @@
 ---
 - name: Reboot
   gpuops.nvidia.host_reboot:
-    boot_id: "{{ _gpu_host.facts.boot_id }}"
+    boot_id: "{{ ansible_facts._gpu_boot_id }}"
     timeout: "{{ host_driver_purge_reboot_timeout | default(3600) }}"
 
 - name: Prove that the host driver works

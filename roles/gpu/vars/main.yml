@@ -5,7 +5,7 @@ _gpu_confirm: >-
      else gpu_confirm if _gpu_on_hosts else gpu_operator_confirm }}
 
 _gpu_acting: "{{ _gpu_confirm | default(false, true) | bool and not ansible_check_mode and _gpu_plan_only is undefined }}"
-_gpu_hosts: "{{ ansible_play_batch | map('extract', hostvars, '_gpu_host') }}"
+_gpu_hosts: "{{ dict(ansible_play_batch | product([true])) | dict2items('name', 'stored') }}"
 
 # The engine leaves these on localhost, where every play can see them.
 _gpu_this_run: "{{ hostvars['localhost'].ansible_facts._gpu_run }}"

@@ -30,6 +30,8 @@ LABS = {
         ("roles/gpu/README.md:1", "", ""),
         ("gpu_snapshots", "", ""),
         ("gpu_run", "", ""),
+        ("gpu_reading", "", ""),
+        ("host_rehearsal", "", ""),
         ("host_turn", "", "grep 5f0c2d /var/lib/gpuops-nvidia/turn"),
         ("docs/playbooks.md:5", "", ""),
         ("gpu_operator_migrate", "", NO_DRIVER),
