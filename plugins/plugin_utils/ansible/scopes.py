@@ -24,16 +24,18 @@ class Scope(Mapping[str, Any]):
 
     def __init__(self, raw: dict[str, Any], templar: Templar, constants: dict[int, tuple[Any, Any]]) -> None:
         self._raw, self._constants = raw, constants
+        self._templated: dict[str, Any] = {}
         self._templar = templar.copy_with_new_env(available_variables=raw)
 
     def __getitem__(self, name: str) -> Any:
         raw = self._raw[name]
         if id(raw) in self._constants:
             return self._constants[id(raw)][1]
-        value = plain(self._templar.template(raw))
-        if not self._templar.is_template(raw):  # most are defaults, and the same for a thousand hosts
-            self._constants[id(raw)] = raw, value
-        return value
+        if name not in self._templated:
+            self._templated[name] = plain(self._templar.template(raw))
+            if not self._templar.is_template(raw):  # most are defaults, and the same for a thousand hosts
+                self._constants[id(raw)] = raw, self._templated[name]
+        return self._templated[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._raw
