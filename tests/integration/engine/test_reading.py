@@ -88,6 +88,16 @@ def test_a_host_is_not_judged_by_an_earlier_playbooks_reading(cluster, tmp_path)
     assert list(evidence(result, "host-unreachable")) == ["gpu-2"]
 
 
+def test_a_repair_reboots_the_boot_that_its_plan_has_read(tmp_path):
+    with SimulatedCluster(tmp_path, nodes=1, hosts="standalone") as cluster:
+        cluster.host("gpu-1").change(installed="570.195.03")
+
+        result = cluster.play("repair", gpu_confirm=True, **VERSION)
+
+        assert cluster.host("gpu-1").steps == [("reboot", True)]
+        assert "To move the hosts' driver, set gpu_host_driver_version" in result.output
+
+
 def test_the_roles_rehearsals_set_their_facts(cluster, tmp_path):
     role = {"name": "gpuops.nvidia.host_driver_purge"}
     tasks = [{"import_role": {**role, "tasks_from": f"rehearse{kind}"}} for kind in ("", "_restore", "_repair")]
