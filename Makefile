@@ -126,7 +126,7 @@ test-examples: .venv/ready ## Run every example of the modules, the roles and th
 test-slow: .venv/ready ## Run every test that `make test` leaves out
 	pytest -m slow
 
-bench: .venv/ready ## Measure speed against its targets (as root): BENCH="diagnose one-node" needs no lab
+bench: .venv/ready ## Measure speed against its targets (as root): BENCH="diagnose one-node plan" needs no lab
 	PYTHONPATH="$(CURDIR)/tests:$(COLLECTIONS)" python -m bench $(BENCH)
 
 demo: .venv/lab ## Watch prepare and migrate on three lab nodes (as root)

@@ -6,11 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import diagnose, host, migration, one_node
+from bench import diagnose, host, migration, one_node, plan
 from bench.fleet import Fleets
 from bench.measure import say, table
 
-GROUPS = {"migration": migration, "host": host, "diagnose": diagnose, "one-node": one_node}
+GROUPS = {"migration": migration, "host": host, "diagnose": diagnose, "one-node": one_node, "plan": plan}
 
 
 def main():

@@ -31,6 +31,7 @@ class Line:
 class Cost:
     seconds: float
     megabytes: float  # the peak of the largest process
+    cpu_seconds: float = 0  # user and system, with the processes that it has waited for
 
 
 def table(lines):
@@ -50,13 +51,14 @@ def say(message):
     print(f"bench: {message}", file=sys.stderr, flush=True)
 
 
-def run(command, folder, codes=(0,)):
+def run(command, folder, codes=(0,), environment=None):
     """Ansible gets the repository's settings, and shares its SSH connections among the runs in one folder."""
     settings = {
         "ANSIBLE_CONFIG": str(ROOT / "ansible.cfg"),
         "ANSIBLE_COLLECTIONS_PATH": str(ROOT / ".venv/collections"),
         "ANSIBLE_HOME": str(folder / "home"),
         "ANSIBLE_SSH_CONTROL_PATH_DIR": str(folder / "ssh"),
+        **(environment or {}),
     }
     with tempfile.TemporaryFile() as output:
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
@@ -70,7 +72,7 @@ def run(command, folder, codes=(0,)):
             raise RuntimeError(
                 f"{command[0]} ended with {process.returncode}:\n{output.read().decode(errors='replace')}"
             )
-    return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
+    return Cost(seconds, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime)
 
 
 def in_turn(rounds, **sides):

@@ -16,6 +16,7 @@ import lab
 
 ROOT = Path(__file__).parents[2]
 TIMEOUT = 900
+RELEASED = "8e0eaa62dc5358031ed04a09e01d1e55ed8b3865"  # format 1
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,11 @@ import lab
 from support.faults import MOMENTS
 from support.observer import Observer
 from support.operations import NEW, OLD
-from support.playbooks import ROOT, Playbook, play
+from support.playbooks import RELEASED, ROOT, Playbook, play
 from support.simulated_cluster import SimulatedCluster
 from support.state import assert_migrated, host_state, is_cordoned, whole_state
 
 pytestmark = pytest.mark.slow
-RELEASED = "8e0eaa62dc5358031ed04a09e01d1e55ed8b3865"  # format 1
 
 
 @pytest.fixture(scope="module")
