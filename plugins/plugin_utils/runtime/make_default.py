@@ -11,9 +11,7 @@ from ...module_utils._host.runtime import layouts, schema
 from ...module_utils._host.runtime.model import HOST, OPERATOR
 from . import entries, lines
 from .documents import Data, parse, put, render
-from .plan import Refusal, Setup, Texts
-
-HANDLER = "nvidia"
+from .plan import HANDLER, Refusal, Setup, Texts
 
 
 def usable_handlers(setup: Setup) -> list[str]:

@@ -12,6 +12,7 @@ from ...module_utils._host.runtime.schema import is_nvidia_name
 from ...module_utils._host.runtime.transfer import decode
 
 Texts = dict[str, str | None]  # by path; None is no file
+HANDLER = "nvidia"
 MICROK8S_DEFAULT = "${RUNTIME}"  # the placeholder in its template
 
 

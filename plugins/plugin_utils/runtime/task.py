@@ -14,8 +14,8 @@ from ...module_utils._host.runtime.model import Source
 from ...module_utils._host.runtime.transfer import decode, digest, encode
 from .diffs import describe
 from .documents import STRUCTURED, parse, render
-from .make_default import HANDLER, plan_default, usable_handlers
-from .plan import Refusal, Setup, Texts, to_bytes, to_text
+from .make_default import plan_default, usable_handlers
+from .plan import HANDLER, Refusal, Setup, Texts, to_bytes, to_text
 from .reset import check_default_explained, plan_reset
 from .restore import plan_restore
 

@@ -19,7 +19,7 @@ from ...model.finding import Finding
 from ...model.lookup import name_of, some
 from ...model.node import Node, describe_resources, gpu_resources
 from ...model.sharing import MPS, config_faults, config_map_of
-from ...runtime.make_default import HANDLER
+from ...runtime.plan import HANDLER
 from .plan import DEFAULT, PRESENT, Layers, handler_of
 from .release import Wanted
 

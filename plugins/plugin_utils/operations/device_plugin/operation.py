@@ -27,7 +27,7 @@ from ...model.lookup import name_of, own_gpus
 from ...model.node import gpu_resources
 from ...operator.trial import FirstPull, try_images, untried
 from ...reports import NodeRow
-from ...runtime.make_default import HANDLER
+from ...runtime.plan import HANDLER
 from ...state.plugin_change import load_plugin_change
 from . import plan as decisions
 from .checks import check_configs, check_host, check_plugin

@@ -21,7 +21,7 @@ from ...model.hosts import Host
 from ...model.lookup import own_gpus
 from ...model.node import Node, gpu_resources
 from ...model.sharing import MPS, variables_of
-from ...runtime.make_default import HANDLER
+from ...runtime.plan import HANDLER
 from .release import Wanted
 
 OPERATION = "device_plugin"
