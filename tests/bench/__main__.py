@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import diagnose, host, migration, one_node, racks, status
+from bench import diagnose, host, migration, one_node, plan, racks, status
 from bench.fleet import Fleets
 from bench.measure import say, table
 
@@ -15,6 +15,7 @@ GROUPS = {
     "host": host,
     "diagnose": diagnose,
     "one-node": one_node,
+    "plan": plan,
     "racks": racks,
     "status": status,
 }

@@ -38,6 +38,7 @@ from .command_line import CommandLine
 from .misspellings import Misspelling
 from .options import Sources, as_meant, common_settings, documented_options, sources_of, with_variables
 from .progress import announce, signs_of_life, step_of
+from .readings import with_readings
 from .scopes import Scopes, plain
 from .variables import inspect
 
@@ -75,10 +76,13 @@ class ClusterAction(ActionBase):
         checked = ArgumentSpecValidator(spec).validate(given)
         if checked.error_messages:
             return {"failed": True, "msg": redact_text(f"{self.MODULE}: {'; '.join(checked.error_messages)}")}
-        self.use_cluster(checked.validated_parameters.get("cluster") or {})
+        options = checked.validated_parameters
+        if options.get("hosts"):
+            options["hosts"] = with_readings(self.this_run, options["hosts"])
+        self.use_cluster(options.get("cluster") or {})
         try:
             with self.while_at_work(given):
-                return {"changed": False, **self.execute(checked.validated_parameters)}
+                return {"changed": False, **self.execute(options)}
         except ClusterError as error:
             return {"failed": True, "msg": self.explain(error)}
 
