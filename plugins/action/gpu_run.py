@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..plugin_utils.ansible.options import Sources
+from ..plugin_utils.ansible.progress import announce
 from ..plugin_utils.ansible.run_action import Result, RunAction
 from ..plugin_utils.engine.admission import Answer, admit
 from ..plugin_utils.engine.host_turn import HostTurn
@@ -16,6 +17,7 @@ from ..plugin_utils.engine.operation import Tasks
 from ..plugin_utils.engine.queue import Queue
 from ..plugin_utils.engine.settings import Settings
 from ..plugin_utils.engine.turn import NodeTurn, Terms, note_failure
+from ..plugin_utils.kube.errors import ClusterError
 from ..plugin_utils.model.facts import Facts
 from ..plugin_utils.operations import OPERATIONS
 
@@ -111,8 +113,13 @@ class ActionModule(RunAction):
             "hooks": dict(terms.settings.hooks),
             "turn": {"node": node, "operation": terms.playbook, "error": error},
         }
-        back = self.turn().after_failure(self.options["may_go_back"])
-        return {**hook, **_steps(back.tasks)} if back else hook
+        try:
+            turn = self.turn()
+            back, released = turn.after_failure(self.options["may_go_back"]), turn.was_released
+        except ClusterError as trouble:  # the user's hook must hear of this most of all
+            announce(f"{node}: {self.explain(trouble)}")
+            back, released = None, False
+        return {**hook, "released": released, **(_steps(back.tasks) if back else {})}
 
 
 def _queued(queue: Queue, changed: bool) -> Result:

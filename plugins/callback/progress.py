@@ -95,13 +95,13 @@ class CallbackModule(Default):
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
         if not self._is_ours(result.task):
             super().v2_runner_on_failed(result, ignore_errors)
-        elif not ignore_errors:  # else the report names it
+        else:
             self._show_failure(result)
 
     def v2_runner_on_unreachable(self, result: Any) -> None:
         if not self._is_ours(result.task):
             super().v2_runner_on_unreachable(result)
-        elif not result.task.ignore_unreachable:
+        else:
             self._show_failure(result)
 
     def v2_playbook_on_stats(self, stats: Any) -> None:

@@ -26,7 +26,7 @@ class Answer(Enum):
 def admit(run: Run, host: str, hosts_left: Collection[str], in_order: bool) -> Answer:
     """Waits for the host's next node to be due. Without `in_order`, the caller's batches have seen to that.
 
-    A waiting task can't learn that Ansible has dropped a host, and only a new one can. So the next in line is told to
+    A waiting task can't learn that Ansible has dropped a host, and only a new one can. So the first in line is told to
     ask again, at intervals that grow with the turn that it waits for.
     """
     asked, seen, give_up = time.time(), None, time.time() + _LAST_LOOK_SECONDS
@@ -40,7 +40,7 @@ def admit(run: Run, host: str, hosts_left: Collection[str], in_order: bool) -> A
                 if queue.may_start(entry) or not in_order:
                     _start(run, queue, entry)
                     return Answer.START
-                if queue.is_next(entry):
+                if entry is queue.first_waiting:
                     give_up = max(asked, queue.last_start) + max(_FIRST_LOOK_SECONDS, (asked - queue.last_start) / 2)
         time.sleep(_POLL_SECONDS)
     return Answer.ASK_AGAIN

@@ -81,6 +81,10 @@ class Work(ABC):
         """Whether its turn shows something that the other nodes must wait for."""
         return False
 
+    def in_place_of(self, first: Work) -> Work | None:
+        """This work going alone, if its turn can show what that of a node which was passed over would have."""
+        return None
+
     @property
     def goes_back_unasked(self) -> bool:
         """Whether `undo` costs so little that it needs no gpu_on_failure=rollback."""

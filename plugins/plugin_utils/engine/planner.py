@@ -49,7 +49,11 @@ class CheckedPlan:
         domains, blocked = self.fleet.domains, sorted(blocked_nodes(self.plan.nodes, self.fleet))
         return [
             *(found for node in self.plan.nodes for found in node.unmet),
-            *(DOMAIN_BLOCKED(name, evidence=[domains.why_blocked(name)]) for name in blocked),
+            *(
+                DOMAIN_BLOCKED(name, evidence=[domains.why_blocked(name)])
+                for name in blocked
+                if not self.outside_window
+            ),
         ]
 
     @property

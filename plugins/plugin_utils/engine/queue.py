@@ -94,9 +94,12 @@ class Queue:
     def pass_over(self, entry: Entry) -> None:
         """Ends the entry of a node that stays as it is. Checks that were to follow it follow the next."""
         entry.state = State.OVER
-        following = next((other for other in self.entries if other.takes_turn and other.state is State.WAITING), None)
-        if following and entry.gated:
+        if entry.gated and (following := self.first_waiting):
             following.alone = following.gated = True
+
+    @property
+    def first_waiting(self) -> Entry | None:
+        return next((entry for entry in self.entries if entry.takes_turn and entry.state is State.WAITING), None)
 
     @property
     def at_work(self) -> list[Entry]:
@@ -136,18 +139,21 @@ class Queue:
     def batches(self) -> dict[str, list[int]]:
         """For each host, the batches in which it works, for a play that can't slide.
 
-        Batch 0 has its turns already, and the negative ones are out of service without one.
+        Batch 0 has its turns already, and the negative ones go next: out of service without one, or down in a domain.
         """
         found: dict[str, list[int]] = {}
         batch, size, out, taken = 0, self.limit, True, list[str]()
         for entry in self.entries:
-            own = found.setdefault(entry.host, [])
+            own, early = (
+                found.setdefault(entry.host, []),
+                entry.out or (entry.takes_turn and entry.node in self.domains.down),
+            )
             full = entry.takes_turn and (entry.alone or size >= self.limit or not self._fits(entry, taken))
-            if (batch in map(abs, own)) or (not entry.has_turn and (full or out != entry.out)):
+            if (batch in map(abs, own)) or (not entry.has_turn and (full or out != early)):
                 batch, size, taken = batch + 1, 0, []
             taken += [entry.node] * entry.takes_turn
-            own.append(-batch if entry.out and not entry.has_turn else batch)
-            size, out = size + (self.limit if entry.alone else entry.takes_turn), entry.out
+            own.append(-batch if early and not entry.has_turn else batch)
+            size, out = size + (self.limit if entry.alone else entry.takes_turn), early
         return found
 
     def progress(self, now: float) -> tuple[int, int, float | None]:

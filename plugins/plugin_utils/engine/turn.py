@@ -109,6 +109,12 @@ class NodeTurn:
 
     def _pass_over(self, queue: Queue, reason: str) -> None:
         queue.pass_over(queue.entry_for(self._name))
+        for entry in queue.entries if self.work.goes_alone else ():
+            other = self._run.load(Work, entry.node)  # type: ignore[type-abstract]
+            if entry.state is State.WAITING and (leading := other.in_place_of(self.work)):
+                entry.alone = True
+                self._run.save(Work, leading, entry.node)  # type: ignore[type-abstract]
+                break
         self._run.note(self._name, Outcome(Status.WAITING, reason))
         self._tools.say(f"{self._name}: left as it is, since {reason}")
 
@@ -200,6 +206,20 @@ class NodeTurn:
         else:
             gates.forget(self._api, self._name)
         return not verdict.findings
+
+    @property
+    def was_released(self) -> bool:
+        """After a failure: whether the node serves again untouched, and the user's hook has yet to follow that."""
+        if (
+            not self._entry.takes_turn
+            or self._run.load(Outcome, self._name).timeline
+            or self._name in read_turns(self._api)
+        ):
+            return False
+        return (
+            AFTER_RETURN in self._terms.settings.hooks
+            and label.HOOK_OWED in read_node(self._api, self._name).annotations
+        )
 
     def after_failure(self, may_go_back: bool) -> Work | None:
         """Keeps the node cordoned, and finds what takes it back, if that is wanted."""

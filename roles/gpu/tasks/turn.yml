@@ -32,7 +32,9 @@
     - name: Note the failure, so that no other node starts
       gpuops.nvidia.gpu_run:
         state: failed
-        cause: &cause "{{ ansible_failed_task.name }}: {{ ansible_failed_result.msg | default('') }}"
+        cause: &cause >-
+          {{ ansible_failed_task.name }}: {{ 'no_log hides why.' if ansible_failed_result['_ansible_no_log'] | default(false)
+          or ansible_failed_task.no_log | default(false) is truthy else ansible_failed_result.msg | default('') }}
       register: _gpu_failure
 
     - name: Run the hook on_failure, whose own failure changes nothing
@@ -47,13 +49,19 @@
       when: _gpu_hook in _gpu_hooked.hooks
 
     - name: Go back, if that is wanted
-      when: _gpu_failure.work is defined
+      vars:
+        _gpu_hooked: "{{ _gpu_failure }}"
       block:
+        - name: Follow a node that was released with the user's hook
+          ansible.builtin.include_tasks: after_return.yml
+          when: _gpu_failure.released
+
         - name: Take the node back
           ansible.builtin.include_tasks: out_of_service.yml
           vars:
             _gpu_work: "{{ _gpu_failure.work }}"
             _gpu_going_back: true
+          when: _gpu_failure.work is defined
       rescue:
         - name: Note that going back has failed, too
           gpuops.nvidia.gpu_run:

@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+import lab
 from support.observer import Observer
 from support.operations import NEW, OLD
 from support.playbooks import ROOT
@@ -111,6 +112,49 @@ def test_a_waiting_node_is_released_when_the_window_closes_and_its_silence_ends(
     assert silences(alertmanager) == [("gpu-1", "expired")]
     assert chat.said == ["upgrade_driver, gpu-1: before_drain", "upgrade_driver, gpu-1: after_return"]
     assert "secret-hook" not in result.output.partition("PLAY [")[2]
+
+
+def test_a_hook_with_no_log_fails_without_its_secret(cluster, tmp_path):
+    task = {"name": "Post", "ansible.builtin.fail": {"msg": "hooks.example/B02/Xk29"}, "no_log": True}
+    (tmp_path / "hook.yml").write_text(json.dumps([task]))
+    result = upgrade(cluster, NEW, gpu_hooks={"before_drain": str(tmp_path / "hook.yml")}).result(succeeds=False)
+    assert "Post: no_log hides why." in result.output and "Xk29" not in result.output + json.dumps(result.reports)
+
+
+def test_the_hook_follows_a_node_that_is_released_after_a_failed_drain(cluster, job, chat):
+    budget = {
+        "metadata": {"name": "all"},
+        "spec": {"minAvailable": 1, "selector": {"matchLabels": {"job": "training"}}},
+    }
+    hook = {"ansible.builtin.command": f"{lab.binary('kubectl')} --kubeconfig {{{{ gpu_kubeconfig }}}} create -f -"}
+    hook |= {"args": {"stdin": json.dumps({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", **budget})}}
+    (cluster.folder / "budget.yml").write_text(json.dumps([{**hook, "delegate_to": "localhost"}]))
+    hooks = {
+        "before_drain": str(cluster.folder / "budget.yml"),
+        **dict.fromkeys(("after_return", "on_failure"), str(HOOKS / "chat.yml")),
+    }
+    settings = {
+        "gpu_drain_timeout": 2,
+        "gpu_delete_bare_pods": True,
+        "chat_webhook_url": f"http://127.0.0.1:{chat.server_port}",
+    }
+    upgrade(cluster, NEW, "--limit", "gpu-1", gpu_hooks=hooks, **settings).result(succeeds=False)
+    cluster.client("kubectl", "delete", "pdb", "all")
+    assert ([text.split()[2] for text in chat.said], cluster.cordoned()) == (["on_failure", "after_return"], [])
+
+
+def test_the_next_node_of_a_layout_reboots_twice_in_place_of_one_that_is_deferred(tmp_path):
+    with SimulatedCluster(tmp_path, nodes=2, hosts="standalone") as cluster:
+        for name in cluster.names:
+            spec = {"containers": [{"name": "training", "image": "a"}], "restartPolicy": "Never", "nodeName": name}
+            cluster.api.call("POST", PODS, {"metadata": {"name": name, "labels": {"job": "training"}}, "spec": spec})
+        settings = {"gpu_wait_for_jobs": "job=training", "gpu_on_busy": "defer", "gpu_driver_version": OLD}
+        run = cluster.start_playbook("migrate", gpu_confirm=True, **settings)
+        run.wait_until(lambda: "Busy with jobs" in run.output, "the plan")
+        cluster.api.call("DELETE", f"{PODS}/gpu-2", {"gracePeriodSeconds": 0})
+        assert run.result().statuses("migrate") == {"gpu-1": "waiting", "gpu-2": "migrated"}
+        assert [step for step, _cordoned in cluster.host("gpu-2").steps].count("reboot") == 2
+        assert (cluster.host("gpu-1").steps, cluster.host("gpu-1").state.snapshot) == ([], None)
 
 
 def test_a_job_that_outlasts_the_wait_holds_no_other_node_up(cluster, job):

@@ -128,3 +128,11 @@ def test_the_estimate_goes_by_the_turns_so_far_and_by_the_fullest_domain():
     assert queue.progress(40) == (2, 5, 300)
     queue.domains = Domains()
     assert queue.progress(40) == (2, 5, 180)
+
+
+def test_a_node_behind_a_full_domain_still_looks_for_dropped_hosts_and_one_that_is_down_has_an_early_batch():
+    queue = in_racks(["a", "a"], limit=2, each=1)
+    queue.domains.down = {"node-0"}
+    assert queue.batches() == {"host-0": [-1], "host-1": [2]}
+    start_all(queue)
+    assert (queue.first_waiting, queue.is_next(queue.entries[1])) == (queue.entries[1], False)

@@ -79,14 +79,18 @@ def runtime_layout(host: Host, node: Node) -> str:
     return hashlib.sha256(repr(layout).encode()).hexdigest()[:10]
 
 
+def layout_of(plan: NodePlan, cluster: Cluster) -> str:
+    node = cluster.nodes[name_of(plan.host)]
+    recorded = plan.action != MIGRATE and node.record and node.record.runtime_layout  # its host has changed since
+    return recorded or runtime_layout(plan.host, node)
+
+
 def first_of_each_layout(work: Sequence[NodePlan], cluster: Cluster) -> set[str]:
     """The nodes that show whether the operator's runtime config outlives a boot, where none has yet."""
     done = (node.record for node in cluster.nodes.values() if node.phase == Phase.DONE and node.record)
     first = {record.runtime_layout: "" for record in done if record.proven_boot}
     for plan in (plan for plan in work if plan.host.second_reboot is not False):
-        node = cluster.nodes[name_of(plan.host)]
-        recorded = plan.action != MIGRATE and node.record and node.record.runtime_layout  # its host has changed since
-        first.setdefault(recorded or runtime_layout(plan.host, node), node.name)
+        first.setdefault(layout_of(plan, cluster), name_of(plan.host))
     return set(first.values()) - {""}
 
 

@@ -70,6 +70,7 @@ class Migrate(Operation):
                 components_of(settings.driver_owner),
                 untouched=cluster.nodes[name].phase in (None, Phase.PENDING),
                 first_of_its_layout=name in first,
+                layout=decisions.layout_of(node, cluster),
             )
             for node in work
             for name in [name_of(node.host)]

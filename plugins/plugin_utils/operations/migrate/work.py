@@ -31,10 +31,15 @@ class MigrateNode(Work):
     components: Sequence[str] = ("driver", "toolkit")
     untouched: bool = True  # so a snapshot taken now is of a whole host
     first_of_its_layout: bool = False  # its second boot shows whether the others may follow
+    layout: str = ""
 
     @property
     def goes_alone(self) -> bool:
         return self.first_of_its_layout
+
+    def in_place_of(self, first: Work) -> Work | None:
+        alike = isinstance(first, MigrateNode) and first.layout == self.layout
+        return replace(self, first_of_its_layout=True) if alike and self.plan.host.second_reboot is not False else None
 
     @property
     def saves(self) -> bool:
