@@ -4,6 +4,7 @@ import os
 import random
 import re
 from collections import Counter
+from contextlib import redirect_stdout
 
 from bench.measure import Line, say
 from support.observer import Observer
@@ -26,7 +27,8 @@ def measure(folder, _fleets):
         with Observer(cluster) as seen:
             run = cluster.start_playbook("migrate", gpu_confirm=True, gpu_driver_version="580.105.08", **settings)
             run.wait_until(lambda: not run.running, "the migration", 6 * 3600)
-            output = run.result().output
+            with redirect_stdout(None):  # it would print all of the run's output
+                output = run.result().output
     seen.assert_safe(LIMIT)
     if any(count > 1 for nodes in seen.cordoned_together for count in Counter(map(racks.get, nodes)).values()):
         raise RuntimeError("Two nodes of one rack were out together.")

@@ -1,7 +1,7 @@
 ---
 - name: Add the toolkit's repository
   ignore_unreachable: true  # the next step fails for it, and so gets it into the report
-  when: not _device_plugin_toolkit.offered
+  when: not _device_plugin_toolkit_offered
   block:
     - name: Fetch the repository's key
       ansible.builtin.get_url:

@@ -3,6 +3,8 @@
   ansible.builtin.import_role:
     name: gpuops.nvidia.device_plugin
     tasks_from: fetch
+  vars:
+    _device_plugin_toolkit_offered: "{{ _gpu_work.toolkit_offered }}"
 
 - name: Download the first driver, and try to build it
   ansible.builtin.import_role:

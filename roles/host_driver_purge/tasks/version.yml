@@ -18,7 +18,7 @@
       vars:
         host_driver_purge_components: [driver]
         host_driver_purge_refresh_snapshot: true
-      when: _host_driver_purge_repair.install is truthy and _host_driver_purge_repair.problems is falsy
+      when: host_driver_purge_repair_rehearsal.install is truthy and host_driver_purge_repair_rehearsal.problems is falsy
 
 - name: Move driver and Fabric Manager to the target version
   ansible.builtin.import_tasks: repair.yml

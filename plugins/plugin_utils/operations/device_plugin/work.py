@@ -42,7 +42,12 @@ class ServeNode(Work):
         plan = self.plan
         if not (plan.driver or plan.toolkit or plan.runtime):
             return Tasks()
-        variables = {"version": plan.driver, "module_type": module_type_for(plan.host), "runtime": plan.runtime}
+        variables = {
+            "version": plan.driver,
+            "module_type": module_type_for(plan.host),
+            "runtime": plan.runtime,
+            "toolkit_offered": plan.host.rehearsal.toolkit_offered,
+        }
         return Tasks("" if plan.action == RESUME else "device_plugin_fetch", "device_plugin_host", variables=variables)
 
     @property
