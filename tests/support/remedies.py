@@ -683,6 +683,7 @@ ON_THE_HOST = {
 ELSEWHERE = {
     "a run that has failed": "node-failed node-not-verified node-not-done check-failed",
     "the connection, and a chart that no stand-in is": "server-unverified operator-known-bad",
+    "the pace of every operation": "domain-blocked hook-invalid topology-key-unknown",
     "rollback": "snapshot-missing snapshot-damaged snapshot-format-newer runtime-restore-conflict",
     "discard_snapshots": "snapshot-needed snapshot-unseen snapshot-node-unproven",
     "repair": "mig-layout-would-be-lost plugin-unknown snapshot-belongs-to-migration driver-version-unavailable "
