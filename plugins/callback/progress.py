@@ -93,10 +93,11 @@ class CallbackModule(Default):
             super().v2_runner_item_on_skipped(result)
 
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
-        if not self._is_ours(result.task):
-            super().v2_runner_on_failed(result, ignore_errors)
-        else:
+        # ansible-core 2.19 would print the error of a task with no_log.
+        if self._is_ours(result.task) or "censored" in result.result:
             self._show_failure(result)
+        else:
+            super().v2_runner_on_failed(result, ignore_errors)
 
     def v2_runner_on_unreachable(self, result: Any) -> None:
         if not self._is_ours(result.task):

@@ -117,7 +117,8 @@ def test_a_waiting_node_is_released_when_the_window_closes_and_its_silence_ends(
 def test_a_hook_with_no_log_fails_without_its_secret(cluster, tmp_path):
     task = {"name": "Post", "ansible.builtin.fail": {"msg": "hooks.example/B02/Xk29"}, "no_log": True}
     (tmp_path / "hook.yml").write_text(json.dumps([task]))
-    result = upgrade(cluster, NEW, gpu_hooks={"before_drain": str(tmp_path / "hook.yml")}).result(succeeds=False)
+    hooks = {"before_drain": str(tmp_path / "hook.yml")}
+    result = upgrade(cluster, NEW, gpu_hooks=hooks, environment=BRIEF).result(succeeds=False)
     assert "Post: no_log hides why." in result.output and "Xk29" not in result.output + json.dumps(result.reports)
 
 
