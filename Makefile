@@ -57,11 +57,12 @@ rollback: ## Return nodes to their host drivers (CONFIRM=1)
 verify: ## Prove that each node serves its GPUs
 discard-snapshots: ## Give up the way back, and let kernel upgrades go on (CONFIRM=1)
 repair: ## Cure host-driver nodes, or change their driver version (CONFIRM=1)
+patch: ## Bring kernel and security updates onto the nodes in turn (CONFIRM=1)
 install: ## Install the operator on clean nodes, or change its release (CONFIRM=1)
 device-plugin: ## Set up driver, toolkit and standalone plugin, or change that plugin (CONFIRM=1)
 driver-groups: ## Give each node group its own driver (CONFIRM=1)
 upgrade-driver: ## Move the operator's nodes to gpu_driver_version (CONFIRM=1)
-ON_CLUSTER := status diagnose plan migrate rollback verify discard-snapshots repair install device-plugin driver-groups upgrade-driver
+ON_CLUSTER := status diagnose plan migrate rollback verify discard-snapshots repair patch install device-plugin driver-groups upgrade-driver
 $(ON_CLUSTER): .venv/cluster
 prepare $(ON_CLUSTER): .venv/ansible
 	$(if $(INVENTORY),,@echo "No INVENTORY given: Ansible will use its own default." >&2)

@@ -11,4 +11,5 @@ plugin_routing:
     nvidia_driver_purge: *step_of_a_turn
     nvidia_driver_repair: *step_of_a_turn
     nvidia_driver_snapshot: *step_of_a_turn
+    nvidia_host_patch: *step_of_a_turn
     nvidia_mig_layout: *step_of_a_turn

@@ -23,6 +23,8 @@
       ansible.builtin.import_role:
         name: gpuops.nvidia.gpu
         tasks_from: read_hosts
+      vars:
+        _gpu_rehearsed: diagnose
 
     - name: Diagnose
       ansible.builtin.import_role:

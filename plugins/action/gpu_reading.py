@@ -61,7 +61,7 @@ class ActionModule(ActionBase):
     def _read(self) -> Result:
         request = self.store.load(Request)
         try:
-            found = self._gather(request.second_chance)["ansible_facts"]
+            found = self._gather(request)["ansible_facts"]
         except AnsibleError as error:
             self.store.save(Reading, Reading(error=str(error)), self.name)
             raise
@@ -71,19 +71,22 @@ class ActionModule(ActionBase):
         self.store.save(Reading, Reading(facts, rehearsal=plain(self._rehearse(request, facts))), self.name)
         return {"ansible_facts": {**found, "_gpu_boot_id": facts["boot_id"]}, "warnings": self.host.warnings}
 
-    def _gather(self, second_chance: bool) -> Result:
+    def _gather(self, request: Request) -> Result:
+        count_fixes = request.operation == "diagnose"
         try:
-            return self.host.module("nvidia_driver_facts")
+            return self.host.module("nvidia_driver_facts", count_fixes=count_fixes)
         except AnsibleConnectionFailure:
-            if not second_chance:
+            if not request.second_chance:
                 raise
         if timeout := int(self.host.variables["gpu_connect_timeout"]):
             self.host.wait_for_host(timeout)
-        return self.host.module("nvidia_driver_facts")
+        return self.host.module("nvidia_driver_facts", count_fixes=count_fixes)
 
     def _rehearse(self, request: Request, facts: Result) -> Result:
         of_operation: dict[str | None, Callable[[], Result]] = {
             None: dict,
+            "diagnose": dict,
+            "patch": self._rehearse_patch,
             "migrate": lambda: rehearsals.rehearse_purge(self.host, request.components),
             "rollback": lambda: rehearsals.rehearse_restore(self.host),
             "repair": self._rehearse_repair,
@@ -96,6 +99,16 @@ class ActionModule(ActionBase):
         if boolean(self.host.variables["gpu_repair_rollback"]):
             return {**rehearsals.rehearse_restore(self.host), "version": version}
         return {**rehearsals.rehearse_repair(self.host, version), "version": version}
+
+    def _rehearse_patch(self) -> Result:
+        own = self.scopes.own
+        packages = own.get("gpu_patch_packages") or []
+        request = {
+            "scope": own.get("gpu_patch_scope") or "security",
+            "packages": packages if isinstance(packages, list) else str(packages).replace(",", " ").split(),
+            "version": self._asked_version,
+        }
+        return {**rehearsals.rehearse_patch(self.host, request), "request": request}
 
     def _rehearse_device_plugin(self, facts: Facts) -> Result:
         version = self._asked_version

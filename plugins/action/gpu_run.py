@@ -115,7 +115,7 @@ class ActionModule(RunAction):
         }
         try:
             turn = self.turn()
-            back, released = turn.after_failure(self.options["may_go_back"]), turn.was_released
+            back, released = turn.after_failure(self.options["may_go_back"], self.options["go_back"]), turn.was_released
         except ClusterError as trouble:  # the user's hook must hear of this most of all
             announce(f"{node}: {self.explain(trouble)}")
             back, released = None, False

@@ -10,7 +10,7 @@ from ansible.plugins.action import normal
 
 from ..plugin_utils.ansible.in_turn import in_turn
 
-_HARMLESS = ("verify", "save", "discard", "rehearse", "rehearse_restore", "download")  # operations
+_HARMLESS = ("verify", "save", "discard", "rehearse", "rehearse_restore", "download", "confirm")  # operations
 
 
 class ActionModule(normal.ActionModule):

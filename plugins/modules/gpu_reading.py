@@ -21,9 +21,9 @@ options:
       requested: Once for the play's hosts, what is to be read and rehearsed is noted.
       read: The task's host is read, and the operation is rehearsed on it.
   operation:
-    description: For V(requested), what to rehearse.
+    description: For V(requested), what to rehearse. V(diagnose) also counts the withheld fixes.
     type: str
-    choices: [migrate, rollback, repair, device_plugin]
+    choices: [migrate, rollback, repair, patch, device_plugin, diagnose]
   on_hosts:
     description: For V(requested), whether the hosts will be read. Otherwise the facts that Ansible has of them count.
     type: bool

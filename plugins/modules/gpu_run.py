@@ -45,7 +45,7 @@ options:
   operation:
     description: What to plan.
     type: str
-    choices: [migrate, rollback, repair, device_plugin, install, driver_groups, upgrade_driver]
+    choices: [migrate, rollback, repair, patch, device_plugin, install, driver_groups, upgrade_driver]
     default: migrate
   hosts:
     description: The hosts, with their facts and rehearsals. For the operator's playbooks, none means every GPU node.
@@ -65,6 +65,11 @@ options:
     description: For V(repair), return to the snapshots from before a change of version.
     type: bool
     default: false
+  patch_scope:
+    description: For V(patch), which updates it brings.
+    type: str
+    choices: [security, all, reboot]
+    default: security
   upgrade_groups:
     description: For V(upgrade_driver), the NVIDIADriver objects to change. Empty means all.
     type: list
@@ -119,6 +124,10 @@ options:
     description: For V(failed), why.
     type: str
     default: ""
+  go_back:
+    description: For V(failed), whether the host's step has said that going back costs nothing.
+    type: bool
+    default: false
   may_go_back:
     description: For V(failed), whether O(on_failure) still applies.
     type: bool

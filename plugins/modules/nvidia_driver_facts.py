@@ -23,6 +23,10 @@ options:
     description: How many seconds C(nvidia-smi) gets before it is cut off.
     type: float
     default: 20
+  count_fixes:
+    description: Whether to ask apt for the security fixes that our blacklist withholds. That can take seconds.
+    type: bool
+    default: false
 attributes:
   check_mode:
     description: Can run in check mode.
@@ -373,6 +377,12 @@ ansible_facts:
         systemd_reload_time:
           description: When systemd last loaded its units, at boot or by C(daemon-reload).
           type: int
+        pending:
+          description:
+            - C(withheld_fixes) lists the packages with a security fix in apt's lists that only our blacklist keeps from
+              unattended-upgrades. It is null without O(count_fixes).
+            - C(reboot_request) says in words that a package has asked for a reboot, or is null.
+          type: dict
         unread:
           description: For each part that could not be read, the reason. Its values are then empty.
           type: dict
@@ -386,7 +396,11 @@ from ..module_utils._host.system import System
 
 def main() -> None:
     module = AnsibleModule(
-        argument_spec={"root": {"type": "path", "default": "/"}, "timeout": {"type": "float", "default": 20}},
+        argument_spec={
+            "root": {"type": "path", "default": "/"},
+            "timeout": {"type": "float", "default": 20},
+            "count_fixes": {"type": "bool", "default": False},
+        },
         supports_check_mode=True,
     )
     system = System(module, module.params["root"])
@@ -394,7 +408,10 @@ def main() -> None:
         module.fail_json(msg=f"root must be a folder, and '{module.params['root']}' is none")
     if not 0 < module.params["timeout"] <= 3600:
         module.fail_json(msg="timeout must be more than 0 and at most 3600 seconds")
-    module.exit_json(changed=False, ansible_facts={"nvidia_driver": gather(system, module.params["timeout"])})
+    module.exit_json(
+        changed=False,
+        ansible_facts={"nvidia_driver": gather(system, module.params["timeout"], module.params["count_fixes"])},
+    )
 
 
 if __name__ == "__main__":

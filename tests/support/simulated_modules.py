@@ -51,7 +51,7 @@ class Simulation:
 
 
 class Facts(Simulation):
-    def gather(self, system, _timeout):
+    def gather(self, system, _timeout, _count_fixes):
         host, state = self.host, self.host.state
         kinds = self._present(_PACKAGES)
         summary = state.snapshot and {"format": 1, "driver_version": state.snapshot["installed"], "size": 1}

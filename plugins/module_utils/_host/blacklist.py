@@ -7,7 +7,7 @@ from __future__ import annotations
 import contextlib
 import re
 from dataclasses import dataclass
-from typing import Sequence
+from typing import Collection, Sequence
 
 from . import apt_config, dpkg, families
 from .apt_config import Statement
@@ -18,6 +18,7 @@ from .unattended import BLACKLIST, matching, pattern_error
 # apt reads letters after digits, so this comes after every numbered file and after any #clear in one.
 PATH = f"{apt_config.PARTS}/zz-gpuops-nvidia"
 OTHER_PATH = f"{apt_config.PARTS}/zz-gpuops-other"  # for packages that have nothing to do with NVIDIA
+_OWN_NAME = "-gpuops-nvidia"  # part of the name of each drop-in that is ours
 MAX_PATTERN_LENGTH = 500  # apt's parser has a buffer of 1024 bytes
 
 # Enough for any expression over package names, and without what apt's syntax interprets inside quotes.
@@ -145,6 +146,23 @@ def rehearse(system: System, plan: BlacklistPlan) -> list[str]:
         if plan.path not in str(error):  # a fault in our own file goes with the change
             raise
     return list(plan.effective)
+
+
+def own_entries(system: System) -> list[str]:
+    """Those of `prepare` and of a snapshot."""
+    return _listed(system, [path for path in apt_config.config_files(system) if _OWN_NAME in path])
+
+
+def withheld_by_user(system: System, names: Collection[str]) -> list[str]:
+    """By entries of their own files, or by those for other software that they have added to ours."""
+    theirs = _listed(system, [path for path in apt_config.config_files(system) if _OWN_NAME not in path])
+    added = set(_listed(system, [PATH])) - {*families.blacklist_patterns(), *families.kernel_patterns()}
+    others = [name for name in names if families.classify(name) not in families.GPU_STACK]
+    return sorted({*matching(theirs, names), *matching(added, others)})
+
+
+def _listed(system: System, paths: Sequence[str]) -> list[str]:
+    return apt_config.merge(apt_config.read_statements(system, paths)).values(BLACKLIST)
 
 
 def describe(plan: BlacklistPlan) -> str:

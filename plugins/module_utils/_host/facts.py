@@ -22,6 +22,7 @@ from . import (
     processes,
     smi,
     unattended,
+    updates,
 )
 from .redaction import redact
 from .runtime import Runtime, read_runtime
@@ -66,7 +67,7 @@ class _Survey:
         return wait
 
 
-def gather(system: System, timeout: float = 20) -> dict[str, Any]:
+def gather(system: System, timeout: float = 20, count_fixes: bool = False) -> dict[str, Any]:
     survey = _Survey(system)
     loaded = survey.read("versions", driver.LoadedModule(), driver.read_loaded)
     on_bus, switches = survey.read("gpus", ([], 0), gpus.read_bus)
@@ -87,6 +88,7 @@ def gather(system: System, timeout: float = 20) -> dict[str, Any]:
         "snapshot": survey.read("snapshot", None, read_snapshot_summary),
         "snapshot_paths": snapshot_paths(system),
         "turn": read_token(system),
+        "pending": survey.read("pending", updates.Pending(), updates.read_pending, count_fixes and system.live),
     }
     facts["smi"], listed = asked(timeout + 5)
     facts["gpus"] = gpus.merge(named(1 if facts["smi"].status == "timeout" else timeout), listed)

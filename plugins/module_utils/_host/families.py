@@ -18,6 +18,7 @@ CUDA_META = "cuda-meta"  # empty packages that tie the CUDA toolkit to a driver
 CUDA_TOOLKIT = "cuda-toolkit"
 TOOL = "tool"  # software that uses the driver
 UNKNOWN = "unknown"  # looks like NVIDIA's, but is in no family
+GPU_STACK = (KERNEL, DRIVER, TOOLKIT)
 
 
 @dataclass(frozen=True)
@@ -182,6 +183,12 @@ def classify(name: str) -> str | None:
 def is_precompiled(name: str) -> bool:
     """Whether this is one of Ubuntu's ready-built kernel modules, whose version is the kernel's."""
     return _family_name(name) == "precompiled"
+
+
+def precompiled_for(name: str) -> str | None:
+    """The one kernel that such a module is for. Its metapackage has none."""
+    release = re.search(r"\d+\.\d+\.\d+-\d+-[a-z].*$", name) if is_precompiled(name) else None
+    return release[0] if release else None
 
 
 def is_vgpu_guest(name: str) -> bool:

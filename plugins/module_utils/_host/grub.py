@@ -6,8 +6,12 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from typing import Iterator
 
 from .machine import parse_assignments
+
+CONFIG = "/boot/grub/grub.cfg"
+ENVIRONMENT = "/boot/grub/grubenv"
 
 
 @dataclass
@@ -19,14 +23,42 @@ class _Entry:
 
 def default_kernel(config: str, environment: str = "", skip_once: bool = False) -> str | None:
     """The release that the default entry of a generated grub.cfg boots, given the text of grubenv."""
+    entry = _default_entry(_menu(config), config, environment, skip_once)
+    return entry.kernel if entry else None
+
+
+def first_kernel(config: str) -> str | None:
+    """That of the first entry, which update-grub gives the newest."""
+    entry = _follow(_menu(config), "0")
+    return entry.kernel if entry else None
+
+
+def boots_first_entry(config: str, environment: str) -> bool:
+    menu = _menu(config)
+    return _default_entry(menu, config, environment, skip_once=False) is _follow(menu, "0")
+
+
+def entry_of(config: str, kernel: str) -> str | None:
+    """The entry for this kernel, in a form that stays right when others come or go."""
+    return next(_entries_of(_menu(config), kernel), None)
+
+
+def _entries_of(menu: list[_Entry], kernel: str) -> Iterator[str]:
+    for entry in (entry for entry in menu if entry.names):
+        yield from (f"{entry.names[-1]}>{inner}" for inner in _entries_of(entry.children, kernel))
+        if entry.kernel == kernel and kernel in entry.names[-1]:
+            yield entry.names[-1]
+
+
+def _default_entry(menu: list[_Entry], config: str, environment: str, skip_once: bool) -> _Entry | None:
     saved = parse_assignments(environment)
     stated = re.findall(r'^\s*set default="?(.*?)"?\s*$', config, re.M)
     default = stated[-1] if stated else "0"
     if "saved_entry" in default:
         default = saved.get("saved_entry", "")
-    menu = _menu(config)
     once = None if skip_once else saved.get("next_entry")
-    return _follow(menu, once or default) or _follow(menu, "0")
+    chosen = _follow(menu, once or default)
+    return chosen if chosen and chosen.kernel else _follow(menu, "0")
 
 
 def _menu(config: str) -> list[_Entry]:
@@ -44,9 +76,9 @@ def _menu(config: str) -> list[_Entry]:
     return open_entries[0].children
 
 
-def _follow(menu: list[_Entry], path: str) -> str | None:
+def _follow(menu: list[_Entry], path: str) -> _Entry | None:
     step, _separator, rest = path.partition(">")
     for number, entry in enumerate(menu):
         if step == str(number) or step in entry.names:
-            return _follow(entry.children, rest or "0") if entry.children else entry.kernel
+            return _follow(entry.children, rest or "0") if entry.children else entry
     return None

@@ -51,8 +51,8 @@ def next_kernel(system: System, after_that: bool = False) -> str | None:
     installed = installed_kernels(system)
     if not installed:
         return running_kernel(system)  # started from outside, as over the network
-    config = system.read_text("/boot/grub/grub.cfg") or ""
-    chosen = grub.default_kernel(config, system.read_value("/boot/grub/grubenv") or "", after_that)
+    config = system.read_text(grub.CONFIG) or ""
+    chosen = grub.default_kernel(config, system.read_value(grub.ENVIRONMENT) or "", after_that)
     return chosen if chosen in installed else installed[-1]
 
 

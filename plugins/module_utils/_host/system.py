@@ -28,6 +28,8 @@ _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/
 class HostError(Exception):
     """A fault on the node, worded for the user."""
 
+    go_back = False  # the host's change has failed so early that taking it back costs nothing
+
     def __str__(self) -> str:
         return redact_text(super().__str__())  # it may quote a command's output
 

@@ -39,3 +39,8 @@ def driver_version(package_version: str) -> str | None:
 def same_version(one: str, other: str) -> bool:
     """Whether two versions agree as far as both go, since nvidia-smi cuts 550.127.05 to 550.127."""
     return all(a == b for a, b in zip(version_key(one), version_key(other)))
+
+
+def branch_of(version: str) -> str:
+    """570 of 570.172.08."""
+    return version.partition(".")[0]

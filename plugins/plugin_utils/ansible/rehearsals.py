@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from .subtasks import Result, Subtasks
@@ -33,6 +34,7 @@ def rehearse_restore(host: Subtasks) -> Result:
     found = host.module("nvidia_driver_snapshot", operation="rehearse_restore", **_settings(host, "allow_removal"))
     return {
         "components": found.get("components", []),
+        "kernel": found.get("kernel"),
         **{name: found[name] for name in ("exists", "packages", "problems")},
     }
 
@@ -46,6 +48,11 @@ def rehearse_repair(host: Subtasks, version: str | None, install_as: str | None 
         **_settings(host, "allow_removal", "release_holds"),
     )
     return {"needed": found["reboot_required"], **{name: found[name] for name in ("install", "remove", "problems")}}
+
+
+def rehearse_patch(host: Subtasks, request: Mapping[str, Any]) -> Result:
+    found = host.module("nvidia_host_patch", operation="rehearse", **request, **_settings(host, "allow_removal"))
+    return {name: found[name] for name in ("patch", "unfinished", "problems")}
 
 
 def rehearse_toolkit(host: Subtasks) -> Result:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ...module_utils._host.versions import same_version
 from ..kube.api import Object
-from ..model.finding import DRIVER, WARNING, Finding
+from ..model.finding import DRIVER, INFO, WARNING, Finding
 from ..model.hosts import Host
 from ..model.lookup import dig, name_of
 from ..operator import headers
@@ -31,6 +31,20 @@ NO_HEADERS = declare(
     waivable=True,
     harmless="The host's apt only hints at it. The driver image tries its own sources before the node's cordon.",
 )
+BOOT_CHOICE = declare(
+    "boot-kernel-chosen",
+    "The run tells the boot loader which kernel to start, or can't.",
+    "Nothing is needed. A default that we have set stands in a file of its own under /etc/default/grub.d.",
+    INFO,
+)
+
+
+def check_older_kernel(host: Host) -> Iterator[Finding]:
+    if kernel := host.rehearsal.kernel:
+        summary = f"The saved driver doesn't fit {host.facts.kernel.next}, so {kernel} becomes GRUB's default."
+        yield BOOT_CHOICE(
+            name_of(host), summary, fix="Once a driver that fits is on offer, `patch` boots the newer one."
+        )
 
 
 def next_boot_fault(host: Host) -> str:

@@ -27,7 +27,9 @@ declare(
     "Name them in host_driver_purge_allow_removal (never a kernel), or keep the driver with gpu_driver_owner=host.",
     layer=DRIVER,
 )
-declare("disk-space", "The node has too little room for the snapshot or the initramfs.", "Free some space.")
+declare(
+    "disk-space", "The node has too little room for the snapshot, the updates or the initramfs.", "Free some space."
+)
 declare(
     "rollback-unavailable",
     "No way back can be secured: a package can be neither downloaded nor rebuilt, or the snapshot is unusable.",
@@ -94,9 +96,20 @@ declare(
     "Install what the evidence names, or choose another kernel or driver version.",
     layer=DRIVER,
 )
+STALE_LISTS = declare(
+    "package-lists-stale",
+    "A source of apt gives no answer, so the host may lack fixes that we don't see.",
+    "Mend or remove that source.",
+    waivable=True,
+)
+declare(
+    "updates-unresolvable",
+    "apt can't install the updates unless a package moves that must stay, or gpu_patch_packages has an unknown name.",
+    "Mend what the evidence names, or put the package whose update causes it on hold.",
+)
 declare(
     "work-unfinished",
-    "A repair was asked in the middle of a purge, a restore or a move to another version.",
+    "A repair or a patch was asked in the middle of a purge, a restore or a move to another version.",
     "Finish that first, or roll it back.",
     layer=DRIVER,
 )

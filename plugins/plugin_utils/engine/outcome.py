@@ -19,6 +19,8 @@ class Status(StrEnum):
     ROLLED_BACK = "rolled-back"
     MIGRATED = "migrated"
     REPAIRED = "repaired"
+    PATCHED = "patched"
+    REBOOTED = "rebooted"
     RELEASED = "released"
     VERIFIED = "verified"
     BUSY = "busy"
@@ -36,6 +38,7 @@ class Outcome:
     timeline: Mapping[str, float] = field(default_factory=dict)
     driver: str | None = None  # None: not known
     snapshot: bool | None = None  # None: as in the plan
+    kernel: str | None = None  # None: not known
 
     @property
     def failed(self) -> bool:
@@ -53,4 +56,5 @@ class Outcome:
             timeline=self.timeline or earlier.timeline,
             driver=self.driver or earlier.driver,
             snapshot=earlier.snapshot if self.snapshot is None else self.snapshot,
+            kernel=self.kernel or earlier.kernel,
         )

@@ -117,15 +117,15 @@ def wait_for_boot(tools: Tools, name: str, boot_id: str = "") -> None:
 
 def restart_plugin(api: Api, name: str) -> None:
     """Deletes the plugin's pod. One that started over a broken driver or runtime may wait for ever."""
-    stack = _stack_over_host(api, name)
+    stack = stack_over_host(api, name)
     for pod in stack.pods(read_pods_on(api, name), "plugin"):
         api.delete(paths.of("pods", pod.namespace, pod.name))
     restart_stuck_pods(api, name, stack)
 
 
-def prove_restarted(tools: Tools, name: str, goal: Goal) -> Status:
-    """Proves a node with a host driver in its turn, once its plugin's pod has been deleted."""
-    stack = _stack_over_host(tools.api, name)
+def prove_restarted(tools: Tools, name: str, goal: Goal, stack: Stack | None = None) -> Status:
+    """Proves a node in its turn, once its plugin has started anew. Without a `stack`, it has a host driver."""
+    stack = stack or stack_over_host(tools.api, name)
     pods = wait_in_turn(tools, name, stack)
     node = _wait_for_goal(tools, name, goal, pods)
     if not free_gpus(tools.api, node):
@@ -138,9 +138,9 @@ def prove_restarted(tools: Tools, name: str, goal: Goal) -> Status:
     return Status.VERIFIED
 
 
-def prove_serving(tools: Tools, name: str, goal: Goal) -> Outcome:
-    """Proves a node with a host driver that is in service, and evicts nothing."""
-    pods = wait_for_stack(tools.api, name, _stack_over_host(tools.api, name), tools.timeouts)
+def prove_serving(tools: Tools, name: str, goal: Goal, stack: Stack | None = None) -> Outcome:
+    """Proves a node that is in service, and evicts nothing. Without a `stack`, it has a host driver."""
+    pods = wait_for_stack(tools.api, name, stack or stack_over_host(tools.api, name), tools.timeouts)
     node = _wait_for_goal(tools, name, goal, pods)
     cluster = Cluster(nodes={name: node}, pods=tuple(read_pods_on(tools.api, name)))
     host = Host(name, name, expected_resources=node.allocatable)
@@ -168,7 +168,7 @@ def _wait_for_goal(tools: Tools, name: str, goal: Goal, pods: list[Pod]) -> Node
         raise DeadlineError(f"{error}\n{explain(tools.api, now())}") from None
 
 
-def _stack_over_host(api: Api, name: str) -> Stack:
+def stack_over_host(api: Api, name: str) -> Stack:
     """The operator may run plugin and toolkit over the host's driver."""
     node = read_node(api, name)
     policy = next(api.items(paths.CLUSTER_POLICIES), None)

@@ -50,6 +50,7 @@ def outcome_row(planned: NodeRow, outcome: Outcome | None, node: Node | None, wa
         resources_before=(was_out and planned.resources_after) or planned.resources_before,
         resources_after=node.allocatable if node else None,
         driver_after=outcome.driver or (None if timeline else planned.driver_before),
+        kernel_after=outcome.kernel or (None if timeline or not planned.kernel_after else planned.kernel),
         upgrade_state=holds.state_of(node) if node and planned.driver_wanted else None,
         seconds_out=round(timeline["in-service"] - timeline["cordoned"], 1) if complete else None,
         timeline=timeline,

@@ -221,14 +221,14 @@ class NodeTurn:
             and label.HOOK_OWED in read_node(self._api, self._name).annotations
         )
 
-    def after_failure(self, may_go_back: bool) -> Work | None:
-        """Keeps the node cordoned, and finds what takes it back, if that is wanted."""
+    def after_failure(self, may_go_back: bool, is_free: bool = False) -> Work | None:
+        """Keeps the node cordoned, and finds what takes it back, if that is wanted or `is_free`."""
         if self._name not in read_turns(self._api) or self._api.find(f"{paths.NODES}/{self._name}") is None:
             return None
         update_node(self._api, self._name, cordoned=True)  # someone may have opened it
         cause = self._run.load(Outcome, self._name).reason[:600]
         self._post("TurnFailed", f"keeps the node cordoned: {cause} {CONTINUE} {_SEE}", warning=True)
-        wanted = self._terms.settings.goes_back or self.work.goes_back_unasked
+        wanted = self._terms.settings.goes_back or is_free or self.work.goes_back_unasked
         back = self.work.undo(self._tools) if may_go_back and wanted else None
         if back:
             self._run.save(Work, back, self._name)  # type: ignore[type-abstract]

@@ -16,10 +16,12 @@ from ...module_utils._host.gpus import Gpu
 from ...module_utils._host.kernel import Initramfs, Kernel
 from ...module_utils._host.logs import Event, FabricManager
 from ...module_utils._host.machine import Machine
+from ...module_utils._host.patch.model import Patch
 from ...module_utils._host.processes import GpuPod, Process
 from ...module_utils._host.runtime.model import Problem, Runtime
 from ...module_utils._host.smi import Smi
 from ...module_utils._host.unattended import Protection
+from ...module_utils._host.updates import Pending
 
 T = TypeVar("T")
 
@@ -80,6 +82,7 @@ class Facts(Machine):
     snapshot: SnapshotSummary | None = None
     snapshot_paths: tuple[str, ...] = ()
     turn: str = ""
+    pending: Pending = field(default_factory=Pending)
     unread: dict[str, str] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
@@ -103,6 +106,7 @@ class Rehearsal:
     # Of a restore:
     exists: bool | None = None
     components: tuple[str, ...] = ()
+    kernel: str | None = None  # that it makes GRUB's default
     # Of a repair:
     version: str = ""
     install: tuple[str, ...] = ()
@@ -110,6 +114,10 @@ class Rehearsal:
     # Of the toolkit's installation:
     toolkit_needed: bool = False
     toolkit_offered: bool = True
+    # Of a patch:
+    patch: Patch = field(default_factory=Patch)
+    unfinished: str = ""
+    request: dict[str, Any] = field(default_factory=dict)
 
 
 def from_json(kind: type[T], given: Any) -> T:

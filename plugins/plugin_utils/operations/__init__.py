@@ -9,7 +9,17 @@ from .device_plugin.operation import DevicePlugin
 from .migrate.operation import Migrate
 from .migrate.rollback import Rollback
 from .operator_change.operation import DriverGroups, Install, UpgradeDriver
+from .patch.operation import Patch
 from .repair.operation import Repair
 
-_ALL: tuple[type[Operation], ...] = (Migrate, Rollback, Repair, DevicePlugin, Install, DriverGroups, UpgradeDriver)
+_ALL: tuple[type[Operation], ...] = (
+    Migrate,
+    Rollback,
+    Repair,
+    Patch,
+    DevicePlugin,
+    Install,
+    DriverGroups,
+    UpgradeDriver,
+)
 OPERATIONS = {operation.NAME: operation for operation in _ALL}

@@ -43,6 +43,7 @@ class Trial:
     driver: Driver | None = None  # None: no driver pod starts
     kernel: str = ""  # the one that it will boot; empty: it keeps the one that runs
     known_broken: bool = False  # the turn is meant to cure it, so its GPUs needn't work now
+    unloads: bool = True  # False: a reboot ends the driver, whoever holds a GPU
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def try_node(api: Api, trial: Trial, timeouts: Timeouts, probe: Probe) -> None:
         # With another command, as under OpenShift's driver toolkit, it gets its headers elsewhere.
         if pod and driver_container(pod).get("command", ["nvidia-driver"])[0] == "nvidia-driver":
             prove_headers(api, trial.node, kernel, pod, probe)
-    if trial.driver:
+    if trial.driver and trial.unloads:
         require_no_holders(api, trial.node, probe)
     if not (trial.known_broken or FAILS_ALREADY in probe.waive):
         _prove_as_it_is(api, trial.node, probe)

@@ -46,6 +46,7 @@ class NodeRow:
     phase: str | None = None
     driver_owner: str | None = None
     kernel: str | None = None
+    kernel_after: str | None = None
     cordoned: bool | None = None
     way_back: bool | None = None
     in_service: bool | None = None

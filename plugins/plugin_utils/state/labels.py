@@ -12,6 +12,7 @@ STANDALONE = "gpuops.nvidia/standalone-plugin"  # the standalone DaemonSets may 
 PLUGIN_FROM = "gpuops.nvidia/plugin-from"  # in a move to Helm: `manifest`, or `none` while the node changes over
 CHECKS = "gpuops.nvidia/checks"  # the user's checks that held before this node's turn, until they hold again
 HOOK_OWED = "gpuops.nvidia/after-return"  # the operation whose turn the user's hook has yet to follow
+REBOOT_OWED = "gpuops.nvidia/reboot-owed"  # a `patch` with the scope reboot has yet to reach this node
 PROBE = "gpuops.nvidia/probe"  # on our own short-lived pods
 
 

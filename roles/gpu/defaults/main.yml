@@ -45,3 +45,6 @@ gpu_diagnose_bundle: false
 
 gpu_host_driver_version: ""
 gpu_repair_rollback: false
+
+gpu_patch_scope: security
+gpu_patch_packages: []

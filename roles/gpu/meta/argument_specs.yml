@@ -190,8 +190,20 @@ argument_specs:
       gpu_host_driver_version:
         type: raw
         default: ""
-        description: The hosts' driver, in quotes. C(repair) moves them to it, and C(device_plugin) installs it where there is none.
+        description: The hosts' driver, in quotes. C(repair) and C(patch) move them to it, and C(device_plugin) installs it where there is none.
       gpu_repair_rollback:
         type: bool
         default: false
         description: Makes C(repair) return the hosts to their snapshots.
+      gpu_patch_scope:
+        type: str
+        choices: [security, all, reboot]
+        default: security
+        description: >-
+          What C(patch) installs. V(security) is what the security suites offer, and what that needs. V(reboot) is no
+          package, and a turn for every node.
+      gpu_patch_packages:
+        type: list
+        elements: str
+        default: []
+        description: Packages that C(patch) brings to their newest version. The kubelet and the container runtime move only so.

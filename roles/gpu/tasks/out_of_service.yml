@@ -27,7 +27,7 @@
 - name: End the turn on the host
   gpuops.nvidia.gpu_run:
     state: over
-  when: _gpu_work.drained | length > 0 or _gpu_work.serving | length > 0
+  when: (_gpu_work.serving ~ _gpu_work.drained ~ _gpu_work.returned) | length > 0
 
 - name: Follow the node's return with the user's hook
   ansible.builtin.include_tasks: after_return.yml

@@ -16,4 +16,4 @@
     host_driver_purge_target_version: "{{ _gpu_work.version }}"
 
 - name: See what the cure has left
-  ansible.builtin.import_tasks: repair_reread.yml
+  ansible.builtin.import_tasks: reread.yml

@@ -5,4 +5,4 @@
     tasks_from: restore
 
 - name: See what the cure has left
-  ansible.builtin.import_tasks: repair_reread.yml
+  ansible.builtin.import_tasks: reread.yml

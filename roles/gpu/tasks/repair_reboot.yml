@@ -10,4 +10,4 @@
     verify_timeout: "{{ host_driver_purge_verify_timeout | default(omit) }}"
 
 - name: See what the cure has left
-  ansible.builtin.import_tasks: repair_reread.yml
+  ansible.builtin.import_tasks: reread.yml

@@ -35,6 +35,7 @@
         cause: &cause >-
           {{ ansible_failed_task.name }}: {{ 'no_log hides why.' if ansible_failed_result['_ansible_no_log'] | default(false)
           or ansible_failed_task.no_log | default(false) is truthy else ansible_failed_result.msg | default('') }}
+        go_back: "{{ ansible_failed_result.go_back | default(false) }}"
       register: _gpu_failure
 
     - name: Run the hook on_failure, whose own failure changes nothing

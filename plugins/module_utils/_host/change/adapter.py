@@ -1,6 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""What the purge, snapshot and repair modules share: their options, and how an outcome is reported."""
+"""What the modules that change packages share: their options, and how an outcome is reported."""
 
 from __future__ import annotations
 
@@ -25,10 +25,11 @@ def respond(module: Any, operation: Callable[[Any, System, Options], dict[str, A
     try:
         with own_turn(system := System(module)):
             result = operation(module, system, _options(module.params))
-    except Refused as refused:
-        module.fail_json(msg=str(refused), problems=redact([asdict(problem) for problem in refused.problems]))
     except (HostError, OSError) as error:
-        module.fail_json(msg=str(error))
+        failure: dict[str, Any] = {"go_back": True} if isinstance(error, HostError) and error.go_back else {}
+        if isinstance(error, Refused):
+            failure["problems"] = redact([asdict(problem) for problem in error.problems])
+        module.fail_json(msg=str(error), **failure)
     if "problems" in result:
         result["problems"] = redact([asdict(problem) for problem in result["problems"]])
     warning = result.pop("warning", None)

@@ -4,13 +4,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 import re
 import struct
+import tempfile
 import time
 from dataclasses import dataclass, field
-from typing import Collection, Iterable, Mapping, Sequence
+from typing import Collection, Iterable, Iterator, Mapping, Sequence
 
 from ..dpkg import Package, read_packages, was_interrupted
 from ..system import HostError, Result, System
@@ -18,8 +20,9 @@ from . import detached, module_build
 from .journal import read_journal
 
 CACHE = "/var/cache/apt/archives"
+LISTS = "/var/lib/apt/lists"
 CONFIGURE = ("dpkg", "--force-confold", "--configure", "--pending")
-_LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/cache/apt/archives/lock")
+_LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", f"{CACHE}/lock", f"{LISTS}/lock")
 _DOWNLOAD = ("apt-get", "-o", "APT::Sandbox::User=root", "-o", "Acquire::Retries=1", "-o", "Acquire::http::Timeout=15")
 _FLOCK = "hhqqi4x"  # struct flock
 _ALWAYS = (
@@ -41,6 +44,10 @@ _NO_SOURCES = (
     "APT::Ignore-Hold=true",  # so that a held dependant is named too; the plan refuses it
     "APT::Sandbox::User=root",  # the snapshot is root's alone
 )
+
+
+class DownloadFailed(HostError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -80,9 +87,9 @@ def read_names(system: System) -> list[str]:
     return system.run(["apt-cache", "pkgnames"], 120).stdout.split()
 
 
-def refresh_lists(system: System) -> Result:
+def refresh_lists(system: System, options: Sequence[str] = ()) -> Result:
     """One dead repository fails it, so what counts is what is on offer afterwards."""
-    return system.run(["apt-get", "--quiet", "update"], 600)
+    return system.run(["apt-get", "--quiet", *options, "update"], 600)
 
 
 def read_offers(system: System, keys: Collection[str]) -> dict[str, list[str]]:
@@ -114,6 +121,42 @@ def download(system: System, versions: Mapping[str, str], folder: str) -> Result
     """Fetch the debs of these packages into a folder."""
     wanted = [f"{key}={version}" for key, version in versions.items()]
     return system.run(["env", f"--chdir={folder}", *_DOWNLOAD, "download", *wanted], 1800)
+
+
+def cached(system: System, key: str, version: str) -> list[str]:
+    return system.glob(f"{CACHE}/{key}_{version.replace(':', '%3a')}_*.deb")
+
+
+@contextlib.contextmanager
+def archives(system: System, versions: Mapping[str, str]) -> Iterator[list[str]]:
+    """The debs of these packages, for a while. Those in apt's cache need no mirror."""
+    found = {key: cached(system, key, version) for key, version in versions.items()}
+    missing = {key: version for key, version in versions.items() if not found[key]}
+    with tempfile.TemporaryDirectory(prefix="gpuops-debs-") as folder:
+        if missing and not (fetched := download(system, missing, folder)).ok:
+            raise DownloadFailed(fetched.output[-2000:])
+        yield sorted([*(paths[0] for paths in found.values() if paths), *system.glob(f"{folder}/*.deb")])
+
+
+@contextlib.contextmanager
+def pinned(system: System, driver: str | None, versions: Mapping[str, str] | None = None) -> Iterator[list[str]]:
+    """Options by which apt takes these versions, and the driver's new parts at its own and not at the newest."""
+    pins = [(key, version, 1002) for key, version in (versions or {}).items()]
+    if driver:
+        pins.append(("/nvidia|cuda|^libnv|^nvlink/", f"/^([0-9]+:)?{re.escape(driver)}([-+~]|$)/", 1001))
+    with tempfile.NamedTemporaryFile("w", prefix="gpuops-pin-") as file:
+        file.writelines("Package: {}\nPin: version {}\nPin-Priority: {}\n\n".format(*pin) for pin in pins)
+        file.write(system.read_text("/etc/apt/preferences") or "")
+        file.flush()
+        yield ["-o", f"Dir::Etc::Preferences={file.name}"]
+
+
+def sizes(system: System, arguments: Sequence[str]) -> tuple[int, int]:
+    """The bytes that a transaction has yet to download, and those that it adds to the disk."""
+    output = system.run([*_apt_get(True), "-o", "Debug::NoLocking=1", "--print-uris", *arguments], 300).stdout
+    added = re.search(r"([\d,.]+) ([kMG]?)B of additional disk space", output)
+    grows = float(added[1].replace(",", "")) * 1000 ** " kMG".index(added[2] or " ") if added else 0
+    return sum(map(int, re.findall(r"^'\S+' \S+ (\d+)", output, re.M))), int(grows)
 
 
 def mark(system: System, word: str, keys: Iterable[str]) -> None:

@@ -90,12 +90,12 @@ def dpkg_environment(keys: Iterable[str]) -> dict[str, str]:
     return _NO_BUILDS if uses_dkms(keys) else {}
 
 
-def build(system: System, version: str, covered: Sequence[str] = ()) -> None:
+def build(system: System, version: str, covered: Sequence[str] = (), upcoming: str | None = None) -> None:
     """Install modules for the next, the running and the newest kernel.
 
     Only the next one must succeed, and not even that if it is `covered` by a module from elsewhere.
     """
-    upcoming, names = next_kernel(system), sources(system, version)
+    upcoming, names = upcoming or next_kernel(system), sources(system, version)
     kernels = dict.fromkeys((upcoming, running_kernel(system), *installed_kernels(system)[-1:]))
     for kernel in (k for k in kernels if k and has_headers(system, k) and not _is_precompiled(system, k, version)):
         lacking = [name for name in names if DkmsEntry(name, version, kernel, "installed") not in read_tree(system)]

@@ -25,6 +25,7 @@ class Move:
     hold: list[str] = field(default_factory=list)
     unavailable: list[str] = field(default_factory=list)
     first: bool = False  # the host has had no driver
+    headers: dict[str, str] = field(default_factory=dict)  # that DKMS lacks
 
 
 def tied_packages(database: Database, target: str) -> list[str]:
@@ -72,4 +73,4 @@ def plan_move(database: Database, target: str, offers: Offers) -> Move:
 
 def _is_fabric(key: str) -> bool:
     family = family_of(key)
-    return family is not None and family.name == "fabric"
+    return family is not None and family.name == "fabric" and key != "nvlsm"  # which counts its versions by the year

@@ -6,13 +6,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..change import apt, boot, module_build
+from ..change import apt, boot, headers
 from ..change.problems import Problem
 from ..change.removal import Database
 from ..families import DRIVER, classify, uses_dkms
 from ..gpus import has_nvlink5, read_bus
 from ..kernel import next_kernel
-from ..kernel_updates import headers_metapackages
 from ..machine import secure_boot
 from ..system import System
 from .counterparts import Move, Offers
@@ -31,11 +30,10 @@ def plan_install(system: System, database: Database, target: str, module_type: s
     packages = choose_packages(target, needs, offers)
     if not packages:
         return Move(), [_unavailable(target, needs, offers)]
-    headers = _headers(system, database, kernel) if uses_dkms(packages) else {}
-    if uses_dkms(packages) and not (module_build.has_headers(system, kernel) or f"linux-headers-{kernel}" in headers):
-        summary, evidence = "DKMS can't build the module.", [f"apt offers no linux-headers-{kernel}"]
-        return Move(), [Problem("module-unbuildable", summary, evidence, "Boot a kernel whose headers are on offer.")]
-    return Move(install={**headers, **packages}, first=True), []
+    needed = headers.missing(system, headers.installed_versions(database), kernel) if uses_dkms(packages) else {}
+    if needed is None:
+        return Move(), [headers.unavailable(kernel)]
+    return Move(install={**needed, **packages}, first=True), []
 
 
 def boot_files(system: System) -> dict[str, str]:
@@ -51,17 +49,6 @@ def boot_files(system: System) -> dict[str, str]:
 def _dkms_key_is_enrolled(system: System) -> bool:
     keys = filter(system.exists, _DKMS_KEYS if system.which("mokutil") else ())
     return any("is already enrolled" in system.run(["mokutil", "--test-key", key]).output for key in keys)
-
-
-def _headers(system: System, database: Database, kernel: str) -> dict[str, str]:
-    """The next kernel's, and the metapackage that brings later ones, at the version that adds no kernel."""
-    installed = {key: package.version for key, package in database.items() if package.installed}
-    following = {name: installed[image] for image, name in headers_metapackages(installed).items()}
-    own = [] if module_build.has_headers(system, kernel) else [f"linux-headers-{kernel}"]
-    offers = apt.read_offers(system, [*own, *following])
-    wanted = {name: version for name, version in following.items() if version in offers.get(name, ())}
-    wanted.update((name, offers[name][0]) for name in own if name in offers)
-    return {name: version for name, version in wanted.items() if name not in installed}
 
 
 def _unavailable(target: str, needs: Needs, offers: Offers) -> Problem:

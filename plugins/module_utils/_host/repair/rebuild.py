@@ -4,10 +4,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Sequence
+from dataclasses import dataclass, field
+from typing import Mapping, Sequence
 
-from ..change import boot, detached, module_build
+from ..change import apt, boot, detached, headers, module_build
 from ..change.journal import Journal
 from ..change.problems import Problem
 from ..dpkg import read_packages
@@ -20,6 +20,7 @@ from ..system import System
 class Build:
     module: str  # as DKMS names it: nvidia/570.172.08
     kernel: str
+    headers: dict[str, str] = field(default_factory=dict)  # to install first
 
 
 def plan_build(system: System, library: str | None) -> tuple[Build | None, list[Problem]]:
@@ -32,15 +33,37 @@ def plan_build(system: System, library: str | None) -> tuple[Build | None, list[
     if not (names and system.which("dkms")):
         fix = f"Install the precompiled module for {kernel}, or the driver's DKMS package."
         return None, [_unbuildable([f"DKMS has no source of {library}"], fix)]
-    problems = build_problems(system, library, kernel)
-    return None if problems else Build(f"{names[0]}/{library}", kernel), problems
+    needed, problems = try_build(system, library, kernel, {})
+    return None if problems else Build(f"{names[0]}/{library}", kernel, needed), problems
 
 
-def build_problems(system: System, version: str, kernel: str, debs: Sequence[str] = ()) -> list[Problem]:
-    """Compile this version, whose source is on the host or in `debs`, as a trial."""
+def try_build(
+    system: System, version: str, kernel: str, sources: Mapping[str, str]
+) -> tuple[dict[str, str], list[Problem]]:
+    """Compiles this version as a trial, from the host's source or these packages'. Also names the missing headers."""
+    needed: dict[str, str] | None = {}
     if not module_build.has_headers(system, kernel):
-        return [_unbuildable([f"{kernel} has no headers"], f"Install linux-headers-{kernel}.")]
-    return trial_problems(system, version, kernel, debs)
+        needed = headers.missing(system, headers.installed_versions(apt.read_database(system)), kernel)
+    if needed is None:
+        return {}, [headers.unavailable(kernel)]
+    coming = apt.simulate(system, _arguments(needed), online=True) if needed else apt.Simulation()
+    if coming.error or coming.removed or any(key.startswith("linux-image") for key in coming.installed):
+        evidence = [f"{kernel} has no headers", coming.error or "they would bring another kernel, or remove packages"]
+        return {}, [_unbuildable(evidence, f"Install linux-headers-{kernel}.")]
+    try:
+        with apt.archives(system, {**coming.versions, **sources}) as debs:
+            return needed, trial_problems(system, version, kernel, debs)
+    except apt.DownloadFailed as error:
+        summary, fix = (
+            f"apt cannot download what {version} is built from.",
+            "Run `apt-get update`, and see to the mirror.",
+        )
+        return {}, [Problem("driver-version-unavailable", summary, [str(error)], fix)]
+
+
+def install_headers(system: System, needed: Mapping[str, str], lock_timeout: int, download_only: bool = False) -> None:
+    if needed:
+        apt.run(system, [*["--download-only"] * download_only, *_arguments(needed)], lock_timeout, online=True)
 
 
 def trial_problems(system: System, version: str, kernel: str, debs: Sequence[str]) -> list[Problem]:
@@ -49,12 +72,17 @@ def trial_problems(system: System, version: str, kernel: str, debs: Sequence[str
     return [_unbuildable(errors, fix)] if errors else []
 
 
-def apply_build(system: System, journal: Journal, build: Build | None) -> None:
+def apply_build(system: System, journal: Journal, build: Build | None, lock_timeout: int) -> None:
     journal = journal.begin(system, "repair", driver=True, reboot=True)
     if build:
+        install_headers(system, build.headers, lock_timeout)
         detached.run(system, ["dkms", "install", build.module, "-k", build.kernel, "--force"])
     boot.rebuild_initramfs(system)
     journal.finish(system)
+
+
+def _arguments(versions: Mapping[str, str]) -> list[str]:
+    return ["--no-install-recommends", "install", *(f"{key}={version}" for key, version in versions.items())]
 
 
 def _unbuildable(evidence: list[str], fix: str) -> Problem:

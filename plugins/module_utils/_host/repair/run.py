@@ -50,7 +50,7 @@ def repair(
         if target and plan.move.install:
             apply_version(system, plan.journal, plan.move, target, options)
         elif plan.changes:
-            apply_build(system, plan.journal, plan.build)
+            apply_build(system, plan.journal, plan.build, options.lock_timeout)
         return _report(system, plan)
 
 
@@ -102,7 +102,8 @@ def _plan(system: System, target: str | None, options: Options) -> Repair:
 
 
 def _report(system: System, plan: Repair) -> dict[str, Any]:
-    installs = [f"{key}={version}" for key, version in plan.move.install.items()]
+    installs = [f"{key}={version}" for key, version in {**plan.move.install, **plan.move.headers}.items()]
+    installs += [f"{key}={version}" for key, version in plan.build.headers.items()] if plan.build else []
     built = [f"{plan.build.module} for {plan.build.kernel}"] if plan.build else []
     return {
         "changed": plan.changes,

@@ -4,12 +4,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import re
-import tempfile
-from dataclasses import asdict
-from typing import Iterator
+from dataclasses import asdict, replace
+from typing import Mapping
 
 from ..change import apt, boot, detached, driver_files, module_build, proof, removal
 from ..change.journal import Journal
@@ -23,7 +20,7 @@ from ..system import System
 from ..versions import driver_version
 from .counterparts import Move, candidates, plan_move, tied_packages
 from .first_install import boot_files, plan_install
-from .rebuild import build_problems, trial_problems
+from .rebuild import install_headers, trial_problems, try_build
 
 _FIX = "Run `apt-get update`, add a repository that has it, or choose a version that `apt-cache madison` lists."
 
@@ -44,18 +41,41 @@ def plan_version(system: System, journal: Journal, target: str, options: Options
     tied = tied_packages(database, target)
     if not tied:
         return Move(), []
-    names = [name for key in tied for name in candidates(key, driver_version(database[key].version), target)]
-    move = plan_move(database, target, apt.read_offers(system, names))
+    move = find_move(system, database, target)
     problems = removal.held_problems(database, tied, options.release_holds) + broken
     if move.unavailable or not move.install:
-        summary = f"No repository has every needed package at {target}."
-        return move, [*problems, Problem("driver-version-unavailable", summary, move.unavailable or tied, _FIX)]
-    return move, problems + (_simulate(system, move, target, options) or _try_build(system, move, target))
+        return move, [*problems, unavailable(target, move.unavailable or tied)]
+    faults = _simulate(system, move, target, options)
+    move, faults = (move, faults) if faults else _with_trial(system, move, target)
+    return move, problems + faults
+
+
+def find_move(system: System, database: removal.Database, target: str) -> Move:
+    tied = tied_packages(database, target)
+    names = [name for key in tied for name in candidates(key, driver_version(database[key].version), target)]
+    return plan_move(database, target, apt.read_offers(system, names))
+
+
+def unavailable(target: str, keys: list[str]) -> Problem:
+    return Problem("driver-version-unavailable", f"No repository has every needed package at {target}.", keys, _FIX)
+
+
+def enabled_units(system: System) -> dict[str, str]:
+    return {path: system.readlink(path) or "" for path in unit_links(system)}
+
+
+def enable_again(system: System, links: Mapping[str, str]) -> None:
+    """NVIDIA's Fabric Manager package doesn't enable its service."""
+    for path, unit in links.items():
+        if not driver_files.lexists(system, path) and system.exists(os.path.join(os.path.dirname(path), unit)):
+            os.makedirs(system.path(os.path.dirname(path)), exist_ok=True)
+            os.symlink(unit, system.path(path, follow=False))
 
 
 def download_version(system: System, move: Move, target: str, options: Options) -> None:
-    with _pinned(system, target) as pins:
+    with apt.pinned(system, target) as pins:
         apt.run(system, [*pins, "--download-only", *_arguments(system, move)], options.lock_timeout, online=True)
+    install_headers(system, move.headers, options.lock_timeout, download_only=True)
 
 
 def try_downloaded(system: System, move: Move, target: str) -> list[Problem]:
@@ -63,22 +83,22 @@ def try_downloaded(system: System, move: Move, target: str) -> list[Problem]:
     kernel = next_kernel(system)
     if not (move.first and kernel and uses_dkms(move.install)):
         return []
-    with _pinned(system, target) as pins:
+    with apt.pinned(system, target) as pins:
         coming = apt.simulate(system, [*pins, *_arguments(system, move)], online=True).versions
     tools = {
         key: version for key, version in coming.items() if classify(key) != DRIVER or module_build.holds_source(key)
     }
     return trial_problems(
-        system, target, kernel, sorted(deb for item in tools.items() for deb in _cached(system, *item))
+        system, target, kernel, sorted(deb for item in tools.items() for deb in apt.cached(system, *item))
     )
 
 
 def apply_version(system: System, journal: Journal, move: Move, target: str, options: Options) -> None:
     begun = journal.move if journal.move and not journal.finished else {}
-    links = begun.get("links", {path: system.readlink(path) for path in unit_links(system)})
+    links = begun.get("links", enabled_units(system))
     env = module_build.dpkg_environment(move.install)
     download_version(system, move, target, options)  # a mirror that fails now leaves the old driver whole
-    with _pinned(system, target) as pins:
+    with apt.pinned(system, target) as pins:
         journal = journal.begin(
             system,
             "repair",
@@ -94,10 +114,8 @@ def apply_version(system: System, journal: Journal, move: Move, target: str, opt
     apt.mark(system, "hold", move.hold)
     if move.first:
         _ready_first_boot(system)
-    for path, unit in links.items():  # NVIDIA's Fabric Manager package doesn't enable its service
-        if not driver_files.lexists(system, path) and system.exists(os.path.join(os.path.dirname(path), unit)):
-            os.makedirs(system.path(os.path.dirname(path)), exist_ok=True)
-            os.symlink(unit, system.path(path, follow=False))
+    enable_again(system, links)
+    install_headers(system, move.headers, options.lock_timeout)  # only now: they make DKMS build what it has
     if uses_dkms(move.install):
         module_build.build(system, target)
     boot.rebuild_initramfs(system)
@@ -116,12 +134,8 @@ def _dpkg_problems(system: System, database: removal.Database) -> list[Problem]:
     return removal.dpkg_problems(database, was_interrupted(system), None)
 
 
-def _cached(system: System, key: str, version: str) -> list[str]:
-    return system.glob(f"{apt.CACHE}/{key}_{version.replace(':', '%3a')}_*.deb")
-
-
 def _simulate(system: System, move: Move, target: str, options: Options) -> list[Problem]:
-    with _pinned(system, target) as pins:
+    with apt.pinned(system, target) as pins:
         simulation = apt.simulate(system, [*pins, *_arguments(system, move)], online=True)
     if simulation.error:
         return [Problem("driver-version-unavailable", f"apt cannot install {target}.", [simulation.error], _FIX)]
@@ -131,20 +145,13 @@ def _simulate(system: System, move: Move, target: str, options: Options) -> list
     return removal.collateral_problems(further, kernels, options.allow_removal)
 
 
-def _try_build(system: System, move: Move, target: str) -> list[Problem]:
+def _with_trial(system: System, move: Move, target: str) -> tuple[Move, list[Problem]]:
     kernel = next_kernel(system)
     if not (kernel and uses_dkms(move.install)):
-        return []
+        return move, []
     sources = {key: version for key, version in move.install.items() if module_build.holds_source(key)}
-    cached = [_cached(system, key, version) for key, version in sources.items()]
-    if all(cached):  # so a drained node needs no mirror
-        return build_problems(system, target, kernel, sorted(found[0] for found in cached))
-    with tempfile.TemporaryDirectory(prefix="gpuops-source-") as folder:
-        fetched = apt.download(system, sources, folder)
-        if not fetched.ok:
-            summary = f"apt cannot download {target}."
-            return [Problem("driver-version-unavailable", summary, [fetched.output[-2000:]], _FIX)]
-        return build_problems(system, target, kernel, system.glob(f"{folder}/*.deb"))
+    needed, problems = try_build(system, target, kernel, sources)
+    return replace(move, headers=needed), problems
 
 
 def _arguments(system: System, move: Move) -> list[str]:
@@ -152,14 +159,3 @@ def _arguments(system: System, move: Move) -> list[str]:
     wanted = [f"{key}={version}" for key, version in move.install.items()]
     unwanted = [f"{key}-" for key in move.remove if key in database]
     return ["--purge", "--allow-downgrades", "--no-install-recommends", "install", *wanted, *unwanted]
-
-
-@contextlib.contextmanager
-def _pinned(system: System, target: str) -> Iterator[list[str]]:
-    """Options by which apt takes new dependencies at the target too, where it would take the newest."""
-    version = re.escape(target)
-    pin = f"Package: /nvidia|cuda|^libnv|^nvlink/\nPin: version /^([0-9]+:)?{version}([-+~]|$)/\nPin-Priority: 1001\n\n"
-    with tempfile.NamedTemporaryFile("w", prefix="gpuops-pin-") as file:
-        file.write(pin + (system.read_text("/etc/apt/preferences") or ""))
-        file.flush()
-        yield ["-o", f"Dir::Etc::Preferences={file.name}"]

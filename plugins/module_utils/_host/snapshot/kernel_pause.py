@@ -1,6 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Keeping unattended-upgrades from the kernels that a saved driver may not fit."""
+"""Keeping unattended-upgrades from the kernels that a saved driver may not fit, and from those that it needs."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..kernel_updates import headers_follow
 from ..system import System
 from ..unattended import BLACKLIST
 from .restore_plan import uses_dkms
-from .store import DEPENDENCY, KERNEL_PAUSE, Snapshot
+from .store import DEPENDENCY, KERNEL_PAUSE, KERNELS_KEPT, Snapshot
 
 _HEADER = (
     "// From gpuops.nvidia: the saved driver may not fit these kernels, so their unattended upgrades wait.\n"
@@ -42,3 +42,11 @@ def write(system: System, withheld: Sequence[str]) -> None:
         system.write_atomic(KERNEL_PAUSE, text, 0o644)
     else:
         system.remove(KERNEL_PAUSE)
+
+
+def keep_kernels(system: System, snapshot: Snapshot) -> None:
+    """Once newer kernels run, an autoremove would take those that the saved driver has modules for."""
+    header = "// From gpuops.nvidia: a rollback may need these kernels. Discarding the snapshot removes this file.\n"
+    releases = (re.sub(r"[.+]", r"[\g<0>]", kernel) for kernel in snapshot.served_kernels)
+    entries = "".join(f'APT::NeverAutoRemove:: "^linux-.*-{release}$";\n' for release in releases)
+    system.write_atomic(KERNELS_KEPT, header + entries, 0o644)

@@ -10,7 +10,7 @@ import tarfile
 from typing import Any
 
 from ..blacklist import follow_driver
-from ..change import apt, boot, detached, driver_files, guards, module_build, proof, removal, survivors
+from ..change import apt, boot, boot_choice, detached, driver_files, guards, module_build, proof, removal, survivors
 from ..change.journal import boot_id, exclusively
 from ..change.problems import Problem, Refused, refuse
 from ..change.removal import Database, Options
@@ -30,7 +30,8 @@ def rehearse_restore(system: System, options: Options) -> dict[str, Any]:
     except Refused as refused:
         return {**report, "problems": refused.problems}
     packages = removal.names(package.key for package in plan.install)
-    return {**report, "components": plan.snapshot.components, "packages": packages, "problems": plan.problems}
+    found = {"components": plan.snapshot.components, "packages": packages, "kernel": plan.kernel}
+    return {**report, **found, "problems": plan.problems}
 
 
 def restore(system: System, options: Options, expected_boot_id: str | None, check_mode: bool) -> dict[str, Any]:
@@ -80,6 +81,8 @@ def _apply(system: System, plan: RestorePlan, options: Options) -> None:
     journal = plan.journal.begin(
         system, "restore", plan.driver, plan.reboot, dpkg_packages=keys, removing=[], runfile_paths=[], unit_links=links
     )
+    if plan.kernel:
+        boot_choice.pin(system, plan.kernel)
     survivors.put_back(system, journal.kept_files)
     if plan.half_done:  # apt cannot reinstall these, and a removal script may have undone part of them
         debs = [snapshot.path(package.deb or "") for package in plan.half_done]

@@ -4,22 +4,19 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import Collection, Sequence
 
 from .. import families
-from ..change import apt, boot, driver_files, guards, module_build, removal
+from ..change import apt, boot, boot_choice, driver_files, guards, module_build, removal
 from ..change.journal import Journal, read_journal
 from ..change.problems import Problem
 from ..change.removal import Database, Options
 from ..dpkg import was_interrupted
-from ..families import DRIVER, TOOLKIT, classify, is_precompiled
+from ..families import DRIVER, TOOLKIT, classify, precompiled_for
 from ..kernel import installed_kernels, next_kernel
 from ..system import System
 from .store import DEPENDENCY, DRIVER_FILES, FOLDER, REMOVED, SavedPackage, Snapshot
-
-_KERNEL_RELEASE = re.compile(r"\d+\.\d+\.\d+-\d+-[a-z].*$")
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,7 @@ class RestorePlan:
     changes: bool
     driver: bool
     problems: list[Problem]
+    kernel: str | None = None  # to make GRUB's default, since the next one would have no module
 
     @property
     def reboot(self) -> bool:
@@ -70,24 +68,41 @@ def uses_dkms(snapshot: Snapshot) -> bool:
 
 
 def module_problems(
-    system: System, snapshot: Snapshot, database: Database, kernel: str | None, served: Sequence[str]
+    system: System,
+    snapshot: Snapshot,
+    database: Database,
+    kernel: str | None,
+    served: Sequence[str],
+    coming: Sequence[str] = (),
 ) -> list[Problem]:
-    """Whether a restore gives this kernel a module. One that isn't `served` already is compiled as a trial."""
+    """Whether a restore gives this kernel a module. One that isn't `served` already is compiled as a trial.
+
+    `coming` are debs that the host will have by then.
+    """
     version = snapshot.driver_version
     if DRIVER not in snapshot.components or not version or kernel is None or kernel in served:
         return []
     headers, fix = f"linux-headers-{kernel}", _other_kernel_remedy(system, kernel, served)
+    saved = [snapshot.path(package.deb) for package in snapshot.packages if package.deb]
     if not uses_dkms(snapshot):
         causes = ["the driver isn't one that DKMS builds"]
-    elif not (module_build.has_headers(system, kernel) or any(p.key == headers for p in snapshot.packages)):
+    elif not (module_build.has_headers(system, kernel) or any(f"/{headers}_" in deb for deb in (*coming, *saved))):
         causes, fix = [f"{kernel} has no headers"], f"Install {headers}. Or: {fix}"
     else:
-        causes = module_build.trial_errors(system, version, kernel, _build_archives(system, snapshot, database))
+        causes = module_build.trial_errors(
+            system, version, kernel, [*_build_archives(system, snapshot, database), *coming]
+        )
     if not causes:
         return []
     evidence = [f"the next kernel is {kernel}", f"the driver is saved for {', '.join(served) or 'no kernel'}", *causes]
     summary = "After a rollback, the kernel that will boot would have no NVIDIA module."
     return [Problem("rollback-no-module", summary, evidence, fix)]
+
+
+def own_kernel(system: System, snapshot: Snapshot) -> str | None:
+    """The newest kernel that the snapshot has a module for, if we can boot it."""
+    installed = [kernel for kernel in installed_kernels(system) if kernel in snapshot.served_kernels]
+    return installed[-1] if installed and boot_choice.may_choose(system) else None
 
 
 def _other_kernel_remedy(system: System, kernel: str, served: Sequence[str]) -> str:
@@ -123,15 +138,18 @@ def make_restore_plan(system: System, snapshot: Snapshot, options: Options) -> R
         return RestorePlan(snapshot, journal, [], [], [], changes=False, driver=False, problems=[])
 
     problems = _package_problems(system, snapshot, database, install, remove, options, journal)
+    kernel = None
     if driver:
-        problems += module_problems(system, snapshot, database, next_kernel(system), snapshot.served_kernels)
+        faults = module_problems(system, snapshot, database, next_kernel(system), snapshot.served_kernels)
+        kernel = own_kernel(system, snapshot) if faults else None
+        problems += [] if kernel else faults
         problems += guards.initramfs_space_problems(system) + boot.initramfs_problems(system)
     elif _has_toolkit(remove):
         problems += guards.next_boot_problems(system, list(database.values()))
     if lost or any(package.key not in database for package in install):
         problems += guards.data_space_problems(system, "/usr", 2 * snapshot.size, "the driver")
     half_done = [package for package in install if package.key in database and database[package.key].broken]
-    return RestorePlan(snapshot, journal, install, half_done, remove, changes, driver, problems)
+    return RestorePlan(snapshot, journal, install, half_done, remove, changes, driver, problems, kernel)
 
 
 def _package_problems(
@@ -163,5 +181,5 @@ def _has_toolkit(keys: Collection[str]) -> bool:
 
 
 def _is_for_removed_kernel(key: str, kernels: Collection[str]) -> bool:
-    release = _KERNEL_RELEASE.search(key) if is_precompiled(key) else None
-    return bool(release and kernels and release[0] not in kernels)
+    release = precompiled_for(key)
+    return bool(release and kernels and release not in kernels)

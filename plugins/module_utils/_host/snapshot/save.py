@@ -87,6 +87,7 @@ def discard(system: System, check_mode: bool) -> dict[str, Any]:
             if system.exists(store.FOLDER):
                 shutil.rmtree(system.path(store.FOLDER))
             system.remove(store.KERNEL_PAUSE)
+            system.remove(store.KERNELS_KEPT)
     return {"changed": bool(present), "diff": {"before": "".join(f"{path}\n" for path in present), "after": ""}}
 
 

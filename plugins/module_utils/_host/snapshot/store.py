@@ -21,6 +21,7 @@ FORMAT = 1
 FOLDER = f"{STATE_FOLDER}/snapshot"
 MANIFEST = f"{FOLDER}/manifest.json"
 KERNEL_PAUSE = "/etc/apt/apt.conf.d/99zzz-gpuops-nvidia-snapshot"
+KERNELS_KEPT = f"{KERNEL_PAUSE}-kernels"
 DRIVER_FILES = "driver-files.tar.gz"
 REMOVED, DEPENDENCY, KEPT = "removed", "dependency", "kept"
 
@@ -144,7 +145,7 @@ def sha256(system: System, path: str) -> str | None:
 
 def snapshot_paths(system: System) -> list[str]:
     """What a snapshot has on the host, also one that has lost its manifest."""
-    return [path for path in (FOLDER, KERNEL_PAUSE) if system.exists(path)]
+    return [path for path in (FOLDER, KERNEL_PAUSE, KERNELS_KEPT) if system.exists(path)]
 
 
 def read_snapshot_summary(system: System) -> dict[str, Any] | None:

@@ -24,7 +24,7 @@ from .values import check_default_lasts, check_injection, check_mofed
 
 BASELINE = declare(
     "unhealthy-baseline",
-    "The node is unhealthy now, so what it offers can't be the measure of a successful migration.",
+    "The node is unhealthy now, so what it offers can't be the measure of its return.",
     "Cure it first (the diagnose playbook says how), or state what it must offer in gpu_expected_resources, "
     "such as {nvidia.com/gpu: 8}.",
     layer=PLUGIN,

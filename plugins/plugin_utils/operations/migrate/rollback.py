@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...checks import run_kinds as kinds
+from ...checks.next_boot import check_older_kernel
 from ...checks.problems import from_problem
 from ...cluster.plan import ROLL_BACK, MigrationPlan, NodePlan
 from ...cluster.survey import Cluster
@@ -70,4 +71,5 @@ def _way_back_problems(plan: NodePlan, cluster: Cluster) -> list[Finding]:
     record = cluster.nodes[str(plan.host.node)].record
     if not (plan.host.rehearsal.exists and (record is None or record.way_back)):
         return [kinds.SNAPSHOT_MISSING(plan.host.node)]
-    return [from_problem(name_of(plan.host), problem) for problem in plan.host.rehearsal.problems]
+    problems = (from_problem(name_of(plan.host), problem) for problem in plan.host.rehearsal.problems)
+    return [*problems, *check_older_kernel(plan.host)]

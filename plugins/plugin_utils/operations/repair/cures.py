@@ -17,11 +17,12 @@ from ...cluster.eviction import pods_to_evict
 from ...cluster.plan import SKIP, NodePlan
 from ...cluster.survey import Cluster
 from ...diagnosis import driver, handover, mismatch, plugin
+from ...engine import reboots
 from ...engine.proof import Goal
 from ...model.finding import DRIVER, ERROR, RUNTIME, Finding
 from ...model.hosts import Host
 from ...model.lookup import gpus_short, name_of, own_gpus
-from ...model.node import Node, describe_resources, gpu_resources
+from ...model.node import Node, gpu_resources
 from ...state import labels as label
 from ...state.labels import Phase
 from ...state.turns import Turn
@@ -59,7 +60,7 @@ def decide(host: Host, node: Node, cluster: Cluster, diagnosis: Sequence[Finding
     # Our own turn is no fault, and what couldn't be read is for the engine to refuse.
     errors = [found for found in diagnosis if found.severity == ERROR and found.id not in _NO_FAULTS]
     cure = _go_back(host, node) if going_back else _least(host, errors)
-    goal, layout = _goal(host, node, cluster, errors), _mig_layout(host, node)
+    goal, layout = _goal(host, node, cluster, errors), reboots.mig_layout(host, node)
     if turn and turn.touched:
         cure = _resume(host, turn, cure, going_back)
         goal, layout = Goal(**turn.work["goal"]), turn.work.get("mig_layout", [])
@@ -84,6 +85,8 @@ def check(cure: Cure, cluster: Cluster) -> Iterator[Finding]:
     yield from _check_proof(cure, cluster)
     if cure.action == GO_BACK and not host.rehearsal.exists:
         yield kinds.SNAPSHOT_MISSING(name, fix="Run `repair` without gpu_repair_rollback.")
+    if cure.action == GO_BACK:
+        yield from next_boot.check_older_kernel(host)
     if cure.action == REBOOT and host.facts.dpkg_interrupted:
         yield DPKG_BROKEN(name, "dpkg is at work or was cut off, so the host may not come back from a reboot.")
     if cure.action != REBOOT:
@@ -95,18 +98,15 @@ def check(cure: Cure, cluster: Cluster) -> Iterator[Finding]:
 
 
 def _check_proof(cure: Cure, cluster: Cluster) -> Iterator[Finding]:
-    """A node that can't meet its goal would stay cordoned, and one without a goal would serve unproven."""
     host, node = cure.host, cluster.nodes[name_of(cure.host)]
-    turn, offered = cluster.turns.get(node.name), [f"Its capacity is {describe_resources(node.capacity)}"]
+    turn = cluster.turns.get(node.name)
     if turn and turn.touched:
         return
-    if gpu_resources(node.capacity) and not _has_plugin(node, cluster):
-        yield kinds.PLUGIN_UNKNOWN(node.name, "", offered)
+    yield from reboots.check_return(node, cluster, cure.goal, cure.mig_layout)
     if cure.goal.gpus and gpu_resources(node.allocatable) and plugin.offers_too_few(host, node):
-        yield BASELINE(node.name, "", [*offered, f"It has {len(own_gpus(host))} GPUs on the PCI bus"])
-    sliced = node.sliced or any(name.startswith("nvidia.com/mig-") for name in cure.goal.resources or ())
-    if sliced and not cure.mig_layout and not _has_mig_manager(node):
-        yield kinds.MIG_LOST(node.name, "", offered)
+        yield BASELINE(
+            node.name, "", [reboots.capacity_line(node), f"It has {len(own_gpus(host))} GPUs on the PCI bus"]
+        )
 
 
 def _least(host: Host, errors: Sequence[Finding]) -> Cure:
@@ -172,7 +172,7 @@ def _resume(host: Host, turn: Turn, afresh: Cure, going_back: bool) -> Cure:
 def _goal(host: Host, node: Node, cluster: Cluster, errors: Sequence[Finding]) -> Goal:
     """A broken node gives no baseline. Its capacity outlives the plugin by some minutes, and the record for good."""
     no_runtime = any(finding.layer == RUNTIME for finding in errors) and not gpu_resources(node.allocatable)
-    if not _has_plugin(node, cluster) or no_runtime:
+    if not reboots.has_plugin(node, cluster) or no_runtime:
         return Goal()
     if node.baseline and not errors:
         return Goal(node.baseline)
@@ -185,20 +185,6 @@ def _goal(host: Host, node: Node, cluster: Cluster, errors: Sequence[Finding]) -
 
 def _saved_version(host: Host) -> str:
     return (host.facts.snapshot and host.facts.snapshot.driver_version) or ""
-
-
-def _has_plugin(node: Node, cluster: Cluster) -> bool:
-    return any(pod.component == "plugin" for pod in cluster.pods_on(node.name))
-
-
-def _mig_layout(host: Host, node: Node) -> list[list[str]]:
-    layout = [list(gpu.mig_devices) for gpu in own_gpus(host)]
-    return layout if any(layout) and not _has_mig_manager(node) else []
-
-
-def _has_mig_manager(node: Node) -> bool:
-    """It splits the GPUs again by itself, unless the fence keeps it off the node."""
-    return label.MIG_STATE in node.labels and not node.fenced
 
 
 def _in_migration(node: Node) -> bool:

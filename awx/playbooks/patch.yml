@@ -1,0 +1,2 @@
+---
+- import_playbook: gpuops.nvidia.patch  # noqa: fqcn name[play]
