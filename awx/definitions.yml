@@ -111,6 +111,17 @@ awx_job_templates:
         type: text
         required: false
     paced: true
+  - playbook: patch
+    description: Bring kernel and security updates onto the nodes in turn
+    survey:
+      - *confirm
+      - variable: gpu_patch_scope
+        question_name: Which updates
+        question_description: With reboot, none, and every node is rebooted. Blank for the inventory's, or else security.
+        type: multiplechoice
+        choices: [security, all, reboot]
+        required: false
+    paced: true
   - playbook: install
     description: Install the operator on clean nodes, or change its release
     survey:
@@ -169,3 +180,8 @@ awx_workflow:
 
 awx_schedules:
   - {name: scheduled diagnose, playbook: diagnose, rrule: "{{ awx_diagnose_schedule }}"}
+  - name: scheduled patch
+    playbook: patch
+    rrule: "{{ awx_patch_schedule }}"
+    enabled: "{{ awx_patch_enabled }}"
+    answers: {gpu_confirm: "true"}

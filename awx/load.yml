@@ -96,6 +96,8 @@
         organization: "{{ awx_organization }}"
         unified_job_template: "{{ awx_prefix }} {{ item.playbook }}"
         rrule: "{{ item.rrule }}"
+        enabled: "{{ item.enabled | default(omit) }}"
+        extra_data: "{{ item.answers | default(omit) }}"
       loop: "{{ awx_schedules }}"
       loop_control:
         label: "{{ item.name }}"

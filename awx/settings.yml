@@ -16,3 +16,5 @@ awx_prefix: GPU  # starts the name of everything that load.yml makes
 awx_approval_timeout: 86400
 awx_forks: 20
 awx_diagnose_schedule: DTSTART:20260101T060000Z RRULE:FREQ=DAILY;INTERVAL=1
+awx_patch_schedule: DTSTART:20260101T010000Z RRULE:FREQ=DAILY;INTERVAL=1
+awx_patch_enabled: false  # it reboots nodes unasked, so set gpu_window in the inventory first

@@ -6,12 +6,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import diagnose, host, migration, one_node, plan, racks, status
+from bench import diagnose, host, migration, one_node, patch, plan, racks, status
 from bench.fleet import Fleets
 from bench.measure import say, table
 
 GROUPS = {
     "migration": migration,
+    "patch": patch,
     "host": host,
     "diagnose": diagnose,
     "one-node": one_node,
@@ -23,7 +24,7 @@ GROUPS = {
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench", description="See docs/performance.md.")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(GROUPS)}; the first two start the lab")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(GROUPS)}; the first three start the lab")
     names = parser.parse_args().names or list(GROUPS)
     if unknown := set(names) - set(GROUPS):
         parser.error(f"there is no benchmark {min(unknown)}. Choose from: {', '.join(GROUPS)}")

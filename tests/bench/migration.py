@@ -73,12 +73,16 @@ def _playbook(folder, running, names):
     run([TOOLS / "ansible-playbook", *arguments, "gpuops.nvidia.migrate"], folder)
 
 
-def _script(folder, running, name):
+def run_script(script, folder, running, name):
     known = running.variables
     ssh = ["ssh", "-i", known["ansible_ssh_private_key_file"], *shlex.split(known["ansible_ssh_common_args"])]
     ssh += ["-o", "ConnectTimeout=2", "-o", "ServerAliveInterval=2", f"root@{running.node(name).address}"]
     access = [f"PATH={running.inventory.parent / 'bin'}:{os.environ['PATH']}", f"KUBECONFIG={running.kubeconfig}"]
-    run(["env", *access, ROOT / "tests/bench/by_hand.sh", name, known["gpu_operator_test_image"], *ssh], folder)
+    run(["env", *access, ROOT / "tests/bench" / script, name, known["gpu_operator_test_image"], *ssh], folder)
+
+
+def _script(folder, running, name):
+    run_script("by_hand.sh", folder, running, name)
     # The playbook's next run must not take it for a node that still waits.
     leaving = {"labels": {"gpuops.nvidia/phase": None}, "annotations": {"gpuops.nvidia/record": None}}
     running.api.patch(f"/api/v1/nodes/{name}", {"metadata": leaving})

@@ -81,10 +81,14 @@ class Lab:
     def restore_image(self, image):
         (images.REGISTRY / "tags" / f"{image}.removed").rename(images.REGISTRY / "tags" / image)
 
-    def offer_headers(self, offered):
-        """Whether the driver image's own apt source has the kernel's packages. The hosts' sources always do."""
+    def offer_updates(self, debs):
+        """Add these to the hosts' security suite."""
+        build_repository(debs, STATE / "apt/security", security=True)
+
+    def offer_headers(self, offered, release=packages.KERNEL):
+        """Whether the driver image's own apt source has this kernel's packages. The hosts' sources always do."""
         shutil.rmtree(STATE / "apt" / roots.DRIVER_ARCHIVE)
-        build_repository(packages.kernel() if offered else [], STATE / "apt" / roots.DRIVER_ARCHIVE)
+        build_repository(packages.kernel(release) if offered else [], STATE / "apt" / roots.DRIVER_ARCHIVE)
 
     def start_workload(self, replicas):
         self.api.call("POST", "/apis/apps/v1/namespaces/default/deployments", _workload(replicas))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import uuid
 from pathlib import Path
 
 import ansible
@@ -30,6 +31,7 @@ class AptHost:
         self.root = root
         self.python = "python3"
         self._repositories = 0
+        self._boot = ""
         shutil.copytree(PLUGINS, root / "opt/python/collection", ignore=shutil.ignore_patterns("__pycache__"))
         core = Path(ansible.__file__).parent
         shutil.copytree(core / "module_utils", root / "opt/python/ansible/module_utils")
@@ -45,10 +47,10 @@ class AptHost:
     def write(self, files):
         write_files(self.root, files)
 
-    def offer(self, debs):
+    def offer(self, debs, security=False):
         self._repositories += 1
         folder = f"/srv/repository/{self._repositories}"
-        build_repository(debs, self.path(folder))
+        build_repository(debs, self.path(folder), security)
         self.sh(f"echo 'deb [trusted=yes] copy:{folder} ./' >>/etc/apt/sources.list; apt-get update")
 
     def install(self, debs, manual=None):
@@ -58,6 +60,13 @@ class AptHost:
         automatic = " ".join(name for name in names if manual is not None and name not in manual)
         marks = f"apt-mark auto {automatic}" if automatic else ""
         self.sh(f"apt-get install --yes {' '.join(names)}\napt-get clean\n{marks}")
+
+    def boot(self, kernel):
+        """From now on, modules see this kernel and a new boot ID."""
+        self.write({"/tmp/osrelease": kernel, "/tmp/boot_id": str(uuid.uuid4())})
+        self.sh("rm -f /run/reboot-required* /run/gpuops-nvidia-compiles-*")
+        self._boot = "mount --bind /tmp/osrelease /proc/sys/kernel/osrelease\n"
+        self._boot += "mount --bind /tmp/boot_id /proc/sys/kernel/random/boot_id\n"
 
     def lose_repositories(self):
         """apt's lists still name them, as after a mirror has dropped a version."""
@@ -79,7 +88,7 @@ class AptHost:
 
     def call(self, module, before="", fails=False, **arguments):
         """`before` is shell code that shares the module's process namespace."""
-        process = chroot(self.root, f"{before}\n{self.command(module, **arguments)}", check=False)
+        process = chroot(self.root, f"{self._boot}{before}\n{self.command(module, **arguments)}", check=False)
         assert process.stdout.strip().endswith("}"), process.stdout + process.stderr
         result = json.loads(process.stdout.strip().splitlines()[-1])
         assert bool(result.get("failed")) == fails, result.get("msg", result)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from support.observer import resources_of
 from support.simulated_cluster import SimulatedCluster
-from support.simulated_host import DRIVER
+from support.simulated_host import DRIVER, NEW_KERNEL
 
 OLD, NEW, HOST_NEW = "580.105.08", "580.126.20", "570.195.03"
 ROLES = Path(__file__).with_name("roles_alone.yml")
@@ -48,6 +48,11 @@ def _host_runs(version):
     return lambda cluster, name: cluster.host(name).state.loaded == version and name in cluster.serving()
 
 
+def _is_patched(cluster, name):
+    state = cluster.host(name).state
+    return (state.kernel, state.default_kernel) == (NEW_KERNEL, NEW_KERNEL) and name in cluster.serving()
+
+
 def _has_toolkit(cluster, name):
     return cluster.host(name).default_is_toolkit and name in cluster.serving()
 
@@ -78,7 +83,8 @@ _BY_MANIFEST = ("device_plugin", {"device_plugin_method": "manifest", "gpu_confi
 _HELM = "nvidia-device-plugin"
 _MOVE = {"gpu_host_driver_version": HOST_NEW}
 _PURGE, _RESTORE, _REPAIR = (f"nvidia_driver_{name}" for name in ("purge", "snapshot", "repair"))
-_TOOLKIT = "nvidia_container_toolkit"
+_TOOLKIT, _PATCH = "nvidia_container_toolkit", "nvidia_host_patch"
+_LIKE_REPAIR = {"reboots": True, "goes_back": True, "edits_objects": False}
 
 OPERATIONS = {
     "migrate": Operation(
@@ -87,18 +93,8 @@ OPERATIONS = {
     "rollback": Operation(
         "rollback", "rollback", {}, _host_runs(DRIVER), "standalone", _MIGRATED, _RESTORE, reboots=True
     ),
-    "repair": Operation(
-        "repair",
-        "repair",
-        _MOVE,
-        _host_runs(HOST_NEW),
-        "standalone",
-        None,
-        _REPAIR,
-        reboots=True,
-        goes_back=True,
-        edits_objects=False,
-    ),
+    "repair": Operation("repair", "repair", _MOVE, _host_runs(HOST_NEW), "standalone", None, _REPAIR, **_LIKE_REPAIR),
+    "patch": Operation("patch", "patch", {}, _is_patched, "standalone", None, _PATCH, **_LIKE_REPAIR),
     "device_plugin": Operation(
         "device_plugin", "device_plugin", {}, _has_toolkit, "bare", None, _TOOLKIT, edits_objects=False
     ),
@@ -108,6 +104,9 @@ OPERATIONS = {
     ),
     "upgrade_driver": Operation(
         "upgrade_driver", "upgrade_driver", _NEW, _runs(NEW), before=_INSTALLED, goes_back=True
+    ),
+    "patch after migrate": Operation(
+        "patch", "patch", {}, _is_patched, "standalone", _MIGRATED, _PATCH, **_LIKE_REPAIR
     ),
     "blank hosts": Operation(
         "device_plugin",

@@ -9,6 +9,7 @@ from pathlib import Path
 from lab.guest.kube import NODES, Api
 
 DRIVER = "570.172.08"
+KERNEL, NEW_KERNEL = "6.8.0-40-generic", "6.8.0-45-generic"
 TOOLKIT = "/usr/bin/nvidia-container-runtime"
 CONFIG = "/etc/containerd/config.toml"
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
@@ -29,6 +30,11 @@ class State:
     snapshot: dict | None = None
     kernel_paused: bool = False
     reboot_owed: bool = False
+    kernel: str = KERNEL  # the one that runs
+    default_kernel: str = KERNEL
+    boots_once: str | None = None
+    patch: str = ""  # the stage of one that is unconfirmed
+    build_fails: bool = False
     mirror_down: bool = False
     unreachable: bool = False
     reboot_seconds: float = 0
@@ -97,7 +103,8 @@ class SimulatedHost:
     def reboot(self):
         self.note("reboot")
         time.sleep(self.state.reboot_seconds)
-        self.change(loaded=self.state.installed, reboot_owed=False)
+        kernel = self.state.boots_once or self.state.default_kernel
+        self.change(loaded=self.state.installed, reboot_owed=False, kernel=kernel, boots_once=None)
         self.write(BOOT_ID, str(uuid.uuid4()))
 
     def note(self, step):

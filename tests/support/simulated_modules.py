@@ -15,11 +15,12 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host import facts
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.change import adapter, guards
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.change.problems import Problem, refuse
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.patch import model
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.runtime import read_runtime
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.system import HostError, System
 from ansible_collections.gpuops.nvidia.plugins.module_utils._host.turn import read_token
 from support import builders as b
-from support.simulated_host import CONFIG
+from support.simulated_host import CONFIG, KERNEL, NEW_KERNEL
 
 _SAVED = "/var/lib/gpuops-nvidia/snapshot/files"
 _PACKAGES = {"driver": "nvidia-driver-570", "toolkit": "nvidia-container-toolkit"}
@@ -67,6 +68,8 @@ class Facts(Simulation):
             modules_loaded=["nvidia", "nvidia_uvm"] if state.loaded else [],
             packages=[b.package(_PACKAGES[kind], kind, state.installed or "1.17.8-1") for kind in kinds],
             toolkit_version="1.17.8" if host.has_toolkit else None,
+            kernel__running=state.kernel,
+            kernel__next=state.boots_once or state.default_kernel,
             kernel__next_has_module=bool(state.installed),
             kernel__next_module_version=state.installed,
             smi__status="ok" if host.driver_works else "mismatch" if state.installed else "missing",
@@ -167,6 +170,66 @@ class Repair(Simulation):
         self._prove_driver()
 
 
+class Patch(Simulation):
+    """One new kernel is on offer."""
+
+    def _planned(self, request):
+        state = self.host.state
+        now = {"kernel_before": state.kernel, "driver_before": state.installed, "driver": state.installed}
+        if request.scope == "reboot" or state.kernel == NEW_KERNEL:
+            return model.Patch(
+                **now, kernel=state.kernel, reboot=("the scope is reboot",) * (request.scope == "reboot")
+            )
+        image = model.Change(f"linux-image-{NEW_KERNEL}", None, "1")
+        return model.Patch(**now, kernel=NEW_KERNEL, changes=(image,), reboot=("a newer kernel",))
+
+    @property
+    def _left(self):
+        state = self.host.state
+        if state.patch == "reverted":
+            return "confirm" if state.kernel == KERNEL else "revert"
+        return state.patch and ("confirm" if state.kernel == NEW_KERNEL else "install")
+
+    def rehearse(self, _system, request, _options):
+        return {"patch": facts.plain(self._planned(request)), "unfinished": self._left, "problems": []}
+
+    def confirm_earlier(self, system, _timeout):
+        return self._left == "confirm" and self.confirm(system)["changed"]
+
+    def download(self, _system, _request, _options, _kernel, _allow_stale_lists):
+        if self.host.state.mirror_down:
+            raise HostError("apt cannot download the updates.")
+        return {}
+
+    def install(self, system, request, _options, _kernel, required):
+        refuse(guards.identity_problems(system, required.boot_id))
+        self._refuse_in_use(required)
+        if changes := self._planned(request).changes:
+            self._disrupt("patch", patch="installed")
+        if changes and self.host.state.build_fails:
+            error = HostError("dkms failed.")
+            error.go_back = True
+            raise error
+        self.host.change(boots_once=NEW_KERNEL if changes else None)
+        return self._report(changes, self._planned(request).reboot)
+
+    def revert(self, _system, _options):
+        if changed := self.host.state.patch == "installed":
+            self._disrupt("way back", patch="reverted", boots_once=None)
+        return self._report(changed, self._left == "revert")
+
+    def verify(self, _system, _timeout):
+        if self._left not in ("", "confirm"):
+            raise HostError("The host runs the wrong kernel.")
+        if self.host.state.installed:
+            self._prove_driver()
+
+    def confirm(self, _system):
+        if changed := bool(self.host.state.patch):
+            self.host.change(patch="", default_kernel=self.host.state.kernel)
+        return {"changed": changed}
+
+
 class Toolkit(Simulation):
     def rehearse(self, _system, _wanted, _oldest):
         packages = [] if self.host.has_toolkit else [_PACKAGES["toolkit"]]
@@ -186,6 +249,7 @@ _SIMULATIONS = {
     "nvidia_driver_purge": Purge,
     "nvidia_driver_snapshot": Snapshot,
     "nvidia_driver_repair": Repair,
+    "nvidia_host_patch": Patch,
     "nvidia_container_toolkit": Toolkit,
     "container_runtime_step": Simulation,
     "host_turn": Simulation,

@@ -147,9 +147,11 @@ def test_the_workflow_asks_before_each_disruption_and_diagnoses_each_failure(loa
             assert set(node["extra_data"] or ()) <= set(questions(template))
 
 
-def test_diagnose_is_scheduled(loaded):
-    (schedule,) = loaded("schedule").values()
-    assert (schedule["unified_job_template"], "FREQ=DAILY" in schedule["rrule"]) == ("GPU diagnose", True)
+def test_diagnose_is_scheduled_and_patch_waits_to_be_switched_on(loaded):
+    diagnose, patch = loaded("schedule").values()
+    assert (diagnose["unified_job_template"], "FREQ=DAILY" in diagnose["rrule"]) == ("GPU diagnose", True)
+    assert (patch["unified_job_template"], patch["enabled"]) == ("GPU patch", False)
+    assert patch["extra_data"] == {"gpu_confirm": "true"}
 
 
 def test_the_failure_path_ends_in_a_failure(tmp_path):

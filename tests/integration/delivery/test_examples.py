@@ -54,6 +54,8 @@ LABS = {
     "bare, again": [
         ("nvidia_driver_repair", "", "dpkg -s nvidia-utils-580"),
         ("host_reboot", "", "grep 580.105.08 /sys/module/nvidia/version"),
+        ("nvidia_host_patch", "", "dpkg -s site-tools | grep 'Version: 1.0-1'"),
+        ("roles/host_patch/README.md:1", "", "dpkg -s site-tools | grep 'Version: 1.0-2'"),
         ("nvidia_driver_purge", "", NO_DRIVER),
         ("roles/host_driver_purge/README.md:1", "", "! test -e /sys/module/nvidia"),
     ],

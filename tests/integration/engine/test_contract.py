@@ -23,7 +23,7 @@ OWNABLE = (
     "/apis/nvidia.com/v1alpha1/nvidiadrivers",
 )
 # Each of the others shares most of its code with one of these.
-QUICK = ("migrate", "rollback", "repair", "blank hosts", "plugin change", "upgrade_driver", "switch to groups")
+QUICK = ("migrate", "rollback", "patch", "blank hosts", "plugin change", "upgrade_driver", "switch to groups")
 # For what `set_obstacles` puts in the way.
 CONSENT = {
     "gpu_delete_bare_pods": True,

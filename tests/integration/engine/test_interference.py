@@ -24,6 +24,7 @@ STEPS = {
     ),
     "rollback": ("Cordon and drain the node", "Restore packages", "Reboot]"),
 }
+PATCH_STEPS = ("Download the updates", "Cordon and drain the node", "Install the updates]", "Reboot]", "Prove the GPUs")
 
 
 def is_through(cluster, playbook, name):
@@ -69,4 +70,40 @@ def test_every_step(cluster, playbook, step, interference):
     assert is_through(cluster, playbook, "gpu-1") and is_through(cluster, OPPOSITE[playbook], "gpu-2")
     assert not seen.doubled
     if interference == "freeze":
+        seen.assert_safe(limit=2)
+
+
+@pytest.mark.parametrize("interference", ["kill", "freeze", "uncordon", "delete"])
+@pytest.mark.parametrize("step", PATCH_STEPS)
+@pytest.mark.parametrize("playbook", ["patch"])
+def test_every_step_of_a_patch(cluster, playbook, step, interference):
+    """It has no opposite, so both nodes go on with the same command."""
+    with Observer(cluster) as seen:
+        run = cluster.start_playbook(playbook, **SETTINGS)
+        try:
+            run.wait_until(lambda: f": {step}" in run.output, step)
+            run.freeze()
+            if interference in ("kill", "freeze"):
+                run.let_host_steps_end()
+                if interference == "kill":
+                    run.kill()
+                cluster.expire_lease()
+            else:
+                for name in cluster.names:
+                    cluster.register_anew(name) if interference == "delete" else cluster.cordon(name, False)
+                run.thaw()
+                run.result(succeeds=None)
+
+            cluster.play(playbook, **SETTINGS)
+
+            if interference == "freeze":
+                hosts = [cluster.host(name).contents() for name in cluster.names]
+                run.thaw()
+                run.result(succeeds=False)
+                assert [cluster.host(name).contents() for name in cluster.names] == hosts
+        finally:
+            run.kill()
+    assert all(is_through(cluster, playbook, name) for name in cluster.names)
+    assert [[step for step, _ in cluster.host(name).steps].count("reboot") for name in cluster.names] == [1, 1]
+    if interference in ("kill", "freeze"):
         seen.assert_safe(limit=2)

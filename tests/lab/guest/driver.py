@@ -1,6 +1,7 @@
 """The operator's driver container, and the driver manager that runs before it."""
 
 import glob
+import json
 import os
 import shutil
 import signal
@@ -76,7 +77,7 @@ def manager(*_):
 
 def _fetch_headers():
     """With the real apt, from the image's own sources. Returns why not."""
-    kernel = os.uname().release
+    kernel = json.loads(get(f"{HOST}{GPU_STATE}/state.json"))["kernel"]
     if subprocess.run(["apt-get", "-qq", "update"]).returncode:
         return "ERROR: Failed to update package cache."
     if not subprocess.run(["apt-cache", "show", f"linux-headers-{kernel}"], capture_output=True).stdout:

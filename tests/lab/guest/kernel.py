@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import importlib
 import json
 import os
 import re
@@ -65,8 +66,19 @@ def _add_pci_device(address, device, kind, vendor="0x10de"):
     (PCI / "devices" / address / "config").write_bytes(bytes(64))
 
 
+def _choose_kernel():
+    """The newest, as a plain boot loader would. It shows in /proc, but `uname` and the kubelet see the machine's."""
+    releases = [path.name.removeprefix("initrd.img-") for path in Path("/boot").glob("initrd.img-*")]
+    newest = max(releases, key=lambda release: [int(number) for number in re.findall(r"\d+", release)])
+    if newest != modules.RELEASE:
+        put("/run/sysctl/kernel/osrelease", f"{newest}\n")
+        _mount("--bind", "/run/sysctl/kernel/osrelease", modules.OSRELEASE)
+        importlib.reload(modules)
+
+
 def boot():
     _cover_kernel_files()
+    _choose_kernel()
     hardware = json.loads(get(HARDWARE))
     gpus = []
     for index in range(hardware["gpus"]):
@@ -77,7 +89,7 @@ def boot():
         _add_pci_device(f"0000:{0xC1 + index:02x}:00.0", "0x22a3", "0x068000")
     if hardware.get("infiniband"):
         _add_pci_device("0000:e1:00.0", "0x1021", "0x020700", vendor="0x15b3")
-    write_state({**hardware, "gpus": gpus, "version": None})
+    write_state({**hardware, "gpus": gpus, "version": None, "kernel": modules.RELEASE})
     # The initramfs comes first, so a blacklist that it doesn't hold comes too late.
     if not _blocks(modules.initramfs_settings(), "nouveau"):
         _attach("nouveau")

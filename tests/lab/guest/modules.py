@@ -7,7 +7,8 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-RELEASE = os.uname().release
+OSRELEASE = "/proc/sys/kernel/osrelease"
+RELEASE = Path(OSRELEASE).read_text().strip()
 NVIDIA_MODULES = ("nvidia", "nvidia-uvm", "nvidia-modeset", "nvidia-drm")
 
 

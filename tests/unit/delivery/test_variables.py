@@ -89,7 +89,7 @@ def test_values_are_judged_as_their_readers_take_them(name, good, bad):
     assert [value for value in (*good, *bad) if complaint(name, value, KNOWN[name])] == bad
 
 
-@pytest.mark.parametrize("role", sorted(path.name for path in ROOT.glob("roles/*")))
+@pytest.mark.parametrize("role", sorted(path.parent.name for path in ROOT.glob("roles/*/defaults")))
 def test_the_spec_that_the_reference_shows_agrees_with_the_defaults(role):
     defaults = yaml.safe_load((ROOT / "roles" / role / "defaults/main.yml").read_text())
     assert set(defaults) - set(KNOWN) == set()

@@ -98,7 +98,8 @@ def obstacles(system: System, patch: Patch) -> list[Problem]:
 
 
 def moves_driver(patch: Patch) -> bool:
-    return any(classify(change.key) == DRIVER and change.before for change in patch.changes) and bool(patch.driver)
+    replaced = (change.key for change in patch.changes if change.before and not selection.brings_kernel(change.key))
+    return bool(patch.driver) and any(classify(key) == DRIVER for key in replaced)
 
 
 def replaced_packages(database: Database, patch: Patch) -> Database:

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 
 from ....module_utils._host.patch import model
 from ...checks import run_kinds as kinds
-from ...checks.catalogue import declare
 from ...checks.next_boot import BOOT_CHOICE
+from ...checks.patch_kinds import KEPT, KURED, MOVING
 from ...checks.problems import STALE_LISTS, from_problem
 from ...checks.refusals.losses import BASELINE
 from ...cluster.eviction import pods_to_evict
@@ -20,7 +20,7 @@ from ...cluster.plan import SKIP, NodePlan
 from ...cluster.survey import Cluster
 from ...engine import reboots
 from ...engine.proof import Goal
-from ...model.finding import INFO, Finding
+from ...model.finding import Finding
 from ...model.hosts import Host
 from ...model.lookup import name_of, some
 from ...model.node import Node
@@ -34,20 +34,6 @@ REBOOT = "reboot"  # and no packages
 GO_BACK = "go-back"
 CONFIRM = "confirm"  # it serves on its new kernel, which has yet to become the default
 RELEASE = "release"  # an earlier run stopped in the drain, and there is nothing to do
-
-MOVING = declare("packages-move", "These packages are upgraded, added or removed.", "Nothing is needed.", INFO)
-KEPT = declare(
-    "packages-kept-back",
-    "These packages stay although they have an update: by your hold or blacklist, or as kubelet or container runtime.",
-    "Lift the hold or the entry, or name the package in gpu_patch_packages.",
-    INFO,
-)
-KURED = declare(
-    "kured-on-node",
-    "kured runs on the node. It would reboot and uncordon it in our turn, and asks for no NVIDIA module first.",
-    "Keep kured's DaemonSet off the GPU nodes, with a nodeSelector or an affinity.",
-    waivable=True,
-)
 
 
 @dataclass(frozen=True)

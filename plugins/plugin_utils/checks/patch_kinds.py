@@ -1,0 +1,22 @@
+# Copyright the gpuops.nvidia contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The findings of the plan of `patch`."""
+
+from __future__ import annotations
+
+from ..model.finding import INFO
+from .catalogue import declare
+
+MOVING = declare("packages-move", "These packages are upgraded, added or removed.", "Nothing is needed.", INFO)
+KEPT = declare(
+    "packages-kept-back",
+    "These packages stay although they have an update: by your hold or blacklist, or as kubelet or container runtime.",
+    "Lift the hold or the entry, or name the package in gpu_patch_packages.",
+    INFO,
+)
+KURED = declare(
+    "kured-on-node",
+    "kured runs on the node. It would reboot and uncordon it in our turn, and asks for no NVIDIA module first.",
+    "Keep kured's DaemonSet off the GPU nodes, with a nodeSelector or an affinity.",
+    waivable=True,
+)
