@@ -33,7 +33,7 @@ def find_obstacle(system: System, blacklist: Sequence[str]) -> Obstacle | None:
     frozen = {*matching(blacklist, names), *(package.name for package in packages if package.held)}
     precompiled = set(filter(families.is_precompiled, names))
     if precompiled & frozen:
-        return Obstacle("the precompiled NVIDIA module is frozen", "Upgrade kernel and driver together.")
+        return Obstacle("the precompiled NVIDIA module is frozen", "`patch` upgrades kernel and driver together.")
     if precompiled:
         return None
     headers = headers_metapackages(names)
