@@ -6,7 +6,7 @@ import lab
 from lab import kernels, packages
 from support.observer import Observer
 from support.playbooks import Playbook, play
-from support.state import boot_ids, is_cordoned, whole_state
+from support.state import host_state, is_cordoned
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
@@ -16,6 +16,10 @@ FOUR = {"nvidia.com/gpu": 4}
 
 def runs(node):
     return node.run("cat /proc/sys/kernel/osrelease /sys/module/nvidia/version").stdout.split()
+
+
+def hosts(cluster):
+    return [(host_state(node), node.boot_id(), is_cordoned(node)) for node in cluster.nodes]
 
 
 def offer(cluster, abi, driver):
@@ -47,7 +51,7 @@ def test_diagnose_counts_what_is_withheld(cluster):
 
 
 def test_the_plan_changes_nothing_and_a_driver_image_without_the_headers_costs_no_node(cluster):
-    before = whole_state(cluster), boot_ids(cluster)
+    before = hosts(cluster)
     rows = {row["node"]: row for row in play("patch").reports["patch"]["nodes"]}
     assert [(rows[name]["kernel_after"], rows[name]["driver_after"]) for name in sorted(rows)] == [
         (kernels.release(2), driver) for driver in (FIXED, FIXED, "580.126.20")
@@ -56,12 +60,11 @@ def test_the_plan_changes_nothing_and_a_driver_image_without_the_headers_costs_n
 
     failed = play("patch", "--limit", "gpu-3", gpu_confirm=True, succeeds=False)
     assert f"can't get the headers of kernel {kernels.release(2)}" in failed.output
-    assert (whole_state(cluster), boot_ids(cluster)) == before
+    assert hosts(cluster) == before
 
 
 def test_one_run_patches_all_three_in_turn_and_a_second_does_nothing(cluster):
     cluster.offer_headers(True, kernels.release(2))
-    cluster.start_workload(2)
     with Observer(cluster) as seen:
         result = play("patch", gpu_confirm=True, environment={"ANSIBLE_STDOUT_CALLBACK": "gpuops.nvidia.progress"})
 
@@ -69,9 +72,9 @@ def test_one_run_patches_all_three_in_turn_and_a_second_does_nothing(cluster):
     assert (seen.after, set(result.statuses("patch").values())) == (seen.before, {"patched"})
     assert [runs(node) for node in cluster.nodes] == [[kernels.release(2), v] for v in (FIXED, FIXED, "580.126.20")]
     assert all((node.root / f"boot/vmlinuz-{kernels.release(1)}").exists() for node in cluster.nodes)
-    before = whole_state(cluster), boot_ids(cluster)
+    before = hosts(cluster)
     assert play("patch", gpu_confirm=True).changed == 0
-    assert (whole_state(cluster), boot_ids(cluster)) == before
+    assert hosts(cluster) == before
     assert not play("diagnose").findings("diagnose") & {"security-fixes-withheld", "reboot-pending"}
 
 

@@ -88,7 +88,8 @@ class PatchNode(Work):
             proof.prove_restarted(tools, self.name, step.goal, stack)
         if step.action != decisions.GO_BACK and label.REBOOT_OWED in read_node(api, self.name).annotations:
             update_node(api, self.name, annotations={label.REBOOT_OWED: None})
-        return Proof(Outcome(_DONE[step.action], driver=facts.versions.loaded, kernel=facts.kernel.running))
+        driver = facts.versions.loaded or step.host.driver_version  # the operator's wasn't loaded yet
+        return Proof(Outcome(_DONE[step.action], driver=driver, kernel=facts.kernel.running))
 
     def undo(self, tools: Tools) -> Work | None:
         if self.plan.action in (decisions.PATCH, decisions.REBOOT) and read_turns(tools.api)[self.name].touched:
