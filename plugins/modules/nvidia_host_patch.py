@@ -72,7 +72,7 @@ RETURN = r"""
 patch:
   description:
     - The plan, with C(changes), C(kept), C(kernel_before), C(kernel), C(driver_before), C(driver) and C(reboot).
-    - C(withheld) says why the newest kernel stays away, unless that follows from your own holds.
+    - C(withheld) says why the kernel's or the driver's update stays away, unless that follows from your own holds.
   returned: for O(operation=rehearse), O(operation=download) and O(operation=install)
   type: dict
 unfinished:

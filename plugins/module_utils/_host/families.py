@@ -195,6 +195,11 @@ def is_vgpu_guest(name: str) -> bool:
     return _family_name(name) == "vgpu-guest"
 
 
+def is_accessory(name: str) -> bool:
+    """Whether this part of the driver may have a version of its own."""
+    return _family_name(name) == "accessories"
+
+
 def is_driver_proper(name: str) -> bool:
     """Whether this package by itself means that the host has a packaged driver."""
     return classify(name) == DRIVER and _family_name(name) not in ("accessories", "fabric")

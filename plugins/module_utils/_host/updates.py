@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Collection, Mapping, Sequence
+from typing import Collection, Iterator, Mapping, Sequence
 
 from . import blacklist
 from .dpkg import read_installed_names
@@ -17,12 +17,15 @@ from .versions import branch_of, driver_version
 
 _REBOOT_REQUIRED = "/run/reboot-required"
 _USUAL_PRIORITY = 500
+_OPTIONAL = (1, 100)  # the priorities of suites such as backports, which nobody has pinned
+_POLICY = ("apt-cache", "-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache=", "policy")
 
 
 @dataclass(frozen=True)
 class Update:
     version: str
     fix: bool = False
+    pinned: bool = False  # the user's pins rule it out
 
 
 @dataclass(frozen=True)
@@ -51,25 +54,20 @@ Updates = Mapping[str, Sequence[Update]]  # for each package, newest first
 
 
 def parse_policy(files: str, tables: str) -> dict[str, list[Update]]:
-    """From `apt-cache policy` without and with names. A version that the user's pins rule out is no update."""
-    sources, updates = _parse_sources(files), {}
-    for key, candidate, table in re.findall(r"^(\S+):\n.*\n +Candidate: (\S+)\n((?: .*\n?)*)", tables, re.M):
-        versions = [
-            _Version(version, bool(mark), int(priority), [sources.get(name, _Source()) for name in _names(lines)])
-            for mark, version, priority, lines in re.findall(
-                r"^ (?:(\*\*\*)|   ) (\S+) (-?\d+).*\n?((?: {6,}.*\n?)*)", table, re.M
-            )
-        ]
-        if found := _updates(key, candidate, versions):
-            updates[key] = found
-    return updates
+    """From `apt-cache policy` without and with names."""
+    found = {key: _updates(key, candidate, versions) for key, candidate, versions in _parse_tables(files, tables)}
+    return {key: updates for key, updates in found.items() if updates}
 
 
 def read_updates(system: System, keys: Collection[str]) -> dict[str, list[Update]]:
-    if not keys:
-        return {}
-    policy = ["apt-cache", "-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache=", "policy"]
-    return parse_policy(system.check(policy, 120), system.check([*policy, *keys], 120))
+    return parse_policy(system.check(_POLICY, 120), system.check([*_POLICY, *keys], 120)) if keys else {}
+
+
+def read_allowed(system: System, keys: Collection[str]) -> dict[str, list[str]]:
+    """Each package's versions that the user's pins don't forbid, as apt prefers them."""
+    tables = _parse_tables("", system.check([*_POLICY, *keys], 120) if keys else "")
+    ranked = {key: sorted(versions, key=lambda version: -version.priority) for key, _candidate, versions in tables}
+    return {key: [version.version for version in versions if version.priority > 0] for key, versions in ranked.items()}
 
 
 def read_pending(system: System, count_fixes: bool) -> Pending:
@@ -80,7 +78,10 @@ def _withheld_fixes(system: System) -> list[str]:
     """The packages with a fix in apt's lists, as they are, that only our entries keep from unattended-upgrades."""
     names = read_installed_names(system)
     ours = set(matching(blacklist.own_entries(system), names)) - set(blacklist.withheld_by_user(system, names))
-    fixes = {key: [u.version for u in found if u.fix] for key, found in read_updates(system, sorted(ours)).items()}
+    fixes = {
+        key: [u.version for u in found if u.fix and not u.pinned]
+        for key, found in read_updates(system, sorted(ours)).items()
+    }
     return [f"{key} {versions[0]}" for key, versions in fixes.items() if versions]
 
 
@@ -90,6 +91,22 @@ def reboot_request(system: System) -> str | None:
         return None
     names = sorted(set((system.read_value(f"{_REBOOT_REQUIRED}.pkgs") or "").split()))
     return f"{_REBOOT_REQUIRED} exists" + (f", for {', '.join(names)}" if names else "")
+
+
+def has_security_suite(system: System) -> bool:
+    return any(source.security for source in _parse_sources(system.check(_POLICY, 120)).values())
+
+
+def _parse_tables(files: str, tables: str) -> Iterator[tuple[str, str, list[_Version]]]:
+    """Each package with its candidate and its versions, newest first."""
+    sources = _parse_sources(files)
+    for key, candidate, table in re.findall(r"^(\S+):\n.*\n +Candidate: (\S+)\n((?: .*\n?)*)", tables, re.M):
+        rows = re.findall(r"^ (?:(\*\*\*)|   ) (\S+) (-?\d+).*\n?((?: {6,}.*\n?)*)", table, re.M)
+        versions = [
+            _Version(version, bool(mark), int(priority), [sources.get(name, _Source()) for name in _names(lines)])
+            for mark, version, priority, lines in rows
+        ]
+        yield key, candidate, versions
 
 
 def _names(lines: str) -> list[str]:
@@ -114,16 +131,20 @@ def _updates(key: str, candidate: str, versions: Sequence[_Version]) -> list[Upd
     """apt lists the versions newest first, so none has to be compared."""
     now = next((index for index, version in enumerate(versions) if version.installed), 0)
     best = next((index for index, version in enumerate(versions) if version.version == candidate), now)
-    if best >= now:
+    if now == 0:
         return []
-    least = min(_USUAL_PRIORITY, versions[best].priority)
-    allowed = [version for version in versions[best:now] if version.priority >= max(least, versions[now].priority)]
-    fixes = [version for version in allowed if any(source.security for source in version.sources)]
-    if not (fixes or _is_covered(versions[now])) and classify(key) in (DRIVER, TOOLKIT):
-        fixes = [version for version in allowed if not _is_covered(version)]  # NVIDIA's repositories have no such suite
-    if classify(key) == DRIVER:
-        fixes = [version for version in fixes if _branch(version) == _branch(versions[now])]
-    return [Update(version.version, version in fixes) for version in allowed]
+    least = max(min(_USUAL_PRIORITY, versions[best].priority), versions[now].priority)
+    allowed = [version for version in versions[best:now] if version.priority >= least]
+    newer = [version for version in versions[:now] if version in allowed or version.priority not in _OPTIONAL]
+    fixes = [version for version in newer if any(source.security for source in version.sources)]
+    # NVIDIA's repositories have no such suite.
+    if classify(key) in (DRIVER, TOOLKIT) and not (_is_covered(versions[now]) or any(fix in allowed for fix in fixes)):
+        fixes += [
+            v
+            for v in newer
+            if not _is_covered(v) and (classify(key) == TOOLKIT or _branch(v) == _branch(versions[now]))
+        ]
+    return [Update(version.version, version in fixes, version not in allowed) for version in newer]
 
 
 def _is_covered(version: _Version) -> bool:

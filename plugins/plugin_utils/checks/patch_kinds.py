@@ -10,8 +10,8 @@ from .catalogue import declare
 MOVING = declare("packages-move", "These packages are upgraded, added or removed.", "Nothing is needed.", INFO)
 KEPT = declare(
     "packages-kept-back",
-    "These packages stay although they have an update: by your hold or blacklist, or as kubelet or container runtime.",
-    "Lift the hold or the entry, or name the package in gpu_patch_packages.",
+    "These packages stay although they have an update, as by your hold, pin or blacklist. The evidence says why.",
+    "Lift what keeps it, name it in gpu_patch_packages, or give another branch in gpu_host_driver_version.",
     INFO,
 )
 KURED = declare(

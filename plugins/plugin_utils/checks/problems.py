@@ -98,8 +98,8 @@ declare(
 )
 STALE_LISTS = declare(
     "package-lists-stale",
-    "A source of apt gives no answer, so the host may lack fixes that we don't see.",
-    "Mend or remove that source.",
+    "A source of apt gives no answer, or none is a security suite. So the host may lack fixes that we don't see.",
+    "Mend or remove that source. Without a security suite, use gpu_patch_scope=all.",
     waivable=True,
 )
 declare(

@@ -29,11 +29,11 @@
 - name: Keep the new kernel
   ansible.builtin.import_tasks: confirm.yml
 
-- name: Fail if the kernel's fixes had to stay away
+- name: Fail if the kernel's or the driver's fixes had to stay away
   vars:
     _host_patch_problem: "{{ host_patch_result.patch.withheld }}"
   ansible.builtin.fail:
     msg: >-
-      The kernel stays. {{ _host_patch_problem.summary }} ({{ _host_patch_problem.evidence | join('; ') }})
+      {{ _host_patch_problem.summary }} ({{ _host_patch_problem.evidence | join('; ') }})
       {{ _host_patch_problem.fix }}
   when: _host_patch_problem is truthy

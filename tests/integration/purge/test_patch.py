@@ -172,7 +172,7 @@ def test_what_the_user_keeps_back_stays_and_so_do_kubelet_and_runtime(plain):
     found = patch(host, "rehearse")
 
     assert (moves(found), found["patch"]["reboot"]) == ({"free": "2"}, [])
-    assert set(found["patch"]["kept"]) == {"held", "listed", "extra", "kubelet", "needs-held"}
+    assert set(found["patch"]["kept"]) == {"held", "listed", "extra", "kubelet", "needs-held", "pinned"}
     everything = patch(host, "rehearse", scope="all", packages=["kubelet", "held"])
     assert moves(everything) == {"free": "3", "optional": "2", "kubelet": "2"} and everything["patch"]["reboot"]
     assert ids(patch(host, "rehearse", packages=["kublet"])) == ["updates-unresolvable"]
@@ -183,7 +183,8 @@ def test_the_driver_leaves_its_branch_only_when_asked_and_never_without_fabric_m
     host = built
     late = [deb for deb in packages.driver("570.211.01") if "fabricmanager" not in deb.name]
     host.offer([*packages.driver(FIXED), *late, *packages.driver("580.105.08")], security=True)
-    assert patch(host, "rehearse", scope="all")["patch"]["driver"] == FIXED
+    found = patch(host, "rehearse", scope="all")["patch"]
+    assert (found["driver"], found["withheld"]["evidence"]) == (FIXED, ["nvidia-fabricmanager-570"])
     assert moves(patch(host, "rehearse", version=OLD)) == {}
     assert ids(patch(host, "rehearse", version="580.1.01")) == ["driver-version-unavailable"]
     before = packaging(host)
@@ -332,3 +333,76 @@ def test_the_facts_count_the_fixes_that_only_we_withhold(built):
     names = {line.split()[0] for line in counted(count_fixes=True)}
     assert "nvidia-driver-570" in names and not names & {"site-tools", "libnvidia-compute-570", kernels.IMAGE}
     assert counted() is None
+
+
+@slow
+def test_a_host_without_a_security_suite_is_not_called_up_to_date(plain):
+    plain.offer([Deb("site-tools", "1.0-2")])
+    assert ids(patch(plain, "rehearse")) == ["package-lists-stale"]
+    assert moves(patch(plain, "download", scope="all")) == {"site-tools": "1.0-2"}
+
+
+@slow
+@pytest.mark.parametrize("script", ["preinst", "postinst"])
+def test_another_packages_failure_does_not_block_the_way_back(built, script):
+    def settings(driver):
+        together = {"Source": "nvidia-settings"}
+        library = Deb("libsettings0", driver, fields=together)
+        return [library, Deb("nvidia-settings", driver, f"libsettings0 (= {driver})", fields=together)]
+
+    built.install([*settings(OLD), Deb("zz-tool", "1")])
+    broken = Deb("zz-tool", "2", scripts={script: "false"})
+    built.offer([*kernels.series(2), *packages.driver(FIXED), *settings(FIXED), broken], security=True)
+    before = packaging(built)
+    patch(built, "download")
+    assert patch(built, "install", fails=True)["go_back"]
+
+    patch(built, "revert")
+
+    assert module(built, RUNNING) == OLD and all("zz-tool" in line for line in packaging(built) ^ before)
+
+
+@slow
+def test_the_running_kernel_gets_the_headers_that_going_back_needs(built):
+    built.sh(f"dpkg --purge {kernels.HEADERS} linux-headers-{RUNNING}")
+    built.offer([*kernels.series(2), *packages.driver(FIXED)], security=True)
+    patch(built, "download"), patch(built, "install")
+    built.boot(NEW)
+    patch(built, "revert")
+    assert module(built, RUNNING) == OLD
+
+
+@slow
+def test_the_users_pins_hold_for_the_driver_and_an_accessory_gets_its_own_fix(built):
+    built.install([Deb("nvidia-modprobe", "535.1-1")])
+    built.offer([*packages.driver(FIXED), Deb("nvidia-modprobe", "535.2-1")], security=True)
+    built.offer([replace(deb, version=f"{FIXED}-9") for deb in packages.driver(FIXED) if "firmware" in deb.name])
+    built.write({"/etc/apt/preferences.d/shut-out": "Package: nvidia-*\nPin: version /-9$/\nPin-Priority: -1\n"})
+    assert set(moves(patch(built, "rehearse")).values()) == {f"{FIXED}-0ubuntu1", "535.2-1", None}
+
+    built.write({"/etc/apt/preferences.d/own": f"Package: nvidia-utils-570\nPin: version {OLD}*\nPin-Priority: 1001\n"})
+    found = patch(built, "rehearse")
+    assert (moves(found), found["patch"]["withheld"], found["patch"]["reboot"]) == (
+        {"nvidia-modprobe": "535.2-1"},
+        None,
+        [],
+    )
+    assert "pins" in found["patch"]["kept"]["nvidia-utils-570"]
+
+
+@slow
+def test_a_named_driver_does_not_hide_that_the_kernel_has_no_headers(built):
+    built.offer([deb for deb in kernels.series(2) if "headers" not in deb.name], security=True)
+    assert "The kernel stays" in patch(built, "rehearse", version=OLD)["patch"]["withheld"]["summary"]
+
+
+@slow
+def test_a_patch_needs_no_lists_once_it_is_downloaded_and_a_kernel_that_did_not_start_is_not_tried_again(built):
+    built.offer(kernels.series(2), security=True)
+    patch(built, "download")
+    built.lose_repositories()
+    built.sh("rm /var/lib/apt/lists/*_*")
+    assert patch(built, "install")["reboot_required"]
+    built.boot(RUNNING)
+    failure = patch(built, "install", fails=True)
+    assert failure["go_back"] and "didn't start" in failure["msg"]

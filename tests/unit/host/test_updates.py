@@ -38,8 +38,9 @@ def table(key, installed, *versions, candidate=None):
         (table("curl", "1", ("3", 500, "updates"), ("2", 500, "security"), ("1", 500, "base")), "3 2!"),
         (table("curl:i386", "1", ("2", "500 (phased 10%)", "updates", "security"), ("1", 100)), "2!"),
         (table("curl", "2", ("2", 500, "updates"), ("1", 500, "security")), ""),
-        (table("curl", "1", ("2", 500, "security"), ("1", 990, "base"), candidate="1"), ""),
-        (table("curl", "1", ("3", 500, "updates"), ("2", -1, "security"), ("1", 100)), "3"),
+        (table("curl", "1", ("2", 500, "security"), ("1", 990, "base"), candidate="1"), "(2!)"),
+        (table("curl", "1", ("2", 100, "updates"), ("1", 500, "base"), candidate="1"), ""),
+        (table("curl", "1", ("3", 500, "updates"), ("2", -1, "security"), ("1", 100)), "3 (2!)"),
         (table("cuda-nvcc", "1", ("2", 600, "vendor"), ("1", 600, "vendor")), "2"),
         (table("nvidia-container-toolkit", "1.17.7", ("1.17.8", 500, "vendor"), ("1.17.7", 500, "vendor")), "1.17.8!"),
         (
@@ -52,7 +53,8 @@ def table(key, installed, *versions, candidate=None):
 def test_the_updates_and_which_are_fixes(text, expected):
     other = table("other", "1", ("1", 500, "base"))
     found = parse_policy(FILES, other + text + other)
-    assert " ".join(u.version + "!" * u.fix for updates in found.values() for u in updates) == expected
+    words = [("({})" if u.pinned else "{}").format(u.version + "!" * u.fix) for each in found.values() for u in each]
+    assert " ".join(words) == expected
 
 
 @given(st.lists(st.sampled_from(sorted(SOURCES)), min_size=1, max_size=6), st.integers(0, 5))
@@ -82,7 +84,7 @@ def test_the_driver_stays_in_its_branch_and_leaves_the_scope_only_as_a_last_reso
     own = [version for version in newest_first if version.startswith("570.")]
     asked = [version for version in own if offered[version] or scope == "all"]
     assert targets == [*asked, "570.99", *(version for version in reversed(own) if version not in asked)]
-    assert selection.wanted_versions(database, updates, request) == {}
+    assert selection.wanted_versions(database, updates, request, "570.99") == {}
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,12 @@ def read_offers(system: System, keys: Collection[str]) -> dict[str, list[str]]:
     return offers
 
 
+def arguments(install: Mapping[str, str], remove: Iterable[str] = (), command: str = "install") -> list[str]:
+    """For these exact versions, and nothing that they only recommend."""
+    words = [*(f"{key}={version}" for key, version in install.items()), *(f"{key}-" for key in remove)]
+    return ["--allow-downgrades", "--no-install-recommends", command, *words]
+
+
 def simulate(system: System, arguments: Sequence[str], online: bool = False) -> Simulation:
     result = system.run([*_apt_get(online), "--simulate", *arguments], 300)
     return parse_simulation(result.stdout) if result.ok else Simulation(error=result.output[-2000:])
@@ -123,8 +129,9 @@ def download(system: System, versions: Mapping[str, str], folder: str) -> Result
     return system.run(["env", f"--chdir={folder}", *_DOWNLOAD, "download", *wanted], 1800)
 
 
-def cached(system: System, key: str, version: str) -> list[str]:
-    return system.glob(f"{CACHE}/{key}_{version.replace(':', '%3a')}_*.deb")
+def cached(system: System, key: str, version: str, folder: str = CACHE) -> list[str]:
+    name, _colon, arch = key.partition(":")
+    return system.glob(f"{folder}/{name}_{version.replace(':', '%3a')}_{arch or '*'}.deb")
 
 
 @contextlib.contextmanager

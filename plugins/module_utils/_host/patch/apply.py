@@ -4,11 +4,8 @@
 
 from __future__ import annotations
 
-from typing import Mapping
-
-from ..change import apt, boot, boot_choice, detached, headers, module_build, removal
+from ..change import apt, boot, boot_choice, detached, headers, module_build
 from ..change.journal import boot_id
-from ..change.problems import refuse
 from ..change.removal import Options
 from ..dpkg import read_packages, was_interrupted
 from ..driver import library_version
@@ -22,7 +19,6 @@ from . import selection
 from .model import Patch
 from .plan import moves_driver, saved_driver
 from .record import Record
-from .transaction import arguments_for
 
 
 def install(system: System, record: Record, options: Options) -> Record:
@@ -36,41 +32,40 @@ def install(system: System, record: Record, options: Options) -> Record:
     if moves_driver(patch):
         boot.stop_daemons(system)
     if patch.changes:
-        _settle(system)
-        arguments = [*["--fix-broken"] * resumed, *arguments_for(patch.changes)]
-        apt.run(system, arguments, options.lock_timeout, online=True)
+        if was_interrupted(system):  # what fails here, the transaction cures or reports
+            detached.attempt(system, apt.CONFIGURE)
+        removed = set(patch.removed) & apt.read_database(system).keys()
+        words = [*apt.arguments({}, sorted(removed)), *system.glob(f"{records.NEW}/*.deb")]
+        apt.run(system, [*["--fix-broken"] * resumed, *words], options.lock_timeout)
     _finish(system, record, patch.kernel)
     return record.update(system, stage=records.INSTALLED)
 
 
-def revert(system: System, record: Record, options: Options) -> Record:
-    """Needs no mirror. The other packages keep their fixes."""
+def revert(system: System, record: Record) -> Record:
+    """The other packages keep their fixes. It goes by dpkg, since apt does nothing while one of those is broken."""
     patch = record.patch
     record = record.update(system, stage=records.REVERTING, boot_id=boot_id(system))
     if system.exists(boot_choice.PIN):
         boot_choice.pin(system, patch.kernel_before)
-    env = module_build.dpkg_environment(change.key for change in patch.stack_changes)
-    _settle(system, env)
-    database = apt.read_database(system)
-    added = [change.key for change in patch.stack_changes if change.before is None and change.key in database]
-    words = [*system.glob(f"{records.DEBS}/*.deb"), *(f"{key}-" for key in added)]
-    if words:
-        arguments = ["--allow-downgrades", "--no-install-recommends", "--purge", "install", *words]
-        further = apt.simulate(system, arguments).removed - set(added)
-        new = {change.key for change in patch.changes if change.before is None}
-        refuse(removal.collateral_problems(further - new, (), options.allow_removal))
-        apt.run(system, arguments, options.lock_timeout, env=env)
+    present = apt.read_database(system)
+    if added := [change.key for change in patch.undone if change.before is None and change.key in present]:
+        detached.run(system, ["dpkg", "--purge", "--force-depends,remove-reinstreq", *added])
+    detached.attempt(system, apt.CONFIGURE)
+    if saved := system.glob(f"{records.OLD}/*.deb"):
+        env = module_build.dpkg_environment(change.key for change in patch.undone)
+        detached.run(system, ["dpkg", "--install", "--auto-deconfigure", "--force-confold", *saved], env)
+        detached.attempt(system, apt.CONFIGURE)
     _finish(system, record, next_kernel(system) or patch.kernel_before)
     return record.update(system, stage=records.REVERTED)
 
 
 def choose_kernel(system: System, patch: Patch) -> None:
     """For the next boot. The old one stays the default."""
+    require_module(system, patch.kernel)
     if boot_choice.may_choose(system) and (system.exists(boot_choice.PIN) or next_kernel(system) != patch.kernel):
         boot_choice.boot_once(system, patch.kernel, otherwise=patch.kernel_before)
     if next_kernel(system) != patch.kernel:
         raise HostError(f"The host would boot {next_kernel(system)}, and not {patch.kernel}.")
-    require_module(system, patch.kernel)
 
 
 def require_module(system: System, kernel: str) -> None:
@@ -83,12 +78,6 @@ def require_module(system: System, kernel: str) -> None:
 
 def _changes_kernel(patch: Patch) -> bool:
     return patch.kernel != patch.kernel_before or bool(selection.kernels_in(change.key for change in patch.changes))
-
-
-def _settle(system: System, env: Mapping[str, str] | None = None) -> None:
-    """After a power cut. What fails here, the transaction cures or reports."""
-    if was_interrupted(system):
-        detached.attempt(system, apt.CONFIGURE, env)
 
 
 def _finish(system: System, record: Record, kernel: str) -> None:

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..families import GPU_STACK, TOOLKIT, classify
+from ..families import TOOLKIT, classify
 from ..runtime.model import Problem
 
 SECURITY, ALL, REBOOT = SCOPES = ("security", "all", "reboot")
@@ -25,6 +25,7 @@ class Change:
     key: str
     before: str | None  # None: it is new
     after: str | None  # None: it goes
+    undone: bool = False  # by the way back
 
     def __str__(self) -> str:
         return f"{self.key} {self.before or '(new)'} -> {self.after or '(removed)'}"
@@ -42,16 +43,25 @@ class Patch:
     builds: bool = False  # DKMS makes the kernel's module
     reboot: tuple[str, ...] = ()  # why, as far as that is known beforehand
     boot_notes: tuple[str, ...] = ()  # what happens to the boot loader's settings, and what it can't do
-    withheld: Problem | None = None  # why the newest kernel stays away, where the user hasn't decided that
+    withheld: Problem | None = (
+        None  # why the kernel's or the driver's update stays away, where the user hasn't decided that
+    )
 
     @property
     def has_work(self) -> bool:
         return bool(self.changes or self.reboot or self.builds)
 
     @property
-    def stack_changes(self) -> list[Change]:
-        """Those that the way back undoes."""
-        return [change for change in self.changes if classify(change.key) in GPU_STACK]
+    def versions(self) -> dict[str, str]:
+        return {change.key: change.after for change in self.changes if change.after}
+
+    @property
+    def removed(self) -> list[str]:
+        return [change.key for change in self.changes if not change.after]
+
+    @property
+    def undone(self) -> list[Change]:
+        return [change for change in self.changes if change.undone]
 
     @property
     def moves_toolkit(self) -> bool:

@@ -6,25 +6,26 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Iterator, Mapping, Sequence
+from typing import Iterator, Mapping
 
 from ..blacklist import withheld_by_user
 from ..change import apt, boot, boot_choice, guards, headers, removal
 from ..change.journal import read_journal
-from ..change.problems import Problem, Refused, refuse
+from ..change.problems import Problem, refuse
 from ..change.removal import Database, Options
 from ..dpkg import was_interrupted
 from ..driver import library_version, read_loaded
-from ..families import DRIVER, classify
+from ..families import DRIVER, classify, is_accessory
 from ..kernel import installed_kernels, running_kernel
 from ..snapshot import debs, store
 from ..snapshot.restore_plan import own_kernel, uses_dkms
 from ..system import MIB, HostError, System
 from ..updates import Updates, read_updates, reboot_request
 from ..versions import DRIVER_VERSION, branch_of
-from . import selection
+from . import record, selection
+from .choice import Best, choose
 from .model import REBOOT, Patch, Request
-from .transaction import Choice, Simulator, Transaction, arguments_for, unresolvable
+from .transaction import Choice, Simulator, unresolvable
 
 _SMALLEST_KERNEL = 64 * MIB
 
@@ -36,28 +37,28 @@ def make_patch(system: System, request: Request, options: Options) -> Patch:
     installed = headers.installed_versions(database)
     updates = {} if request.scope == REBOOT else read_updates(system, installed)
     names = removal.names(installed)
-    staying = selection.kept_by_user(database, withheld_by_user(system, names), request.packages)
+    staying = selection.kept_by_user(database, updates, withheld_by_user(system, names), request.packages)
     if chosen := boot_choice.users_kernel(system):
         staying.update(dict.fromkeys(filter(selection.brings_kernel, installed), f"you have GRUB boot {chosen}"))
     snapshot = saved_driver(system)
     simulator = Simulator(
         system, database, options, library, request.scope != REBOOT, bool(snapshot and uses_dkms(snapshot))
     )
-    asked = selection.wanted_versions(database, updates, request)
+    asked = selection.wanted_versions(database, updates, request, library)
     wanted = {key: version for key, version in asked.items() if key not in staying}
     targets = selection.driver_targets(database, updates, request, library) if library else [None]
-    found, withheld = _best(simulator, Choice(wanted, list(staying), None, chosen), targets)
-    by_user = request.version or any(classify(key) == DRIVER or "-headers-" in key for key in staying)
+    best = choose(simulator, Choice(wanted, list(staying), None, chosen), targets, bool(request.version))
+    found = best.transaction
     patch = Patch(
         kernel_before=running,
         kernel=found.kernel,
         driver_before=library,
         driver=found.driver,
         changes=tuple(found.changes),
-        kept=_kept(updates, request, staying, found, withheld),
+        kept=_kept(updates, request, staying, best),
         auto=tuple(found.auto),
         builds=found.builds,
-        withheld=None if by_user else withheld,
+        withheld=best.withheld,
     )
     return replace(patch, reboot=tuple(_reboot_reasons(system, patch, request)), boot_notes=_boot_notes(system, patch))
 
@@ -80,10 +81,10 @@ def obstacles(system: System, patch: Patch) -> list[Problem]:
     if new or moves_driver(patch) or patch.builds:
         problems += guards.initramfs_space_problems(system) + boot.initramfs_problems(system)
     if patch.changes:
-        download, growth = apt.sizes(system, arguments_for(patch.changes))
+        download, growth = apt.sizes(system, apt.arguments(patch.versions, patch.removed))
         replaced = replaced_packages(apt.read_database(system), patch)
         saved = sum(package.installed_size for package in replaced.values())
-        problems += guards.data_space_problems(system, apt.CACHE, download + saved, "the updates and the way back")
+        problems += guards.data_space_problems(system, record.FOLDER, download + saved, "the updates and the way back")
         problems += guards.data_space_problems(system, "/usr", download + saved + growth, "the updates")
         problems += debs.availability_problems(system, replaced)
     snapshot = snapshot_at_risk(system, patch)
@@ -99,11 +100,11 @@ def obstacles(system: System, patch: Patch) -> list[Problem]:
 
 def moves_driver(patch: Patch) -> bool:
     replaced = (change.key for change in patch.changes if change.before and not selection.brings_kernel(change.key))
-    return bool(patch.driver) and any(classify(key) == DRIVER for key in replaced)
+    return bool(patch.driver) and any(classify(key) == DRIVER and not is_accessory(key) for key in replaced)
 
 
 def replaced_packages(database: Database, patch: Patch) -> Database:
-    return {change.key: database[change.key] for change in patch.stack_changes if change.before}
+    return {change.key: database[change.key] for change in patch.undone if change.before}
 
 
 def saved_driver(system: System) -> store.Snapshot | None:
@@ -135,41 +136,19 @@ def _state_problems(system: System, database: Database, request: Request) -> lis
     return problems
 
 
-def _best(simulator: Simulator, choice: Choice, targets: Sequence[str | None]) -> tuple[Transaction, Problem | None]:
-    """The newest kernel with the best driver that serves it. Failing that, the kernel stays, and this says why."""
-    system = simulator.system
-    kernel = [key for key, package in simulator.database.items() if package.installed and selection.brings_kernel(key)]
-    without_kernel = replace(
-        choice,
-        wanted={key: version for key, version in choice.wanted.items() if key not in kernel},
-        staying=[*choice.staying, *kernel],
-        kernel=running_kernel(system) if boot_choice.may_choose(system) else choice.kernel,
-    )
-    refusals: list[Refused] = []
-    for each in (choice, without_kernel):
-        cause = next((p for refusal in refusals for p in refusal.problems if p.id == "module-unbuildable"), None)
-        cause = cause or (refusals[0].problems[0] if refusals else None)
-        for target in targets:
-            try:
-                return simulator.simulate(replace(each, driver=target)), cause
-            except Refused as refusal:
-                refusals.append(refusal)
-    raise refusals[-1 if len(targets) == 1 else len(targets) + targets.index(simulator.library)]
+def _kept(updates: Updates, request: Request, staying: Mapping[str, str], best: Best) -> dict[str, str]:
+    found = best.transaction
 
-
-def _kept(
-    updates: Updates, request: Request, staying: Mapping[str, str], found: Transaction, withheld: Problem | None
-) -> dict[str, str]:
     def reason(key: str) -> str:
-        if withheld and selection.brings_kernel(key):
-            return withheld.summary
+        if best.kernel_stays and selection.brings_kernel(key):
+            return best.kernel_stays.summary
         if classify(key) != DRIVER or not found.driver:
             return "its update needs a package that stays"
         if request.version:
             return f"gpu_host_driver_version is {request.version}"
         return f"not every part of the driver can follow within the branch {branch_of(found.driver)}"
 
-    due = {key for key, offered in updates.items() if selection.in_scope(key, offered, request)}
+    due = {key for key, offered in updates.items() if any(selection.is_due(key, u, request) for u in offered)}
     return {key: staying.get(key) or reason(key) for key in sorted(due - {change.key for change in found.changes})}
 
 

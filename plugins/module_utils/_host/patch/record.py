@@ -17,7 +17,7 @@ from .model import Change, Patch
 
 FORMAT = 1
 FOLDER = f"{STATE_FOLDER}/patch"
-DEBS = f"{FOLDER}/debs"  # the way back
+OLD, NEW = f"{FOLDER}/old", f"{FOLDER}/new"  # the debs of either way, so that neither needs apt's lists or a mirror
 _RECORD = f"{FOLDER}/record.json"
 
 PREPARED, BEGUN, INSTALLED, REVERTING, REVERTED = "prepared", "begun", "installed", "reverting", "reverted"
@@ -63,7 +63,8 @@ def read_begun(system: System) -> Record | None:
     return record if record and record.stage != PREPARED else None
 
 
-def forget(system: System) -> None:
+def forget(system: System, keep_downloads: bool = False) -> None:
     system.remove(_RECORD)
-    if system.exists(FOLDER):
-        shutil.rmtree(system.path(FOLDER))
+    folder = OLD if keep_downloads else FOLDER
+    if system.exists(folder):
+        shutil.rmtree(system.path(folder))

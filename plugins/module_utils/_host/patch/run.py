@@ -22,7 +22,7 @@ from . import apply, lists
 from . import record as records
 from .model import CONFIRM, INSTALL, REBOOT, REVERT, Patch, Request
 from .plan import make_patch, moves_driver, obstacles
-from .prepare import prepare
+from .prepare import prepare, prepared
 from .record import Record
 
 
@@ -33,7 +33,7 @@ def rehearse(system: System, request: Request, options: Options) -> dict[str, An
         return {**_report(system, record.patch), "changed": False, "unfinished": left, "problems": []}
     patch = Patch()
     with contextlib.ExitStack() as stack:
-        problems = [] if request.scope == REBOOT else stack.enter_context(lists.fresh_copy(system))
+        problems = [] if request.scope == REBOOT else stack.enter_context(lists.fresh_copy(system, request.scope))
         try:
             patch = make_patch(system, request, options)
             problems += obstacles(system, patch) if patch.has_work else []
@@ -62,7 +62,7 @@ def download(
         if record is None:
             apt.wait_for_lock(system, options.lock_timeout)
             if request.scope != REBOOT:
-                refuse(_unwaived(lists.refresh(system), allow_stale_lists))
+                refuse(_unwaived(lists.refresh(system, request.scope), allow_stale_lists))
             record = prepare(system, request, options, kernel)
     return _report(system, record.patch)
 
@@ -76,8 +76,12 @@ def install(
         try:
             if record and record.going_back:
                 raise HostError("An earlier run has begun to take this host's patch back. That is finished first.")
+            if record and _has_rebooted(system, record) and running_kernel(system) != record.patch.kernel:
+                raise HostError(
+                    f"The host is back on {running_kernel(system)}, so {record.patch.kernel} didn't start or stay."
+                )
             apt.wait_for_lock(system, options.lock_timeout)
-            record = record or prepare(system, request, options, kernel)
+            record = record or prepared(system, request) or prepare(system, request, options, kernel)
             changed = record.patch.has_work and record.stage != records.INSTALLED
             if required.drained and record.patch.has_work:
                 refuse(guards.drain_problems(system, required.allow_host_processes))
@@ -86,7 +90,9 @@ def install(
             if reboot:
                 apply.choose_kernel(system, record.patch)
         except HostError as error:
-            error.go_back = not (record and record.stage == records.INSTALLED and record.boot_id != boot_id(system))
+            error.go_back = not (
+                record and _has_rebooted(system, record) and running_kernel(system) == record.patch.kernel
+            )
             raise
     return {**_report(system, record.patch), "changed": changed, "reboot_required": reboot}
 
@@ -97,7 +103,7 @@ def revert(system: System, options: Options) -> dict[str, Any]:
         changed = record is not None and record.stage != records.REVERTED
         if record and changed:
             apt.wait_for_lock(system, options.lock_timeout)
-            record = apply.revert(system, record, options)
+            record = apply.revert(system, record)
     return {
         "changed": changed,
         "reboot_required": bool(record and _owes_reboot(system, record)),
@@ -146,10 +152,14 @@ def _owes_reboot(system: System, record: Record) -> bool:
         return True
     patch = record.patch
     if record.going_back:
-        due = moves_driver(patch) or any(change.key.endswith(patch.kernel_before) for change in patch.stack_changes)
+        due = moves_driver(patch) or any(change.key.endswith(patch.kernel_before) for change in patch.undone)
     else:
         due = bool(patch.reboot or reboot_request(system))
     return due and record.boot_id == boot_id(system)
+
+
+def _has_rebooted(system: System, record: Record) -> bool:
+    return record.stage == records.INSTALLED and record.boot_id != boot_id(system)
 
 
 def _is_through(system: System, record: Record) -> bool:

@@ -9,12 +9,24 @@ from typing import Collection, Iterable, Mapping
 
 from ..change.apt import name_of
 from ..change.removal import Database
-from ..families import CUDA_META, DRIVER, KERNEL, classify, is_driver_proper, is_precompiled, precompiled_for
+from ..families import (
+    CUDA_META,
+    CUDA_TOOLKIT,
+    DRIVER,
+    GPU_STACK,
+    KERNEL,
+    classify,
+    is_accessory,
+    is_driver_proper,
+    is_precompiled,
+    precompiled_for,
+)
 from ..updates import Update, Updates
 from ..versions import branch_of, driver_version, kernel_key, version_key
 from .model import ALL, Request
 
-HELD, BLACKLISTED, UNNAMED = "it is on hold", "your blacklist has it", "gpu_patch_packages doesn't name it"
+HELD, PINNED, BLACKLISTED = "it is on hold", "your pins rule its update out", "your blacklist has it"
+UNNAMED = "gpu_patch_packages doesn't name it"
 is_runtime = re.compile(
     r"kube(let|adm|ctl)|kubernetes-cni|cri-(tools|dockerd|o(-runc)?)|containerd(\.io)?|runc|crun|conmon"
     r"|containernetworking-plugins|docker(\.io|-ce(-.*)?|-cli)|moby-.*"
@@ -22,12 +34,16 @@ is_runtime = re.compile(
 _IMAGE = re.compile(r"linux-image-(?:unsigned-)?(\d+\.\d+[.+-](?:\d|deb).*?)(?:-unsigned)?")
 
 
-def kept_by_user(database: Database, blacklisted: Collection[str], named: Collection[str]) -> dict[str, str]:
+def kept_by_user(
+    database: Database, updates: Updates, blacklisted: Collection[str], named: Collection[str]
+) -> dict[str, str]:
     """The packages that no patch moves, and why."""
 
     def reason(key: str) -> str:
         if database[key].held:
             return HELD
+        if key in updates and all(update.pinned for update in updates[key]):
+            return PINNED
         if name_of(key) in named:
             return ""
         unnamed = is_runtime(name_of(key)) or classify(key) == CUDA_META  # those would bring another driver branch
@@ -36,15 +52,19 @@ def kept_by_user(database: Database, blacklisted: Collection[str], named: Collec
     return {key: why for key, package in database.items() if package.installed and (why := reason(key))}
 
 
+def is_due(key: str, update: Update, request: Request) -> bool:
+    return update.fix or request.scope == ALL or name_of(key) in request.packages
+
+
 def in_scope(key: str, updates: Iterable[Update], request: Request) -> list[str]:
-    return [u.version for u in updates if u.fix or request.scope == ALL or name_of(key) in request.packages]
+    return [update.version for update in updates if is_due(key, update, request) and not update.pinned]
 
 
-def wanted_versions(database: Database, updates: Updates, request: Request) -> dict[str, str]:
+def wanted_versions(database: Database, updates: Updates, request: Request, driver: str | None) -> dict[str, str]:
     """The newest in the scope. The driver's parts only get new builds of their version here: they move together."""
     wanted = {}
     for key, found in updates.items():
-        version = driver_version_of(key, database[key].version)
+        version = tied_version(key, database[key].version, driver)
         fitting = [v for v in in_scope(key, found, request) if version in (None, driver_version(v))]
         if fitting:
             wanted[key] = fitting[0]
@@ -56,7 +76,7 @@ def driver_targets(database: Database, updates: Updates, request: Request, curre
     if request.version:
         return [request.version]
     parts = [
-        key for key in updates if is_driver_proper(key) and driver_version_of(key, database[key].version) == current
+        key for key in updates if is_driver_proper(key) and tied_version(key, database[key].version, current) == current
     ]
 
     def of_branch(versions: Iterable[str]) -> list[str]:
@@ -64,18 +84,28 @@ def driver_targets(database: Database, updates: Updates, request: Request, curre
         return sorted((version for version in found if branch_of(version) == branch_of(current)), key=version_key)
 
     asked = of_branch(version for key in parts for version in in_scope(key, updates[key], request))
-    others = of_branch(update.version for key in parts for update in updates[key])
+    others = of_branch(update.version for key in parts for update in updates[key] if not update.pinned)
     return [*reversed(asked), current, *(version for version in others if version not in asked)]
 
 
-def driver_version_of(key: str, version: str) -> str | None:
-    return driver_version(version) if classify(key) == DRIVER and not is_precompiled(key) else None
+def tied_version(key: str, version: str, driver: str | None) -> str | None:
+    """The package's upstream version, if it is one that must have the driver's."""
+    found = driver_version(version) if classify(key) == DRIVER and not is_precompiled(key) else None
+    return None if is_accessory(key) and found != driver else found
 
 
-def strays(versions: Mapping[str, str], target: str) -> list[str]:
-    """The parts of the driver that don't have its version."""
-    parts = {key: driver_version_of(key, version) for key, version in versions.items() if is_driver_proper(key)}
-    return sorted(f"{key} {version}" for key, version in parts.items() if version not in (None, target))
+def strays(before: Mapping[str, str], after: Mapping[str, str], driver: str, target: str) -> list[str]:
+    """The parts of the driver that won't have its version. What is left over from another driver doesn't count."""
+    parts = {key: tied_version(key, version, target) for key, version in after.items() if is_driver_proper(key)}
+    left_over = {key for key in parts.keys() & before.keys() if driver != driver_version(before[key]) == parts[key]}
+    return sorted(f"{key} {parts[key]}" for key in parts.keys() - left_over if parts[key] not in (None, target))
+
+
+def goes_back(keys: Iterable[str], sources: Mapping[str, str]) -> set[str]:
+    """Kernel, driver and toolkit, and what may need their exact versions: NVIDIA's others, and their siblings."""
+    kinds = {key: classify(key) for key in keys}
+    stack = {sources[key] for key, kind in kinds.items() if kind in GPU_STACK and key in sources}
+    return {key for key, kind in kinds.items() if kind not in (None, CUDA_TOOLKIT) or sources.get(key) in stack}
 
 
 def brings_kernel(key: str) -> bool:

@@ -5,21 +5,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Mapping, Sequence
 
 from ..change import apt, boot_choice, headers, module_build, removal
 from ..change.problems import Problem, Refused, refuse
 from ..change.removal import Database, Options
 from ..families import DRIVER, classify, is_driver_proper, is_precompiled, precompiled_for, uses_dkms
-from ..kernel import installed_kernels, on_disk_version
-from ..repair.counterparts import Move
-from ..repair.version import find_move, unavailable
+from ..kernel import installed_kernels, on_disk_version, running_kernel
+from ..repair.counterparts import Move, plan_move
+from ..repair.version import unavailable
 from ..system import System
+from ..updates import read_allowed
 from ..versions import branch_of
 from . import selection
 from .model import Change
 
-_INSTALL = ("--allow-downgrades", "--no-install-recommends")
+HELD = "packages-held"
+NO_PRECOMPILED = "apt brings no precompiled one"
 
 
 @dataclass(frozen=True)
@@ -50,27 +53,46 @@ class Simulator:
 
     def simulate(self, choice: Choice) -> Transaction:
         """Raises Refused with what stands against this choice."""
-        move = self._move(choice)
-        before = headers.installed_versions(self.database)
-        frozen = [*choice.staying, *(key for key in before if selection.driver_version_of(key, before[key]))]
-        pins = {**{key: before[key] for key in frozen if key not in move.remove}, **choice.wanted, **move.install}
+        move, before = self._move(choice), headers.installed_versions(self.database)
         named, result = dict(move.install), apt.Simulation()
-        with apt.pinned(self.system, choice.driver, pins) as options:
+        with apt.pinned(self.system, None, self._pins(choice, move)) as options:
             if choice.wanted:  # apt keeps back what needs a package that stays
-                possible = self._ask([*options, *arguments(named, move.remove, "dist-upgrade")]).installed
+                possible = self._ask([*options, *apt.arguments(named, move.remove, "dist-upgrade")]).installed
                 named = {**{key: version for key, version in choice.wanted.items() if key in possible}, **named}
             if named:
-                result = self._ask([*options, *arguments(named, move.remove)])
+                result = self._ask([*options, *apt.arguments(named, move.remove)])
             kernel = choice.kernel or self._kernel_after(result)
             builds = self._needs_build(kernel, choice.driver, _after(before, result))
-            if needed := self._missing_headers(kernel, _after(before, result), builds):
+            old_headers = self._headers_for_the_way_back(result)
+            if needed := {**old_headers, **self._missing_headers(kernel, _after(before, result), builds)}:
                 named.update(needed)
-                result = self._ask([*options, *arguments(named, move.remove)])
-        refuse(self._problems(choice, move, result, _after(before, result)))
+                result = self._ask([*options, *apt.arguments(named, move.remove)])
+        refuse(self._problems(choice, move, result, before))
         keys = sorted({*result.versions, *(result.removed & before.keys())})
         auto = [key for key in keys if (self.database[key].auto if key in before else key not in named)]
-        changes = [Change(key, before.get(key), result.versions.get(key)) for key in keys]
+        undone = selection.goes_back(keys, {key: self.database[key].source for key in before}) - old_headers.keys()
+        changes = [Change(key, before.get(key), result.versions.get(key), key in undone) for key in keys]
         return Transaction(kernel, choice.driver, changes, sorted({*auto, *move.auto}), builds)
+
+    @cached_property
+    def _offers(self) -> dict[str, list[str]]:
+        """Of the driver's packages. Ubuntu has thousands of modules for single kernels, so only the running one's."""
+        kernels = (None, running_kernel(self.system))
+        names = [n for n in apt.read_names(self.system) if classify(n) == DRIVER and precompiled_for(n) in kernels]
+        foreign = {key.partition(":")[2] for key in self.database if ":" in key and classify(key) == DRIVER}
+        return read_allowed(self.system, [*names, *(f"{name}:{arch}" for name in names for arch in foreign)])
+
+    def _pins(self, choice: Choice, move: Move) -> dict[str, str]:
+        """Left to itself, apt would take the driver's new parts at the newest version."""
+        before = headers.installed_versions(self.database)
+        coming = {
+            key: version
+            for key, versions in (self._offers if move.install else {}).items()
+            for version in reversed(versions)
+            if key not in before and selection.tied_version(key, version, choice.driver) == choice.driver
+        }
+        frozen = [*choice.staying, *(key for key in before if selection.tied_version(key, before[key], self.library))]
+        return {**coming, **{k: before[k] for k in frozen if k not in move.remove}, **choice.wanted, **move.install}
 
     def _move(self, choice: Choice) -> Move:
         target = choice.driver
@@ -80,13 +102,24 @@ class Simulator:
         modules = [key for key, package in self.database.items() if package.installed and is_precompiled(key)]
         renamed = [key for key in modules if not precompiled_for(key)] or modules
         ignored = set(modules) - set(renamed if branch_of(target) != branch_of(self.library) else ())
-        move = find_move(self.system, {k: p for k, p in self.database.items() if k not in ignored}, target)
+        move = plan_move({k: p for k, p in self.database.items() if k not in ignored}, target, self._offers)
+        if held := sorted({*move.install, *move.remove}.intersection(choice.staying)):
+            fix = "Take them off hold, and out of your own pins and blacklist."
+            raise Refused([Problem(HELD, f"The driver can't move to {target}.", held, fix)])
         if move.unavailable or not move.install:
             raise Refused([unavailable(target, move.unavailable or ["the driver isn't from apt"])])
-        if held := sorted({*move.install, *move.remove}.intersection(choice.staying)):
-            fix = "Take them off hold, and out of your own blacklist."
-            raise Refused([Problem("packages-held", f"The driver can't move to {target}.", held, fix)])
         return replace(move, remove=[key for key in move.remove if key in self.database])
+
+    def _headers_for_the_way_back(self, result: apt.Simulation) -> Mapping[str, str]:
+        """A new DKMS package deletes the running kernel's module, which going back must build again."""
+        running = running_kernel(self.system) or ""
+        if not uses_dkms(result.installed) or module_build.has_headers(self.system, running):
+            return {}
+        own = f"linux-headers-{running}"
+        if own not in apt.read_offers(self.system, [own]):
+            summary = "After the driver's move, the running kernel could get no module again."
+            raise Refused([replace(headers.unavailable(running), summary=summary)])
+        return self._ask(["--no-install-recommends", "install", own]).versions
 
     def _ask(self, words: Sequence[str]) -> apt.Simulation:
         result = apt.simulate(self.system, words, online=True)
@@ -112,7 +145,7 @@ class Simulator:
         if uses_dkms(after) or (module_build.sources(self.system, driver) and self.system.which("dkms")):
             return True
         summary = f"The kernel {kernel} would have no module of {driver}."
-        evidence = ["apt brings no precompiled one", "DKMS has no source to build one from"]
+        evidence = [NO_PRECOMPILED, "DKMS has no source to build one from"]
         fix = "Wait for that kernel's linux-modules-nvidia package, or install the driver with DKMS."
         raise Refused([Problem("module-unbuildable", summary, evidence, fix)])
 
@@ -132,7 +165,7 @@ class Simulator:
             raise Refused([problem if self.may_install else other])
         return lacking or {}
 
-    def _problems(self, choice: Choice, move: Move, result: apt.Simulation, after: Mapping[str, str]) -> list[Problem]:
+    def _problems(self, choice: Choice, move: Move, result: apt.Simulation, before: Mapping[str, str]) -> list[Problem]:
         def is_replaced(key: str) -> bool:
             return classify(key) == DRIVER and (
                 key in move.remove or self.database[key].auto or bool(precompiled_for(key))
@@ -143,9 +176,8 @@ class Simulator:
         if self.library is None:
             faults += [f"{key} would give the host a driver" for key in result.installed if self._is_new_driver(key)]
         elif choice.driver and any(classify(key) == DRIVER for key in result.installed):
-            faults += [
-                f"{stray} isn't the driver's {choice.driver}" for stray in selection.strays(after, choice.driver)
-            ]
+            strays = selection.strays(before, _after(before, result), self.library, choice.driver)
+            faults += [f"{stray} isn't the driver's {choice.driver}" for stray in strays]
         return [
             *removal.collateral_problems(gone, (), self.options.allow_removal),
             *([unresolvable(faults)] if faults else []),
@@ -153,15 +185,6 @@ class Simulator:
 
     def _is_new_driver(self, key: str) -> bool:
         return is_driver_proper(key) and not (key in self.database and self.database[key].installed)
-
-
-def arguments(install: Mapping[str, str], remove: Sequence[str], command: str = "install") -> list[str]:
-    return [*_INSTALL, command, *(f"{key}={version}" for key, version in install.items()), *(f"{k}-" for k in remove)]
-
-
-def arguments_for(changes: Sequence[Change]) -> list[str]:
-    """Every package by its name and version, so that apt has nothing left to decide."""
-    return arguments({c.key: c.after for c in changes if c.after}, [c.key for c in changes if not c.after])
 
 
 def unresolvable(evidence: list[str]) -> Problem:

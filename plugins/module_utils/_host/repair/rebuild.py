@@ -46,7 +46,7 @@ def try_build(
         needed = headers.missing(system, headers.installed_versions(apt.read_database(system)), kernel)
     if needed is None:
         return {}, [headers.unavailable(kernel)]
-    coming = apt.simulate(system, _arguments(needed), online=True) if needed else apt.Simulation()
+    coming = apt.simulate(system, apt.arguments(needed), online=True) if needed else apt.Simulation()
     if coming.error or coming.removed or any(key.startswith("linux-image") for key in coming.installed):
         evidence = [f"{kernel} has no headers", coming.error or "they would bring another kernel, or remove packages"]
         return {}, [_unbuildable(evidence, f"Install linux-headers-{kernel}.")]
@@ -63,7 +63,7 @@ def try_build(
 
 def install_headers(system: System, needed: Mapping[str, str], lock_timeout: int, download_only: bool = False) -> None:
     if needed:
-        apt.run(system, [*["--download-only"] * download_only, *_arguments(needed)], lock_timeout, online=True)
+        apt.run(system, [*["--download-only"] * download_only, *apt.arguments(needed)], lock_timeout, online=True)
 
 
 def trial_problems(system: System, version: str, kernel: str, debs: Sequence[str]) -> list[Problem]:
@@ -79,10 +79,6 @@ def apply_build(system: System, journal: Journal, build: Build | None, lock_time
         detached.run(system, ["dkms", "install", build.module, "-k", build.kernel, "--force"])
     boot.rebuild_initramfs(system)
     journal.finish(system)
-
-
-def _arguments(versions: Mapping[str, str]) -> list[str]:
-    return ["--no-install-recommends", "install", *(f"{key}={version}" for key, version in versions.items())]
 
 
 def _unbuildable(evidence: list[str], fix: str) -> Problem:

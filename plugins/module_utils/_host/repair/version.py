@@ -41,19 +41,14 @@ def plan_version(system: System, journal: Journal, target: str, options: Options
     tied = tied_packages(database, target)
     if not tied:
         return Move(), []
-    move = find_move(system, database, target)
+    names = [name for key in tied for name in candidates(key, driver_version(database[key].version), target)]
+    move = plan_move(database, target, apt.read_offers(system, names))
     problems = removal.held_problems(database, tied, options.release_holds) + broken
     if move.unavailable or not move.install:
         return move, [*problems, unavailable(target, move.unavailable or tied)]
     faults = _simulate(system, move, target, options)
     move, faults = (move, faults) if faults else _with_trial(system, move, target)
     return move, problems + faults
-
-
-def find_move(system: System, database: removal.Database, target: str) -> Move:
-    tied = tied_packages(database, target)
-    names = [name for key in tied for name in candidates(key, driver_version(database[key].version), target)]
-    return plan_move(database, target, apt.read_offers(system, names))
 
 
 def unavailable(target: str, keys: list[str]) -> Problem:
@@ -156,6 +151,4 @@ def _with_trial(system: System, move: Move, target: str) -> tuple[Move, list[Pro
 
 def _arguments(system: System, move: Move) -> list[str]:
     database = apt.read_database(system)
-    wanted = [f"{key}={version}" for key, version in move.install.items()]
-    unwanted = [f"{key}-" for key in move.remove if key in database]
-    return ["--purge", "--allow-downgrades", "--no-install-recommends", "install", *wanted, *unwanted]
+    return ["--purge", *apt.arguments(move.install, (key for key in move.remove if key in database))]

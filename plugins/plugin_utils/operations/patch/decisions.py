@@ -68,8 +68,7 @@ def decide(host: Host, node: Node, cluster: Cluster, rebooted: bool) -> Step:
         if turn and step.action == SKIP:
             step = replace(step, action=RELEASE, reason="an earlier run stopped in its drain", drains=False)
     if rehearsal.patch.withheld:
-        problem = replace(rehearsal.patch.withheld, summary=f"The kernel stays. {rehearsal.patch.withheld.summary}")
-        step = replace(step, unmet=(*step.unmet, from_problem(node.name, problem)))
+        step = replace(step, unmet=(*step.unmet, from_problem(node.name, rehearsal.patch.withheld)))
     if step.action == SKIP:
         return step
     evictions = tuple(pods_to_evict(cluster.pods_on(node.name))) if step.drains else ()
