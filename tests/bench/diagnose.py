@@ -1,4 +1,4 @@
-"""A diagnosis of the cluster alone: against kubectl, and against a tenth of the cluster."""
+"""A diagnosis of the cluster alone: against kubectl, and against a small cluster."""
 
 import json
 from functools import partial
@@ -9,23 +9,24 @@ from bench.measure import TOOLS, Line, in_turn, run, say
 from bench.relay import Relay
 
 ROUNDS = 3
+SMALL, LARGE = 100, 5000
 FOUND_ERRORS = (2,)  # the playbook's exit code
 
 
 def measure(folder, fleets):
-    small, large = fleets.of(100), fleets.of(1000)
+    small, large = fleets.of(SMALL), fleets.of(LARGE)
     listing = ["get", "nodes,pods", "-A", "-o", "json", "--cache-dir", folder / "kubectl"]
     costs = in_turn(
         ROUNDS,
         kubectl=partial(run, [lab.binary("kubectl"), "--kubeconfig", large.kubeconfig, *listing], folder),
-        large=partial(_diagnose, folder, large.kubeconfig, 1000),
-        small=partial(_diagnose, folder, small.kubeconfig, 100),
+        large=partial(_diagnose, folder, large.kubeconfig, LARGE),
+        small=partial(_diagnose, folder, small.kubeconfig, SMALL),
     )
     ours = costs["large"]
-    yield Line("diagnose at 1,000 nodes / kubectl", ours.seconds, costs["kubectl"].seconds, "s", 1.5)
+    yield Line(f"diagnose at {LARGE:,} nodes / kubectl", ours.seconds, costs["kubectl"].seconds, "s", 0.3)
     yield Line("  its memory / the limit", ours.megabytes, 500, "MB", 1)
-    yield Line("diagnose at 1,000 nodes / at 100", ours.seconds, costs["small"].seconds, "s", 10)
-    requests = _requests(folder, large, 1000), _requests(folder, small, 100)
+    yield Line(f"diagnose at {LARGE:,} nodes / at {SMALL}", ours.seconds, costs["small"].seconds, "s", LARGE / SMALL)
+    requests = _requests(folder, large, LARGE), _requests(folder, small, SMALL)
     yield Line("  its requests, without further pages", *requests, "requests", 1)
 
 

@@ -4,8 +4,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
@@ -96,6 +98,19 @@ class Cluster:
         return self.releases.get(key) if key else None
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Parsed JSON has no cycles, and Python's search for them takes longer than the parsing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collector()
 def read_cluster(api: Api) -> Cluster:
     """What can't be read is listed in the result, so that the caller can report it with everything else."""
     forbidden: list[str] = []
