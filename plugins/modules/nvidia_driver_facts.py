@@ -111,6 +111,13 @@ ansible_facts:
         module_options:
           description: For each NVIDIA module, the list of its C(KEY=VALUE) options in C(modprobe.d).
           type: dict
+        module_blocks:
+          description: >-
+            The entries in C(modprobe.d) and on the kernel's command line that stand against C(nvidia) or
+            C(nvidia_uvm), each with C(module), C(source), C(line) and what it C(stops). That is V(autoload),
+            V(modprobe), V(kernel) for any way of loading it, or V(device) if another driver gets the GPU.
+          type: list
+          elements: dict
         packages:
           description: >-
             NVIDIA's packages, each with C(name), C(arch), C(version), C(state) as dpkg words it, C(held), C(auto) and
@@ -129,9 +136,17 @@ ansible_facts:
           description: Whether dpkg is running or was cut off.
           type: bool
         gpus:
-          description: >-
-            The GPUs on the PCI bus, each with C(address), C(device_id) such as V(0x2330), the bound C(driver), C(name),
-            C(uuid), C(mig_mode) (V(enabled) or V(disabled)) and C(mig_devices), a list of profiles.
+          description:
+            - The GPUs on the PCI bus, each with C(address), C(device_id) such as V(0x2330), the bound C(driver),
+              C(name), C(uuid), C(serial), C(part_number), C(vbios), whether it C(responds) on the bus, C(mig_mode) and
+              C(mig_pending) (V(enabled) or V(disabled)), C(mig_devices), a list of profiles, and C(health).
+            - C(health) is null without an answer from C(nvidia-smi -q), and so is each field that the driver lacks.
+            - Its counts are C(ecc_uncorrectable) since the last reset, C(ecc_uncorrectable_ever), C(remapped_rows),
+              C(retired_pages) and C(nvlinks_up).
+            - Its flags are C(remap_pending), C(remap_failed), C(retirement_pending), C(repair_pending),
+              C(unrepairable) and C(sram_threshold_exceeded).
+            - In the driver's words it has C(recovery_action), C(fabric_state), C(fabric_status), and the lists
+              C(fabric_faults) and C(slowdown).
           type: list
           elements: dict
         nvswitch:
@@ -141,7 +156,7 @@ ansible_facts:
           description: Whether the host has NVLink 5 switches, which are not on the PCI bus.
           type: bool
         smi:
-          description: What the host's C(nvidia-smi) answered.
+          description: What C(nvidia-smi) answered. On a host without one, that of the operator's driver is asked.
           type: dict
           contains:
             status:
@@ -172,6 +187,10 @@ ansible_facts:
             licensed:
               description: Whether a vGPU guest has its licence.
               type: bool
+            unanswered:
+              description: The questions about the GPUs' health that hung.
+              type: list
+              elements: str
         gpu_processes:
           description: >-
             The C(pid) and C(name) of processes outside Kubernetes that hold a GPU open, without NVIDIA's daemons.
@@ -222,13 +241,22 @@ ansible_facts:
           type: list
           elements: dict
         kernel_log:
-          description: >-
-            Events of this boot, each with C(id), C(line), C(count) and C(details). The ids are V(api-mismatch) (with
-            the details C(client) and C(module)), V(legacy-gpu) (C(branch)), V(needs-proprietary), V(needs-open),
-            V(bound-to-other-driver) (C(driver)), V(signature-rejected), V(xid) (C(address), C(code)), V(gpu-lost) and
-            V(init-failed).
+          description:
+            - Events of this boot, each with C(id), C(line), C(count), C(details), and whether it was C(cleared) by a
+              reload of the module or the GPU's recovery.
+            - The ids are V(api-mismatch) (with the details C(client) and C(module)), V(legacy-gpu) (C(branch)),
+              V(needs-proprietary), V(needs-open), V(bound-to-other-driver) (C(driver)) and V(signature-rejected).
+            - Those with an C(address) are V(gpu-lost), V(init-failed), V(no-response), V(bar-invalid),
+              V(bar-unassigned), V(sxid) (C(code), C(severity)) and V(xid) (C(code), and C(severity), C(cause) or
+              C(action) where the line has one).
           type: list
           elements: dict
+        kernel_lines:
+          description: >-
+            This boot's lines from NVIDIA's modules and about its devices, without the routine ones of the PCI scan.
+            Of more than 200, the first and the last 100.
+          type: list
+          elements: str
         fabric_manager:
           description: >-
             Whether the service is C(installed), its C(state) as systemd words it, and, unless it is active, the events
@@ -299,6 +327,17 @@ ansible_facts:
             systemd_cgroup:
               description: Whether systemd manages the containers' cgroups.
               type: bool
+            cgroup_drivers:
+              description: V(systemd) or V(cgroupfs), for containerd's default handler and each of NVIDIA's.
+              type: dict
+            kubelet_cgroup_driver:
+              description: The one that the kubelet's flags or config name.
+              type: str
+            toolkit_config:
+              description: >-
+                The host toolkit's C(config.toml), with C(path), the C(error) that keeps it from being parsed, C(mode),
+                C(no_cgroups), C(accepts_mounts), a C(container_ldconfig) that no feature allows, and the C(dead_paths).
+              type: dict
             toolkit_env:
               description: What the operator's toolkit must be told about this runtime.
               type: dict
@@ -362,6 +401,9 @@ ansible_facts:
         secure_boot:
           description: Whether Secure Boot is on.
           type: bool
+        inotify:
+          description: The kernel's C(max_user_instances) and C(max_user_watches).
+          type: dict
         hostname:
           description: The host's name.
           type: str

@@ -57,6 +57,8 @@ def changed(data, **changes):
 
 def gpu(index=0, **changes):
     healthy = {"device_id": "0x2330", "driver": "nvidia", "name": "NVIDIA H100", "mig_mode": "disabled"}
+    healthy |= {"mig_pending": None, "serial": f"16500{index}", "part_number": "692-1", "vbios": "96.00.01"}
+    healthy |= {"responds": True, "health": {}}
     return {"address": f"0000:{index + 1:02x}:00.0", "uuid": f"GPU-{index}", "mig_devices": [], **healthy, **changes}
 
 

@@ -25,6 +25,20 @@ _LIBRARY_FOLDERS = (
 _WATCHED_MODULES = ("nvidia", "nouveau", "nova", "nvgpu", "gdrdrv", "ib_umad", "mlx5_core")
 # Of two files with one name, modprobe reads the one in the later of these folders.
 _MODPROBE_FOLDERS = ("/lib/modprobe.d", "/usr/local/lib/modprobe.d", "/run/modprobe.d", "/etc/modprobe.d")
+_COMMAND_LINE = "/proc/cmdline"
+_BLOCKABLE = {
+    f"nvidia{debians}{part}": f"nvidia{part}" for debians in ("", "_current", "_current_open") for part in ("", "_uvm")
+}
+_BOOT_LISTS = {"module_blacklist": "kernel", "modprobe.blacklist": "autoload", "rd.driver.blacklist": "autoload"}
+_LOADS = r"modprobe|insmod|nvidia"
+
+
+@dataclass(frozen=True)
+class ModuleBlock:
+    module: str
+    stops: str  # autoload, modprobe, kernel (any way of loading it), or device (another driver gets the GPU)
+    source: str
+    line: str
 
 
 @dataclass(frozen=True)
@@ -45,15 +59,23 @@ def read_loaded(system: System) -> LoadedModule:
     return loaded if loaded.version else LoadedModule(system.read_value("/sys/module/nvidia/version"))
 
 
-def library_version(system: System, prefix: str = "") -> str | None:
-    """The version of the NVML that the loader's link names, or else of the newest one."""
+def library_path(system: System, prefix: str = "") -> str | None:
+    """The NVML that the loader's link names, or else the newest one."""
     folders = (*_LIBRARY_FOLDERS, *(() if prefix else _added_library_folders(system)))
     for name in ("libnvidia-ml.so.1", "libnvidia-ml.so.*"):
         paths = [path for folder in folders for path in system.glob(f"{prefix}{folder}/{name}")]
-        versions = [driver_version(system.resolve(path).rpartition(".so.")[2]) for path in paths if system.exists(path)]
-        if any(versions):
-            return max(filter(None, versions), key=version_key)
+        versioned = list(filter(_version_of, (system.resolve(path) for path in paths if system.exists(path))))
+        if versioned:
+            return max(versioned, key=lambda path: version_key(_version_of(path) or ""))
     return None
+
+
+def library_version(system: System, prefix: str = "") -> str | None:
+    return _version_of(library_path(system, prefix) or "")
+
+
+def _version_of(library: str) -> str | None:
+    return driver_version(library.rpartition(".so.")[2])
 
 
 def _added_library_folders(system: System) -> list[str]:
@@ -124,5 +146,47 @@ def parse_module_options(text: str) -> dict[str, list[str]]:
 
 
 def module_options(system: System) -> dict[str, list[str]]:
+    return parse_module_options("\n".join(_modprobe_files(system).values()))
+
+
+def parse_module_blocks(source: str, text: str) -> list[ModuleBlock]:
+    """The lines in modprobe.d's syntax that keep one of the driver's modules from loading, or a GPU from it."""
+    blocks = []
+    for line in text.replace("\\\n", " ").splitlines():
+        words = line.partition("#")[0].split()
+        if len(words) < 2:
+            continue
+        verb, name, rest = words[0], words[1].replace("-", "_"), " ".join(words[2:])
+        module = _BLOCKABLE.get(name)
+        # Debian loads its renamed modules through `install` and `alias`.
+        stops = (verb == "alias" and "nvidia" not in rest) or (verb == "install" and not re.search(_LOADS, rest))
+        if module and (stops or verb == "blacklist"):
+            blocks.append(ModuleBlock(module, "modprobe" if stops else "autoload", source, " ".join(words)))
+        elif verb == "options" and name in ("vfio_pci", "pci_stub") and "10de:" in rest.lower():
+            blocks.append(ModuleBlock("nvidia", "device", source, " ".join(words)))
+    return blocks
+
+
+def parse_boot_blocks(command_line: str) -> list[ModuleBlock]:
+    """The same on the kernel's command line."""
+    blocks = []
+    for word in command_line.split():
+        key, _equals, value = word.replace("-", "_").replace('"', "").partition("=")
+        modules = {_BLOCKABLE[name] for name in value.split(",") if name in _BLOCKABLE} if key in _BOOT_LISTS else ()
+        blocks += [ModuleBlock(module, _BOOT_LISTS[key], _COMMAND_LINE, word) for module in sorted(modules)]
+        if key in ("vfio_pci.ids", "pci_stub.ids") and "10de:" in value.lower():
+            blocks.append(ModuleBlock("nvidia", "device", _COMMAND_LINE, word))
+        elif key == "nomodule":
+            blocks.append(ModuleBlock("nvidia", "kernel", _COMMAND_LINE, word))
+    return blocks
+
+
+def module_blocks(system: System) -> list[ModuleBlock]:
+    in_files = [block for path, text in _modprobe_files(system).items() for block in parse_module_blocks(path, text)]
+    return [*parse_boot_blocks(system.read_value(_COMMAND_LINE) or ""), *in_files]
+
+
+def _modprobe_files(system: System) -> dict[str, str]:
+    """The text of each file that counts, in modprobe's order."""
     files = {path.rpartition("/")[2]: path for at in _MODPROBE_FOLDERS for path in system.glob(f"{at}/*.conf")}
-    return parse_module_options("\n".join(system.read_text(files[name]) or "" for name in sorted(files)))
+    return {files[name]: system.read_text(files[name]) or "" for name in sorted(files)}

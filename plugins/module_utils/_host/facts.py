@@ -33,7 +33,8 @@ from .versions import same_version
 
 T = TypeVar("T")
 
-_QUOTING = ("unattended_upgrades", "fabric_manager", "kernel_log", "smi", "unread")  # logs, commands and errors
+# These quote logs, commands and errors.
+_QUOTING = ("unattended_upgrades", "fabric_manager", "kernel_log", "kernel_lines", "module_blocks", "smi", "unread")
 
 
 class _Survey:
@@ -75,6 +76,7 @@ def gather(system: System, timeout: float = 20, count_fixes: bool = False) -> di
     asked = survey.start("smi", (smi.Smi("failed"), []), smi.read_smi, bool(loaded.version), timeout)
     named = survey.start("gpus", on_bus, gpus.name_from_proc, on_bus)
     packages = survey.read("packages", [], dpkg.read_packages, families.is_candidate)
+    events, lines = survey.read("kernel_log", ([], []), logs.read_kernel_log)
 
     facts = {
         **plain(survey.read("machine", machine.Machine(), machine.read_machine, packages)),
@@ -83,7 +85,8 @@ def gather(system: System, timeout: float = 20, count_fixes: bool = False) -> di
         "nvswitch": switches,
         "nvlink5": bool(on_bus) and not switches and survey.read("nvlink5", False, gpus.has_nvlink5),
         "fabric_manager": survey.read("fabric_manager", logs.FabricManager(), logs.read_fabric_manager),
-        "kernel_log": survey.read("kernel_log", [], logs.read_kernel_log),
+        "kernel_log": events,
+        "kernel_lines": lines,
         "runtime": survey.read("runtime", Runtime(), read_runtime),
         "snapshot": survey.read("snapshot", None, read_snapshot_summary),
         "snapshot_paths": snapshot_paths(system),
@@ -91,6 +94,8 @@ def gather(system: System, timeout: float = 20, count_fixes: bool = False) -> di
         "pending": survey.read("pending", updates.Pending(), updates.read_pending, count_fixes and system.live),
     }
     facts["smi"], listed = asked(timeout + 5)
+    if facts["smi"].unanswered:
+        survey.unread["health"] = f"nvidia-smi {facts['smi'].unanswered[0]} gave no answer within {timeout:g} seconds"
     facts["gpus"] = gpus.merge(named(1 if facts["smi"].status == "timeout" else timeout), listed)
     facts["platform"] = survey.read("platform", "generic", gpus.platform, packages, facts["gpus"])
     nobody = processes.GpuUsers()
@@ -136,6 +141,7 @@ def _driver_facts(survey: _Survey, loaded: driver.LoadedModule, packages: Sequen
         "module_type": loaded.type or driver.packaged_module_type(packages),
         "modules_loaded": survey.read("modules_loaded", [], driver.modules_loaded),
         "module_options": survey.read("module_options", {}, driver.module_options),
+        "module_blocks": survey.read("module_options", [], driver.module_blocks),
         "kernel": kernels,
         "initramfs": survey.read("initramfs", kernel.Initramfs(), kernel.read_initramfs, kernels.next, stale_module),
         "dkms": survey.read("dkms", [], dkms.read_dkms, not loaded.version or _differ(on_disk, library)),

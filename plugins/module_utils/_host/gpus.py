@@ -4,14 +4,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 from dataclasses import dataclass, replace
 from typing import Sequence
 
 from . import families
 from .dpkg import Package
+from .health import Health
 from .smi import ListedGpu, is_vgpu
-from .system import System
+from .system import HostError, System
 
 _PCI = "/sys/bus/pci/devices"
 _DISPLAY_CLASS = "0x03"
@@ -27,14 +30,25 @@ class Gpu:
     uuid: str | None = None
     mig_mode: str | None = None
     mig_devices: tuple[str, ...] = ()
+    mig_pending: str | None = None
+    serial: str | None = None
+    part_number: str | None = None
+    vbios: str | None = None
+    responds: bool | None = None
+    health: Health | None = None
+
+
+def addresses(system: System) -> list[str]:
+    """Of all of NVIDIA's devices."""
+    return [address for address in system.listdir(_PCI) if system.read_value(f"{_PCI}/{address}/vendor") == "0x10de"]
 
 
 def read_bus(system: System) -> tuple[list[Gpu], int]:
     """NVIDIA's GPUs, and the number of its switches."""
     gpus, switches = [], 0
-    for address in system.listdir(_PCI):
+    for address in addresses(system):
         device = f"{_PCI}/{address}"
-        if system.read_value(f"{device}/vendor") != "0x10de" or system.readlink(f"{device}/physfn"):
+        if system.readlink(f"{device}/physfn"):
             continue  # a virtual function is part of a GPU that is listed already
         device_class = system.read_value(f"{device}/class") or ""
         switches += device_class.startswith(_SWITCH_CLASS)
@@ -51,7 +65,15 @@ def name_from_proc(system: System, gpus: Sequence[Gpu]) -> list[Gpu]:
         text = system.read_value(f"/proc/driver/nvidia/gpus/{gpu.address}/information") or ""
         known = dict(re.findall(r"^(Model|GPU UUID):[ \t]*([^?\n]+)$", text, re.M))
         named.append(replace(gpu, name=known.get("Model"), uuid=known.get("GPU UUID")))
-    return named
+    return [replace(gpu, responds=_responds(system, gpu)) for gpu in named]
+
+
+def _responds(system: System, gpu: Gpu) -> bool | None:
+    """The other files in /sys keep what the boot found. This one asks the device, and reads all ones if it is gone."""
+    vendor = b""
+    with contextlib.suppress(HostError), system.open(f"{_PCI}/{gpu.address}/config") as file:
+        vendor = os.read(file.fileno(), 2) if file else b""  # unbuffered: the whole space takes long
+    return vendor != b"\xff\xff" if vendor else None
 
 
 def merge(gpus: Sequence[Gpu], listed: Sequence[ListedGpu]) -> list[Gpu]:
@@ -68,7 +90,8 @@ def _with(gpu: Gpu, entry: ListedGpu | None) -> Gpu:
     if entry is None:
         return gpu
     mode = "enabled" if entry.mig_devices else entry.mig_mode
-    return replace(gpu, name=entry.name, uuid=entry.uuid, mig_mode=mode, mig_devices=entry.mig_devices)
+    said = {key: value for key, value in vars(entry).items() if key not in ("index", "address")}
+    return replace(gpu, **{**said, "mig_mode": mode})
 
 
 def has_nvlink5(system: System) -> bool:

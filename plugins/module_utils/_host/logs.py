@@ -9,24 +9,43 @@ import re
 from dataclasses import dataclass, replace
 from typing import Sequence
 
+from . import gpus
 from .system import MIB, System
 from .versions import DRIVER_VERSION
 
 LOG_LIMIT = MIB
-MAX_EVENTS = 50
+MAX_EVENTS = 200
+MAX_LINES = 200
 
 _CLIENT, _MODULE = rf"(?P<client>{DRIVER_VERSION})", rf"(?P<module>{DRIVER_VERSION})"
+_ADDRESS = r"(?P<address>[0-9a-fA-F]+(?:[:.][0-9a-fA-F]+)+)"
 _KERNEL_EVENTS = (
     ("api-mismatch", rf"API mismatch: the client [^\n]*?version {_CLIENT}, but\s[^\n]*?has the version {_MODULE}"),
     ("legacy-gpu", r"supported through the NVIDIA (?P<branch>\d+)\.xx Legacy drivers"),
     ("needs-proprietary", r"is not supported by open"),
     ("needs-open", r"requires use of the NVIDIA open kernel modules"),
     ("bound-to-other-driver", r"is already bound to (?P<driver>\w+)"),
-    ("signature-rejected", r"Key was rejected by service|Loading of unsigned module is rejected"),
-    ("xid", r"Xid \(PCI:(?P<address>[0-9a-fA-F:.]+)\): (?P<code>\d+)"),
-    ("gpu-lost", r"has fallen off the bus"),
-    ("init-failed", r"RmInitAdapter failed"),
+    (
+        "signature-rejected",
+        r"Key was rejected by service|Loading of (?:unsigned module|module with [\w ]+) is rejected",
+    ),
+    (
+        "xid",
+        rf"\bXid \((?:PCI:)?{_ADDRESS}\): (?P<code>\d+)(?:[^\n]*?(?: (?P<severity>Fatal|Nonfatal) +XC"
+        r"|previous Xid (?P<cause>\d+)| to 0x\w+ \((?P<action>[\w ]+)\)))?",
+    ),
+    ("sxid", rf"SXid \(PCI:{_ADDRESS}\): (?P<code>\d+), (?P<severity>Fatal|Non-fatal)"),
+    ("gpu-lost", rf"(?:(?:GPU (?:at )?|PCI:){_ADDRESS}[^\n]*?)?has fallen off the bus"),
+    ("init-failed", rf"(?:GPU {_ADDRESS}: )?RmInitAdapter failed"),
+    ("no-response", rf"The NVIDIA GPU {_ADDRESS}\s(?:[^\n]*\n){{0,2}}?[^\n]*fallen off the bus and is not"),
+    ("bar-invalid", rf"BAR\d is 0M @ 0x0 \(PCI:{_ADDRESS}\)"),
+    ("bar-unassigned", rf"pci {_ADDRESS}: BAR [0-5]\b[^\n]*(?:no space|failed to assign|can't assign)"),
 )
+_UNTIL_RELOAD = ("xid", "sxid", "gpu-lost", "init-failed")
+_LOADED = "NVRM: loading NVIDIA"
+_OURS = r"NVRM|\bnvidia[\w-]*(?::| \w{4}:)|(?:module|service) [\w ]*rejected|rejected by service"
+# What the kernel says of every PCI device at each boot.
+_ROUTINE = r"\] type 0\d|: reg 0x|PME#|iommu group|Enabling HDA|vgaarb|: assigned|BAR.* 0x[^:]*$|ROM \[mem 0x[^:]*$"
 _FABRIC_EVENTS = (
     ("version-mismatch", rf"interface version {_CLIENT} don't match with driver version {_MODULE}"),
     ("no-switch", r"NV_WARN_NOTHING_TO_DO"),
@@ -39,6 +58,7 @@ class Event:
     line: str
     details: dict[str, str]
     count: int = 1
+    cleared: bool = False  # the module was loaded anew since, or the driver has called the GPU recovered
 
 
 @dataclass(frozen=True)
@@ -48,21 +68,30 @@ class FabricManager:
     log: tuple[Event, ...] = ()
 
 
-def parse_kernel_log(text: str) -> list[Event]:
-    relevant = [line for line in text.splitlines() if "NVRM" in line or "rejected" in line]
-    return _events("\n".join(relevant), _KERNEL_EVENTS)
+def lines_about(text: str, addresses: Sequence[str] = ()) -> list[str]:
+    """The lines from NVIDIA's modules, and those about its devices."""
+    ours, routine = re.compile("|".join((_OURS, *map(re.escape, addresses)))), re.compile(_ROUTINE)
+    return [line for line in text.splitlines() if ours.search(line) and ("NVRM" in line or not routine.search(line))]
+
+
+def parse_kernel_log(text: str, addresses: Sequence[str] = ()) -> list[Event]:
+    return _events("\n".join(lines_about(text, addresses)), _KERNEL_EVENTS)
 
 
 def parse_fabric_log(text: str) -> list[Event]:
     return _events(text, _FABRIC_EVENTS)
 
 
-def read_kernel_log(system: System) -> list[Event]:
-    """The events of this boot."""
+def read_kernel_log(system: System) -> tuple[list[Event], list[str]]:
+    """The events of this boot, and its lines. Of too many, the first and the last ones are kept."""
     text = _ring_buffer() if system.live else ""
     if not text:
         text = (system.read_tail("/var/log/kern.log", LOG_LIMIT) or "").rpartition(" Linux version ")[2]
-    return parse_kernel_log(text)
+    about = lines_about(text, gpus.addresses(system)) if text else []
+    lines = list(dict.fromkeys(map(_short, about)))
+    if len(lines) > MAX_LINES:
+        del lines[MAX_LINES // 2 : -MAX_LINES // 2]
+    return _events("\n".join(about), _KERNEL_EVENTS), lines
 
 
 def read_fabric_manager(system: System) -> FabricManager:
@@ -106,12 +135,24 @@ def _ring_buffer() -> str:
 
 def _events(text: str, table: Sequence[tuple[str, str]]) -> list[Event]:
     """One event for each distinct match, with its latest line."""
-    events: dict[tuple[str, ...], Event] = {}
+    events: dict[tuple[str, ...], tuple[Event, int]] = {}
     for name, pattern in table if text else ():
         for found in re.finditer(pattern, text):
             end = text.find("\n", found.end())
             line = text[text.rfind("\n", 0, found.start()) + 1 : end if end >= 0 else None]
-            event = Event(name, " ".join(line.split())[:400], found.groupdict())
-            key = (name, *event.details.values())
-            events[key] = replace(event, count=events[key].count + 1) if key in events else event
-    return list(events.values())[:MAX_EVENTS]
+            details = {key: value for key, value in found.groupdict().items() if value}
+            key = (name, *details.values())
+            count = events[key][0].count + 1 if key in events else 1
+            events[key] = Event(name, _short(line), details, count), found.start()
+    loaded = text.rfind(_LOADED)
+    recovered = {e.details["address"]: at for e, at in events.values() if e.details.get("action") == "None"}
+    return [
+        replace(event, cleared=at < max(loaded, recovered.get(event.details.get("address", ""), -1)))
+        if event.id in _UNTIL_RELOAD
+        else event
+        for event, at in list(events.values())[:MAX_EVENTS]
+    ]
+
+
+def _short(line: str) -> str:
+    return " ".join(line.split())[:400]

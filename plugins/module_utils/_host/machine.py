@@ -6,13 +6,14 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Sequence
 
 from .dpkg import Package
 from .system import System
 
 _SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+_INOTIFY = ("max_user_instances", "max_user_watches")
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,14 @@ class Machine:
     os: OsRelease = OsRelease()
     arch: str | None = None
     secure_boot: bool | None = None
+    inotify: dict[str, int] = field(default_factory=dict)
 
 
 def read_machine(system: System, packages: Sequence[Package]) -> Machine:
     release = parse_assignments(system.read_value("/etc/os-release") or system.read_value("/usr/lib/os-release") or "")
     # systemd makes these folders anew each time that it loads its units.
     generated = [system.stat(path) for path in system.glob("/run/systemd/generator*")]
+    limits = {name: system.read_value(f"/proc/sys/fs/inotify/{name}") or "" for name in _INOTIFY}
     return Machine(
         boot_id=system.read_value("/proc/sys/kernel/random/boot_id"),
         machine_id=system.read_value("/etc/machine-id"),
@@ -46,6 +49,7 @@ def read_machine(system: System, packages: Sequence[Package]) -> Machine:
         os=OsRelease(release.get("ID"), release.get("VERSION_ID")),
         arch=os.uname().machine if system.live else _arch_of(packages),
         secure_boot=secure_boot(system),
+        inotify={name: int(value) for name, value in limits.items() if value.isdecimal()},
     )
 
 

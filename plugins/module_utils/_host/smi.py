@@ -5,9 +5,12 @@
 from __future__ import annotations
 
 import re
+import threading
 import time
 from dataclasses import dataclass, replace
 
+from .driver import OPERATOR_ROOT, library_path
+from .health import Health, health_of, parse_links, parse_report
 from .system import Result, System
 from .versions import DRIVER_VERSION
 
@@ -28,6 +31,11 @@ _FAILURES = (
     ("interrupt-fault", "interrupt issue", 10),
 )
 _STILL_LISTS_GPUS = ("ok", "gpu-lost", "inforom-corrupt")
+_LIST = ("-L",)
+_DETAILS = ("--query-gpu=uuid,pci.bus_id,mig.mode.current,mig.mode.pending", "--format=csv,noheader")
+# One field that a driver doesn't know fails a whole --query-gpu, while -q just lacks it.
+_REPORT = ("-q",)
+_LINKS = ("nvlink", "-s")
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Smi:
     driver_version: str | None = None
     cuda_version: str | None = None
     licensed: bool | None = None
+    unanswered: tuple[str, ...] = ()  # the questions about health that hung
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,11 @@ class ListedGpu:
     mig_devices: tuple[str, ...] = ()
     address: str | None = None
     mig_mode: str | None = None
+    mig_pending: str | None = None
+    serial: str | None = None
+    part_number: str | None = None
+    vbios: str | None = None
+    health: Health | None = None
 
 
 def pci_address(text: str) -> str:
@@ -93,15 +107,33 @@ def parse_list(output: str) -> list[ListedGpu]:
 
 
 def add_details(gpus: list[ListedGpu], csv: str) -> list[ListedGpu]:
-    """Join in the rows of a query for uuid, pci.bus_id and mig.mode.current."""
-    rows = {uuid: (address, mode) for uuid, address, mode in re.findall(rf"^(\S+), ({_ADDRESS}), (\S+)", csv, re.M)}
+    """Join in the rows of a query for uuid, pci.bus_id, mig.mode.current and mig.mode.pending."""
     modes = {"Enabled": "enabled", "Disabled": "disabled"}
-    return [
-        replace(gpu, address=pci_address(rows[gpu.uuid][0]), mig_mode=modes.get(rows[gpu.uuid][1]))
-        if gpu.uuid in rows
-        else gpu
-        for gpu in gpus
-    ]
+    rows = {
+        uuid: {"address": pci_address(address), "mig_mode": modes.get(mode), "mig_pending": modes.get(pending)}
+        for uuid, address, mode, pending in re.findall(rf"^(\S+), ({_ADDRESS}), ([^,\n]+)(?:, (\S+))?", csv, re.M)
+    }
+    return [replace(gpu, **rows.get(gpu.uuid, {})) for gpu in gpus]  # type: ignore[arg-type]
+
+
+def add_health(gpus: list[ListedGpu], report: str, links: str) -> list[ListedGpu]:
+    """Join in the output of `-q` and of `nvlink -s`."""
+    reports = {pci_address(bus): found for bus, found in parse_report(report).items() if re.fullmatch(_ADDRESS, bus)}
+    by_uuid, up = {found.get("GPU UUID"): found for found in reports.values()}, parse_links(links)
+
+    def joined(gpu: ListedGpu) -> ListedGpu:
+        found = reports.get(gpu.address or "") or by_uuid.get(gpu.uuid)
+        if not found:
+            return gpu
+        return replace(
+            gpu,
+            serial=found.get("Serial Number"),
+            part_number=found.get("Board Part Number"),
+            vbios=found.get("VBIOS Version"),
+            health=health_of(found, up.get(gpu.uuid)),
+        )
+
+    return [joined(gpu) for gpu in gpus]
 
 
 def parse_licence(report: str) -> bool | None:
@@ -116,31 +148,38 @@ def is_vgpu(name: str) -> bool:
 
 
 def read_smi(system: System, module_loaded: bool, timeout: float) -> tuple[Smi, list[ListedGpu]]:
-    """All calls together get `timeout` seconds."""
-    if not system.which("nvidia-smi"):
-        return Smi("absent"), []
+    """Asks the host's nvidia-smi, or else that of the operator's driver. All calls together get `timeout` seconds."""
+    program, env = "nvidia-smi", {}
+    if not system.which(program):
+        program, env = f"{OPERATOR_ROOT}/usr/bin/nvidia-smi", {"LD_PRELOAD": library_path(system, OPERATOR_ROOT) or ""}
+        if not system.which(program):
+            return Smi("absent"), []
     if not system.live:
         return Smi("not-run"), []
     if not module_loaded:
         return Smi("not-loaded", message="nvidia-smi was not run, since it would load the kernel module"), []
     deadline = time.monotonic() + timeout
-    smi = parse_result(system.run(["nvidia-smi"], timeout))
+    # This one goes alone: on a stuck GPU, each call leaves a process that nothing can kill.
+    smi = parse_result(system.run([program], timeout, env))
     if smi.status not in _STILL_LISTS_GPUS:
         return smi, []
+    answers = dict.fromkeys((_LIST, _DETAILS, _REPORT, _LINKS), Result(None))
 
-    def ask(*arguments: str) -> str:
-        result = system.run(["nvidia-smi", *arguments], max(deadline - time.monotonic(), 0))
-        if result.timed_out:
-            raise TimeoutError(f"nvidia-smi {arguments[0]} gave no answer within {timeout:g} seconds")
-        return result.stdout
+    def ask(arguments: tuple[str, ...]) -> None:
+        answers[arguments] = system.run([program, *arguments], max(deadline - time.monotonic(), 0), env)
 
-    try:
-        gpus = parse_list(ask("-L"))
-        gpus = add_details(gpus, ask("--query-gpu=uuid,pci.bus_id,mig.mode.current", "--format=csv,noheader"))
-        licensed = parse_licence(ask("-q")) if any(is_vgpu(gpu.name) for gpu in gpus) else None
-    except TimeoutError as error:
-        return Smi("timeout", message=str(error)), []
-    return replace(smi, licensed=licensed), gpus
+    threads = [threading.Thread(target=ask, args=(arguments,), daemon=True) for arguments in answers]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    hung = [arguments[0] for arguments, result in answers.items() if result.timed_out]
+    if answers[_LIST].timed_out or answers[_DETAILS].timed_out:
+        return Smi("timeout", message=f"nvidia-smi {hung[0]} gave no answer within {timeout:g} seconds"), []
+    listing, details, report, links = (result.stdout for result in answers.values())
+    gpus = add_health(add_details(parse_list(listing), details), report, links)
+    licensed = parse_licence(report) if any(is_vgpu(gpu.name) for gpu in gpus) else None
+    return replace(smi, licensed=licensed, unanswered=tuple(hung)), gpus
 
 
 def _first(pattern: str, text: str) -> str | None:

@@ -49,13 +49,15 @@ def run_action(action: ActionBase, name: str, arguments: Mapping[str, Any], task
     _require_success(action_loader.get(f"gpuops.nvidia.{name}", *parts).run(task_vars=task_vars))
 
 
-def run_module(action: ActionBase, name: str, arguments: Mapping[str, Any], task_vars: dict[str, Any]) -> bool:
-    """Runs one of our host modules within this task, and says whether it changed anything."""
+def run_module(
+    action: ActionBase, name: str, arguments: Mapping[str, Any], task_vars: dict[str, Any]
+) -> dict[str, Any]:
+    """Runs one of our host modules within this task, and returns its result."""
     with in_turn(action, task_vars, disrupts=False):
         result = action._execute_module(f"gpuops.nvidia.{name}", dict(arguments), task_vars=task_vars)
         action._remove_tmp_path(action._connection._shell.tmpdir)
     _require_success(result)
-    return bool(result.get("changed"))
+    return result
 
 
 def role_settings(action: ActionBase, host: str) -> dict[str, Any]:

@@ -28,6 +28,7 @@ from .hooks import read_hooks
 from .in_turn import run_module
 from .progress import announce
 from .publish import GO_AHEAD, publish
+from .scopes import plain
 
 _EACH_HOST_ALONE = ("free", "host_pinned")  # the strategies that ignore run_once
 
@@ -152,9 +153,13 @@ class RunAction(ClusterAction):
         return {"goes_on": True, **found}
 
     def put_back(self, turn: NodeTurn, facts: Facts) -> bool:
-        changed = turn.put_back(facts)
+        changed = turn.put_back(facts, self._read_host)
         self.note_turn(out=False)
         return changed
+
+    def _read_host(self) -> Facts:
+        result = run_module(self, "nvidia_driver_facts", {}, self.task_vars)
+        return Facts.parse(plain(result["ansible_facts"]["nvidia_driver"]))
 
     def end_turn(self) -> None:
         """A step of this run that is still on its way to the host is refused from here on."""
@@ -166,4 +171,4 @@ class RunAction(ClusterAction):
         self.this_run.save(HostTurn, replace(self.this_run.load(HostTurn, self.host), **changes), self.host)
 
     def run_module(self, name: str, **arguments: Any) -> bool:
-        return run_module(self, name, arguments, self.task_vars)
+        return bool(run_module(self, name, arguments, self.task_vars).get("changed"))

@@ -3,7 +3,18 @@
 """The refusals and warnings that operations share. Pure functions, but for the user's own checks."""
 
 # A waiver may name any finding, so all are declared before the first is made.
-from . import access, misspelt, ownership, refusals, rollout_kinds, run_kinds, system_labels
+from . import access, dra, hardware, misspelt, ownership, refusals, rollout_kinds, run_kinds, system_labels
 from .refusals import drain
 
-__all__ = ["access", "drain", "misspelt", "ownership", "refusals", "rollout_kinds", "run_kinds", "system_labels"]
+__all__ = [
+    "access",
+    "dra",
+    "drain",
+    "hardware",
+    "misspelt",
+    "ownership",
+    "refusals",
+    "rollout_kinds",
+    "run_kinds",
+    "system_labels",
+]

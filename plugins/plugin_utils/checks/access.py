@@ -58,7 +58,7 @@ BAD_RECORD = declare(
     "Use the release of gpuops.nvidia that wrote it, or restore the record from a backup.",
 )
 
-_TO_DIAGNOSE = ("kernel_log", "upgrades", "dkms", "initramfs", "fabric_manager", "unattended_upgrades")
+_TO_DIAGNOSE = ("health", "kernel_log", "upgrades", "dkms", "initramfs", "fabric_manager", "unattended_upgrades")
 
 
 def check_reads(cluster: Cluster) -> Iterator[Finding]:

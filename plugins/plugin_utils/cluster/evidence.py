@@ -1,10 +1,11 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""What a pod has to say for itself: its events and the tail of its log."""
+"""What a pod has to say for itself: its events, and what matters of its log."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
 from ...module_utils._host.redaction import redact_foreign
 from ..kube import paths
@@ -12,8 +13,11 @@ from ..kube.api import LOG_BYTES, Api
 from ..kube.errors import ClusterError
 from ..model.workloads import Pod
 
-_LINES = 15
+_LINES = 15  # to quote
+_READ_LINES = 400  # a failed build goes on for long after its first error
 _EVENTS = 6
+_ERROR = re.compile(r"(?i:\b(error|fatal|panic|failed|cannot|could not|couldn't|unable to|invalid)\b)|^[EF]\d{4} ")
+_NO_ERROR = re.compile(r"^W\d{4} |(?i:\bwarn(ing)?\b|level=(info|debug))")
 
 
 def pod_events(api: Api, pod: Pod) -> list[str]:
@@ -25,7 +29,7 @@ def pod_events(api: Api, pod: Pod) -> list[str]:
     return [f"{event.get('reason')}: {event.get('message', '')}" for event in events[-_EVENTS:]]
 
 
-def log_tail(api: Api, pod: Pod, lines: int = _LINES) -> list[str]:
+def log_tail(api: Api, pod: Pod) -> list[str]:
     """Of the first container that holds the pod up."""
     started = [container for container in pod.containers if container.started]
     if not started:
@@ -33,10 +37,17 @@ def log_tail(api: Api, pod: Pod, lines: int = _LINES) -> list[str]:
     container = next((container for container in started if not container.ready), started[-1])
     path = paths.of("pods", pod.namespace, pod.name) + "/log"
     try:
-        text = api.text(path, container=container.name, tailLines=lines, limitBytes=LOG_BYTES)
+        text = api.text(path, container=container.name, tailLines=_READ_LINES, limitBytes=LOG_BYTES)
     except ClusterError as error:
         return [f"(no log: {error})"]
     return text.splitlines()
+
+
+def excerpt(log: Sequence[str], size: int = 6) -> Sequence[str]:
+    """The first error among the lines around it, or else the end. What follows an error is mostly the clean-up."""
+    first = next((at for at, line in enumerate(log) if _ERROR.search(line) and not _NO_ERROR.search(line)), len(log))
+    start = max(0, min(first - size // 2, len(log) - size))
+    return log[start : start + size]
 
 
 def redacted(lines: Iterable[str]) -> list[str]:
@@ -51,5 +62,5 @@ def explain(api: Api, pod: Pod) -> str:
     lines = [f"Pod {pod.title} is {pod.phase}, with {pod.restarts} restarts. {redact_foreign(pod.message)}".strip()]
     for heading, entries in sections.items():
         if entries:
-            lines += [f"{heading}:", *(f"  {entry}" for entry in redacted(entries))]
+            lines += [f"{heading}:", *(f"  {entry}" for entry in excerpt(redacted(entries), _LINES))]
     return "\n".join(lines)

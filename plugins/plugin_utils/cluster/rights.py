@@ -34,8 +34,9 @@ RULES: tuple[tuple[str, tuple[str, ...], tuple[str, ...]], ...] = (
 
 
 def cluster_role_rules() -> list[Object]:
-    """With those that a run can do without: to post Events, and to see whether a GitOps controller is paused."""
-    rules = (*RULES, ("", ("events",), ("create",)), *((group, (plural,), ("list",)) for group, plural in owners.KINDS))
+    """With those that a run can do without: to post Events, to see DRA, and whether a GitOps controller is paused."""
+    listed = (("resource.k8s.io", "resourceslices"), *owners.KINDS)
+    rules = (*RULES, ("", ("events",), ("create",)), *((group, (plural,), ("list",)) for group, plural in listed))
     return [{"apiGroups": [group], "resources": list(kinds), "verbs": list(verbs)} for group, kinds, verbs in rules]
 
 

@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 import gc
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -29,6 +29,7 @@ from ..state.turns import Turn, Turns, read_turns
 T = TypeVar("T")
 
 OPERATORS = ""  # in place of a DaemonSet's title: the operator's plugin
+DRA_DRIVER = "gpu.nvidia.com"
 _EXTRAS = ("scheduling", "overhead")
 _RUNTIME_CLASS = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}  # a list's items come without these
 
@@ -47,6 +48,7 @@ class Cluster:
     runtime_extras: dict[str, list[str]] = field(default_factory=dict)  # the RuntimeClasses' scheduling and overhead
     plugin_configs: dict[str, dict[str, str]] = field(default_factory=dict)  # by the plugin's DaemonSet, or OPERATORS
     jobs: dict[str, Job] = field(default_factory=dict)  # by title; read only for a plan
+    dra_devices: dict[str, int] = field(default_factory=dict)  # by Node, how many its ResourceSlices list
     record: ClusterRecord | None = None
     turns: Turns = field(default_factory=dict)
     forbidden: tuple[str, ...] = ()  # what RBAC kept us from reading
@@ -149,6 +151,7 @@ def read_cluster(api: Api) -> Cluster:
     remember([raw.get("spec") for raw in (policy, *drivers) if raw] + [r.values for r in releases.values() if r])
     return Cluster(
         nodes=nodes,
+        dra_devices=attempt(lambda: read_dra_devices(api, daemonsets), {}),
         pods=every(paths.of("pods"), Pod.parse),
         daemonsets=daemonsets,
         budgets=every(paths.of("poddisruptionbudgets"), Budget.parse),
@@ -175,6 +178,24 @@ def read_plugin_configs(api: Api, policy: Object | None, daemonsets: Iterable[Da
         if found is not None:
             configs[OPERATORS if plugin.operand else plugin.title] = found.get("data", {})
     return configs
+
+
+def read_dra_devices(api: Api, daemonsets: Iterable[DaemonSet]) -> dict[str, int]:
+    """An account needs the right to list ResourceSlices only where NVIDIA's DRA driver is installed."""
+    devices: Counter[str] = Counter()
+    for path in paths.RESOURCE_SLICES:
+        try:
+            for page in api.pages(path, fieldSelector=f"spec.driver={DRA_DRIVER}"):
+                for spec in (raw["spec"] for raw in page.get("items") or () if raw["spec"]["driver"] == DRA_DRIVER):
+                    devices[spec.get("nodeName", "")] += len(spec.get("devices") or ())
+        except ApiError as error:
+            if error.status == 404:  # this cluster serves another version, or none
+                continue
+            images = (image for daemonset in daemonsets for image in daemonset.images)
+            if error.status != 403 or any("dra-driver" in image and "nvidia" in image for image in images):
+                raise
+        break
+    return {node: count for node, count in devices.items() if node and count}
 
 
 def read_jobs(api: Api, pods: Iterable[Pod]) -> dict[str, Job]:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from ..checks import access
 from ..checks.catalogue import declare, in_order
 from ..model.finding import INFO, Finding
-from . import driver, handover, hangs, operator, plugin, pods, runtime, updates
+from . import driver, handover, hangs, mig, operator, plugin, pods, runtime, settings, updates
 from .folding import fold
 from .view import ClusterView
 
@@ -33,7 +33,7 @@ NO_GPU_NODES = declare(
 
 _NEEDED = ("nodes", "pods", "daemonsets", "clusterpolicies", "nvidiadrivers")
 # Facts before logs: the first wording of an id stays.
-_LAYERS = (driver, runtime, pods, plugin, hangs, handover, updates)
+_LAYERS = (driver, runtime, settings, mig, pods, plugin, hangs, handover, updates)
 
 
 def diagnose(view: ClusterView) -> list[Finding]:

@@ -1,19 +1,21 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""The driver layer, from a host's facts."""
+"""The hardware and driver layers, from a host's facts."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...module_utils._host.driver import ModuleBlock
 from ...module_utils._host.versions import same_version
-from ..checks import driver_target, next_boot
+from ..checks import driver_target, hardware, next_boot
 from ..checks.catalogue import declare
 from ..checks.problems import DPKG_BROKEN
 from ..checks.refusals.supply import driver_settings
+from ..cluster.evidence import excerpt
 from ..model.finding import DRIVER, ERROR, INFO, WARNING, Finding
 from ..model.hosts import Host
-from ..model.lookup import gpu_text, has_nvswitch, own_gpus, some
+from ..model.lookup import gpu_identity, gpu_text, has_nvswitch, own_gpus, some
 from . import mismatch
 from .view import MIGRATE, REPAIR, Machine
 
@@ -49,16 +51,17 @@ SIGNATURE = declare(
     "turn Secure Boot off.",
     layer=DRIVER,
 )
-LOST = declare(
-    "gpu-lost",
-    "A GPU has fallen off the bus.",
-    "Drain the node and cut its power once. If it happens again, reseat or replace the GPU.",
+BLOCKED = declare(
+    "driver-module-blocked",
+    "An entry in modprobe.d or on the kernel's command line keeps NVIDIA's module from loading, or a GPU from it.",
+    "Remove what the evidence quotes. Then run update-initramfs -u -k all, for the command line also update-grub, and "
+    "reboot.",
     layer=DRIVER,
 )
-HARDWARE = declare(
-    "gpu-hardware-fault",
-    "nvidia-smi reports a corrupt infoROM, a loose power cable or an interrupt fault.",
-    "Have the GPU checked or replaced.",
+NOT_INITIALISED = declare(
+    "gpu-not-initialised",
+    "A GPU is on the PCI bus, and the loaded driver hasn't taken it or can't start it.",
+    "Read the kernel's lines in the evidence. If they name nothing to mend, drain the node and cut its power once.",
     layer=DRIVER,
 )
 UNUSABLE = declare(
@@ -81,7 +84,7 @@ FABRIC_MISMATCH = declare(
 )
 FABRIC_STOPPED = declare(
     "fabric-manager-stopped",
-    "The host has NVSwitches and no working Fabric Manager, so CUDA says: system not yet initialized.",
+    "The host has NVSwitches, and Fabric Manager doesn't run. CUDA can't start without it.",
     "Run systemctl enable --now nvidia-fabricmanager. An NVLink 5 host also needs modprobe ib_umad.",
     layer=DRIVER,
 )
@@ -112,7 +115,6 @@ BAD_PATTERN = declare(
     DRIVER,
 )
 
-_HARDWARE_FAULTS = ("inforom-corrupt", "power-cable", "interrupt-fault")
 _BROKEN_SMI = ("timeout", "library-missing", "smi-mismatch", "unknown-error", "no-devices", "not-loaded", "failed")
 
 
@@ -120,6 +122,7 @@ def check(machine: Machine) -> Iterator[Finding]:
     host = machine.host
     if host is None or not host.facts:
         return
+    yield from hardware.check(host, machine.name)
     yield from _check_packages(machine)
     yield from mismatch.check(machine)
     yield from _check_gpus(machine)
@@ -127,10 +130,12 @@ def check(machine: Machine) -> Iterator[Finding]:
         expected = machine.facts.install_method not in ("none", "unknown") or (machine.node and machine.node.has_gpu)
         evidence = [f"Driver installation: {machine.facts.install_method}"]
         yield NO_GPU(machine.name, "", evidence, severity=ERROR if expected else "")
+    yield from _check_blocks(machine, host)
     if not own_gpus(host):
         return
     yield from _check_owners(machine)
     if machine.facts.versions.loaded:
+        yield from _check_taken(machine, host)
         yield from _check_next_boot(machine, host)
     elif not {"versions", "packages", "install_method"} & machine.facts.unread.keys():
         yield from _check_unloaded(machine, host)
@@ -158,14 +163,42 @@ def _check_gpus(machine: Machine) -> Iterator[Finding]:
     taken = [gpu for gpu in machine.facts.gpus if (gpu.driver or "").lower().startswith(("nouveau", "nova"))]
     if taken:
         yield NOUVEAU(machine.name, "", (f"{gpu_text(gpu)} is bound to {gpu.driver}" for gpu in taken))
-    if status == "gpu-lost" or machine.kernel_log("gpu-lost"):
-        yield LOST(machine.name, "", [*said, *machine.kernel_log("gpu-lost", "xid")])
-    if status in _HARDWARE_FAULTS:
-        yield HARDWARE(machine.name, "", said)
     if status in _BROKEN_SMI and machine.facts.versions.loaded:
         yield UNUSABLE(machine.name, "", [*said, *machine.kernel_log("init-failed", "xid")])
     if machine.facts.smi.licensed is False:
         yield UNLICENSED(machine.name, "", ["nvidia-smi -q: Unlicensed"])
+
+
+def _check_blocks(machine: Machine, host: Host) -> Iterator[Finding]:
+    facts = machine.facts
+
+    def bites(block: ModuleBlock) -> bool:
+        if block.stops == "device":  # beside a GPU that the driver has, that is what the admin wants
+            return machine.has_host_driver and bool(facts.gpus) and not own_gpus(host) and not machine.is_for_vms
+        if not (own_gpus(host) and (machine.has_host_driver or block.stops == "kernel")):
+            return False  # the operator's pod has a modprobe.d of its own
+        # CUDA asks for nvidia_uvm by its name, which a blacklist doesn't stop.
+        return block.stops != "autoload" or (block.module == "nvidia" and not facts.versions.loaded)
+
+    if blocks := list(filter(bites, facts.module_blocks)):
+        loaded = all(block.module in facts.modules_loaded and block.stops != "device" for block in blocks)
+        summary = f"{blocks[0].module} is loaded, and {blocks[0].source} will keep it from loading after a reboot."
+        yield BLOCKED(machine.name, summary if loaded else "", (f"{block.source}: {block.line}" for block in blocks))
+
+
+def _check_taken(machine: Machine, host: Host) -> Iterator[Finding]:
+    facts = machine.facts
+    failed = {event.details.get("address") for event in facts.kernel_log if event.id == "init-failed"}
+    # A later try may have started it, and then nvidia-smi knows it.
+    silent = [
+        gpu for gpu in own_gpus(host) if gpu.address in failed and not gpu.health and facts.smi.status != "mismatch"
+    ]
+    unbound = [gpu for gpu in own_gpus(host) if gpu.driver is None and gpu.device_id and facts.platform != "jetson"]
+    lines = [line for gpu in (*silent, *unbound) for line in excerpt(hardware.kernel_lines_on(facts, gpu))]
+    # Where a Node offers too few, that has a finding of its own.
+    if (lines or (unbound and not machine.node)) and not (host.expected_resources and machine.offers_gpus):
+        evidence = [*map(gpu_identity, (*silent, *unbound)), *lines]
+        yield NOT_INITIALISED(machine.name, "", evidence, severity="" if lines else WARNING)
 
 
 def _check_owners(machine: Machine) -> Iterator[Finding]:
@@ -199,9 +232,6 @@ def _check_unloaded(machine: Machine, host: Host) -> Iterator[Finding]:
     rejected = machine.kernel_log("signature-rejected")
     if rejected:
         yield SIGNATURE(machine.name, "", rejected)
-    elif machine.facts.secure_boot and machine.facts.versions.on_disk and machine.facts.dkms:
-        summary = "Secure Boot is the likely reason why the module that DKMS built isn't loaded."
-        yield SIGNATURE(machine.name, summary, ["Secure Boot is on", *next_boot.dkms_lines(host)])
     if machine.kernel_log("legacy-gpu"):
         yield driver_target.TOO_OLD(machine.name, "", machine.kernel_log("legacy-gpu"))
     if machine.kernel_log("needs-proprietary", "needs-open"):
@@ -211,8 +241,13 @@ def _check_unloaded(machine: Machine, host: Host) -> Iterator[Finding]:
         evidence = [
             f"Module on disk for kernel {machine.facts.kernel.running}: {module}",
             *next_boot.dkms_lines(host),
+            "Secure Boot is on, so the module needs a signature that the kernel trusts"
+            if host.facts.secure_boot
+            else "",
+            next_boot.next_boot_fault(host),
+            *(f"Kernel log: {line}" for line in excerpt(host.facts.kernel_lines)),
         ]
-        yield NOT_LOADED(machine.name, "", [*evidence, next_boot.next_boot_fault(host)])
+        yield NOT_LOADED(machine.name, "", evidence)
     elif not machine.running("driver"):
         yield MISSING(machine.name, "", map(gpu_text, own_gpus(host)))
 

@@ -7,27 +7,35 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..checks import driver_target, next_boot
+from ..checks import driver_target, hardware, next_boot
 from ..checks.catalogue import MAX_EVIDENCE, Kind
 from ..checks.refusals.assumptions import NO_NFD, TAINT
 from ..model.finding import INFO, SEVERITIES, Finding
-from . import driver, handover, hangs, mismatch, operator, plugin, pods, runtime
+from . import driver, handover, hangs, mig, mismatch, operator, plugin, pods, runtime, settings
 
 Kinds = tuple[Kind, ...]
 
 _KEPT_OUT: Kinds = (handover.FENCE, NO_NFD, TAINT, handover.NO_DRIVER_POD)
-_CANNOT_LOAD: Kinds = (driver.NOUVEAU, driver.SIGNATURE, driver_target.TOO_OLD, driver_target.WRONG_MODULE)
+_GONE: Kinds = (hardware.NO_ADDRESS_SPACE, hardware.LOST)
+_HALTED: Kinds = (hardware.XID, hardware.RECOVERY)
+_CANNOT_LOAD: Kinds = (
+    driver.BLOCKED,
+    driver.NOUVEAU,
+    driver.SIGNATURE,
+    driver_target.TOO_OLD,
+    driver_target.WRONG_MODULE,
+)
+_NO_MANAGER: Kinds = (driver.FABRIC_MISMATCH, driver.FABRIC_MISSING, driver.FABRIC_STOPPED)
 _DRIVER_CAUSES: Kinds = (
     driver.COMPETING,
     *_CANNOT_LOAD,
-    driver.LOST,
+    *_GONE,
     mismatch.MISMATCH,
     driver.NOT_LOADED,
-    driver.HARDWARE,
+    hardware.BOARD,
+    driver.NOT_INITIALISED,
     driver.UNUSABLE,
-    driver.FABRIC_MISMATCH,
-    driver.FABRIC_MISSING,
-    driver.FABRIC_STOPPED,
+    *_NO_MANAGER,
     pods.IN_USE,
     pods.NO_HOTPLUG,
 )
@@ -41,12 +49,15 @@ _NO_RUNTIME: Kinds = (
     runtime.OLD_TOOLKIT,
     runtime.NO_HANDLER,
     runtime.UNREACHED,
+    settings.TOOLKIT_CONFIG,
+    settings.CGROUPS,
     pods.UNRESOLVABLE,
     hangs.MIXED_MIG,
     handover.NOT_READY,
 )
 _ABSENT: Kinds = (plugin.MISSING, plugin.TAINTED, plugin.UNLABELLED)
-_NO_PLUGIN: Kinds = (*_NO_RUNTIME, plugin.TWO, *_ABSENT, pods.CRASHING, pods.PLUGIN_POD)
+_NO_START: Kinds = (pods.INOTIFY, *_NO_RUNTIME, mig.MISCONFIGURED)
+_NO_PLUGIN: Kinds = (*_NO_START, plugin.TWO, *_ABSENT, pods.CRASHING, pods.PLUGIN_POD)
 _EMPTY: Kinds = (plugin.NO_DEVICES, plugin.UNREGISTERED, plugin.UNHEALTHY, plugin.FEWER)
 
 # Each symptom with its possible causes, the likeliest first. No chain of them leads back to its start.
@@ -54,9 +65,14 @@ _CAUSES: dict[Kind, Kinds] = {
     mismatch.MISMATCH: (driver.COMPETING,),
     next_boot.NO_MODULE: (mismatch.MISMATCH,),
     driver.UNCOVERED: (driver.COMPETING,),
-    driver.NOT_LOADED: (driver.COMPETING, *_CANNOT_LOAD),
-    driver.UNUSABLE: (driver.COMPETING, driver.NOUVEAU, driver.LOST, mismatch.MISMATCH),
-    driver.FABRIC_STOPPED: (driver.LOST, mismatch.MISMATCH, driver.NOT_LOADED, driver.FABRIC_MISMATCH),
+    driver.NOT_LOADED: (driver.COMPETING, *_CANNOT_LOAD, *_GONE),
+    driver.NOT_INITIALISED: (*_GONE, hardware.XID),
+    driver.UNUSABLE: (driver.COMPETING, driver.NOUVEAU, *_GONE, mismatch.MISMATCH, *_HALTED, driver.NOT_INITIALISED),
+    hardware.MEMORY_ERRORS: (hardware.MEMORY_FAILED,),
+    hardware.RECOVERY: (hardware.LOST, hardware.XID),
+    hardware.FABRIC: _NO_MANAGER,
+    hardware.NVLINK: (*_NO_MANAGER, hardware.LOST),
+    driver.FABRIC_STOPPED: (hardware.LOST, mismatch.MISMATCH, driver.NOT_LOADED, driver.FABRIC_MISMATCH),
     driver.MISSING: (*_KEPT_OUT, handover.UNFINISHED),
     pods.DRIVER_POD: (runtime.NO_BINARY, *_DRIVER_CAUSES, next_boot.NO_HEADERS, handover.NOT_READY),
     runtime.NO_CDI: _NO_RUNTIME,
@@ -71,13 +87,15 @@ _CAUSES: dict[Kind, Kinds] = {
     ),
     runtime.NO_TOOLKIT: (*_KEPT_OUT, handover.PAUSED, handover.UNFINISHED),
     pods.TOOLKIT_POD: (*_NO_DRIVER, runtime.NO_BINARY, handover.NOT_READY),
-    pods.CUT_OFF: _NO_DRIVER,
+    pods.CUT_OFF: (*_NO_DRIVER, settings.TOOLKIT_CONFIG),
     pods.UNRESOLVABLE: (*_NO_DRIVER, pods.TOOLKIT_POD),
     runtime.NO_HANDLER: (*_KEPT_OUT, runtime.NO_TOOLKIT),
     **dict.fromkeys(_ABSENT, (*_KEPT_OUT, handover.PAUSED, handover.UNFINISHED)),
-    **dict.fromkeys((pods.CRASHING, pods.PLUGIN_POD, pods.STARTING), _NO_RUNTIME),
+    **dict.fromkeys((pods.CRASHING, pods.PLUGIN_POD, pods.STARTING), _NO_START),
     **dict.fromkeys(_EMPTY, (*_NO_PLUGIN, handover.UNFINISHED, pods.STARTING)),
-    **dict.fromkeys((pods.VALIDATOR, pods.OPERAND, hangs.STUCK), (*_NO_PLUGIN, *_EMPTY)),
+    plugin.UNHEALTHY: (*_NO_PLUGIN, handover.UNFINISHED, pods.STARTING, *_HALTED, hardware.MEMORY_ERRORS),
+    **dict.fromkeys((pods.OPERAND, hangs.STUCK), (*_NO_PLUGIN, *_EMPTY)),
+    pods.VALIDATOR: (*_NO_PLUGIN, *_EMPTY, hardware.FABRIC),
     operator.UPGRADE_FAILED: _NO_DRIVER,
 }
 CAUSE_IDS = {symptom.id: [cause.id for cause in causes] for symptom, causes in _CAUSES.items()}

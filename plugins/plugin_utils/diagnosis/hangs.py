@@ -20,9 +20,9 @@ from .view import ClusterView, Machine, duration
 
 STUCK = declare(
     "pods-stuck",
-    "Pods hang in Pending or Terminating on a node with free GPUs. A device plugin that doesn't answer blocks the "
-    "kubelet like this, without an error.",
-    "Delete the node's plugin pod. If that doesn't help, read the kubelet's journal and restart it.",
+    "Pods hang in Pending or Terminating on a node with free GPUs, without an error.",
+    "Delete the node's plugin pod: one that doesn't answer blocks the kubelet. If that doesn't help, read the "
+    "kubelet's journal and restart it.",
     layer=PLUGIN,
 )
 MIXED_MIG = declare(

@@ -21,7 +21,7 @@ REBUILD_MODULE = "rebuild-module"
 
 MISMATCH = declare(
     "driver-version-mismatch",
-    "The loaded kernel module and the driver's libraries differ, usually after an upgrade without a reboot.",
+    "The loaded kernel module and the driver's libraries differ.",
     f"Run {REPAIR}.",
     layer=DRIVER,
 )

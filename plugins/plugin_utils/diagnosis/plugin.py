@@ -7,6 +7,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from ..checks import hardware
 from ..checks.catalogue import declare
 from ..model.finding import PLUGIN, Finding
 from ..model.hosts import Host
@@ -44,19 +45,19 @@ TWO = declare(
 )
 NO_DEVICES = declare(
     "plugin-no-devices",
-    "The device plugin is Running and Ready, and offers no GPU: it can't see the driver, and is set not to fail.",
+    "The device plugin is Running and Ready, and offers no GPU.",
     "Check the driver and the runtime by diagnosing with this host in the inventory; then delete the plugin's pod.",
     layer=PLUGIN,
 )
 UNREGISTERED = declare(
     "plugin-not-registered",
-    "The device plugin had GPUs and still runs, but the kubelet no longer knows it, as after a restart of the kubelet.",
+    "The device plugin had GPUs and still runs, and the kubelet offers none of them.",
     f"Delete the plugin's pod, or run {REPAIR}.",
     layer=PLUGIN,
 )
 UNHEALTHY = declare(
     "gpus-unhealthy",
-    "The node's capacity is above what is allocatable: the plugin has marked GPUs unhealthy, usually after an Xid.",
+    "The node's capacity is above what is allocatable: the kubelet counts GPUs as unhealthy.",
     "Move the pods that hold its GPUs, reset the GPU or reboot, and delete the plugin's pod. If it recurs, "
     "replace the GPU.",
     layer=PLUGIN,
@@ -71,7 +72,6 @@ FEWER = declare(
 
 _BLIND = re.compile(r"No devices found|Incompatible (strategy|platform) detected")
 _FAULT = re.compile(r"XidCriticalError: Xid|(?i:mark(ed|ing)) .*unhealthy")
-_APPLICATION_XIDS = ("13", "31", "43", "45", "68", "109")  # a program's own faults, which the plugin passes over
 
 
 def check(machine: Machine) -> Iterator[Finding]:
@@ -79,6 +79,8 @@ def check(machine: Machine) -> Iterator[Finding]:
     if node is None or machine.is_for_vms or (host and host.facts and not own_gpus(host) and not node.capacity):
         return
     plugins = machine.running("plugin")
+    if machine.uses_dra and not plugins:
+        return
     if len(plugins) > 1:
         yield TWO(node.name, "", (f"{pod.title}, of the DaemonSet {pod.owner_name}" for pod in plugins))
     serving = next((pod for pod in plugins if pod.ready), None)
@@ -89,7 +91,7 @@ def check(machine: Machine) -> Iterator[Finding]:
     elif gpu_resources(node.capacity) != gpu_resources(node.allocatable):
         counts = f"Capacity {describe_resources(node.capacity)}; allocatable {describe_resources(node.allocatable)}"
         yield UNHEALTHY(node.name, "", [counts, *_faults(machine), *_holders(machine)])
-    elif host and (serving or machine.offers_gpus) and offers_too_few(host, node):
+    elif host and not machine.uses_dra and (serving or machine.offers_gpus) and offers_too_few(host, node):
         gpus = own_gpus(host)
         summary = f"The node offers {describe_resources(node.allocatable)}, and has {len(gpus)} GPUs on the PCI bus."
         evidence = [f"{gpu_text(gpu)}: driver {gpu.driver or 'none'}" for gpu in gpus]
@@ -108,9 +110,9 @@ def _faults(machine: Machine) -> list[str]:
     logged = [
         line for pod in machine.running("plugin") for line in machine.pod_evidence(pod).log if _FAULT.search(line)
     ]
-    xids = [event for event in machine.facts.kernel_log if event.id == "xid"]
-    grave = [f"Kernel log: {xid.line}" for xid in xids if xid.details.get("code") not in _APPLICATION_XIDS]
-    return [*grave, *(f"Plugin's log: {line}" for line in logged[-3:])]
+    faults = hardware.faults_of(machine.host) if machine.host else ()
+    xids = [line for fault in faults if fault.kind in (hardware.XID, hardware.LOST) for line in fault.evidence]
+    return [*xids, *(f"Plugin's log: {line}" for line in logged[:3])]
 
 
 def _holders(machine: Machine) -> list[str]:
@@ -121,9 +123,11 @@ def _holders(machine: Machine) -> list[str]:
 def _why_empty(machine: Machine, node: Node, plugin: Pod) -> Finding:
     log = machine.pod_evidence(plugin).log
     had_gpus = gpu_resources(node.capacity) or _holders(machine) or any("Registered device plugin" in x for x in log)
-    kind = UNREGISTERED if had_gpus and not any(map(_BLIND.search, log)) else NO_DEVICES
+    blind = any(map(_BLIND.search, log))
+    kind = UNREGISTERED if had_gpus and not blind else NO_DEVICES
+    summary = "The device plugin runs and offers no GPU: its log says that it finds no device or no driver." * blind
     evidence = [f"Capacity {describe_resources(node.capacity)}; nothing is allocatable", *describe(machine, plugin)]
-    return kind(node.name, "", [*evidence, *_holders(machine)])
+    return kind(node.name, summary, [*evidence, *_holders(machine)])
 
 
 def _why_absent(machine: Machine, node: Node) -> Finding:

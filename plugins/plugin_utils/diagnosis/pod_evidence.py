@@ -13,7 +13,6 @@ from ..model.workloads import Pod
 from .pod_selection import MAX_INSPECTED, pods_to_inspect
 from .view import ClusterView, PodEvidence
 
-_LOG_LINES = 40
 _REQUESTS_AT_ONCE = 4
 
 
@@ -25,5 +24,5 @@ def with_pod_evidence(api: Api, view: ClusterView) -> ClusterView:
 
 
 def _read(api: Api, pod: Pod) -> PodEvidence:
-    events, log = [] if pod.ready else pod_events(api, pod), log_tail(api, pod, _LOG_LINES)
+    events, log = [] if pod.ready else pod_events(api, pod), log_tail(api, pod)
     return PodEvidence(tuple(redacted(events)), tuple(redacted(log)), PodEvidence(tuple(events), tuple(log)))

@@ -10,7 +10,7 @@ from itertools import zip_longest
 
 from ..model.node import gpu_resources
 from ..model.workloads import Pod
-from .pods import crashes, has_started
+from .pods import crashes, has_started, outlived_a_reload
 from .view import ClusterView, Machine
 
 MAX_INSPECTED = 24
@@ -36,11 +36,5 @@ def _worth_inspecting(machine: Machine) -> Iterator[tuple[int, Pod]]:
             yield 0, pod
         elif (pod.phase == "Pending" and not has_started(pod)) or (pod.gpus and crashes(pod)):
             yield 1, pod
-        elif pod.gpus and _outlived_a_reload(machine, pod):
+        elif pod.gpus and outlived_a_reload(machine, pod):
             yield 2, pod
-
-
-def _outlived_a_reload(machine: Machine, pod: Pod) -> bool:
-    reloaded = machine.facts.systemd_reload_time
-    exposed = machine.facts.runtime.systemd_cgroup is not False
-    return bool(reloaded and exposed and machine.view.now - machine.view.age(pod.created) <= reloaded)

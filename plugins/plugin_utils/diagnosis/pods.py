@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator
 
 from ...module_utils._host.redaction import redact_foreign
-from ..checks import next_boot
+from ..checks import hardware, next_boot
 from ..checks.catalogue import Kind, declare
+from ..cluster.evidence import excerpt
 from ..model.finding import DRIVER, ERROR, OPERATOR, PLUGIN, RUNTIME, WARNING, Finding
 from ..model.lookup import has_nvswitch
 from ..model.workloads import PULL_FAILURES, Container, Pod
@@ -28,8 +29,9 @@ STARTING = declare(
 )
 DRIVER_PULL = declare(
     "driver-image-pull",
-    "The driver's image can't be pulled. Usually no tag exists for this version, operating system or kernel.",
-    "Go back to a driver version that exists, or correct the repository and its pull secret.",
+    "The driver's image can't be pulled.",
+    "If the evidence says that it wasn't found, go back to a version that has a tag for this operating system and "
+    "kernel. Otherwise correct the repository, its pull secret or the node's way to it.",
     layer=DRIVER,
 )
 DRIVER_POD = declare(
@@ -40,8 +42,8 @@ TOOLKIT_POD = declare(
 )
 CRASHING = declare(
     "plugin-crash-looping",
-    "The device plugin keeps crashing. It does so when it can't reach the driver.",
-    "Read the log in the evidence. If the hosts weren't read, diagnose again with them: the cause is usually there.",
+    "The device plugin keeps crashing.",
+    "Read the log in the evidence. If the hosts weren't read, diagnose again with them.",
     layer=PLUGIN,
 )
 PLUGIN_POD = declare("plugin-not-running", "The device plugin's pod doesn't start.", _LOOK, layer=PLUGIN)
@@ -67,9 +69,9 @@ NO_HOTPLUG = declare(
 )
 CUT_OFF = declare(
     "container-lost-gpus",
-    "A running container says NVML: Unknown Error. A reload of systemd takes away the devices that NVIDIA's hook gave "
-    "it. This is no version mismatch.",
-    "Delete the pod so that it is made anew. To prevent it, use CDI or set PASS_DEVICE_SPECS=true on the plugin.",
+    "A container says NVML: Unknown Error, so it may not open its GPUs. This is no version mismatch.",
+    "Delete the pod so that it is made anew. With CDI, or PASS_DEVICE_SPECS=true on the plugin, the runtime itself "
+    "grants the devices, and a reload of systemd can't take them away.",
     layer=RUNTIME,
 )
 UNRESOLVABLE = declare(
@@ -78,6 +80,12 @@ UNRESOLVABLE = declare(
     "For gpu=all, delete the node's toolkit pod, which writes the spec. For gpu=GPU-..., take DEVICE_LIST_STRATEGY out "
     "of devicePlugin.env.",
     layer=RUNTIME,
+)
+INOTIFY = declare(
+    "inotify-exhausted",
+    "A pod of the GPU stack can't watch files, because the host has no inotify instances or watches left.",
+    "Raise fs.inotify.max_user_instances and fs.inotify.max_user_watches with sysctl, and in /etc/sysctl.d.",
+    layer=PLUGIN,
 )
 USER_NAMESPACE = declare(
     "gpu-pod-user-namespace",
@@ -98,8 +106,9 @@ _SIGNATURES = tuple(
         (r"driver is in use", IN_USE),
         (r"auto_online_blocks.*(no such file|not a file)|(?i:mount).*auto_online_blocks", NO_HOTPLUG),
         (r"don't match with driver version", driver.FABRIC_MISMATCH),
-        (r"system not yet initialized", driver.FABRIC_STOPPED),
-        (r"infoROM is corrupted", driver.HARDWARE),
+        (r"(?i)(cuda|error).*system not yet initialized", hardware.FABRIC),
+        (r"infoROM is corrupted", hardware.BOARD),
+        (r"(?i)(watcher|inotify).*(too many open files|no space left on device)", INOTIFY),
         (r'no runtime for \\?"nvidia[\w-]*\\?" is configured', runtime.NO_HANDLER),
         (r"nvidia-container-runtime[\w.-]*\\?\"?: (no such file|executable file not found)", runtime.NO_BINARY),
         (r"nvidia-cdi-hook\\?\"?: no such file", runtime.STALE_CDI),
@@ -107,6 +116,12 @@ _SIGNATURES = tuple(
     )
 )
 _OF_DRIVER_PODS = (next_boot.NO_HEADERS, driver.SIGNATURE, driver.NOUVEAU, IN_USE, NO_HOTPLUG)
+# A log shows less than the facts do.
+_AS_LOGGED = {
+    next_boot.NO_HEADERS: "The driver pod finds no headers for the node's kernel in the repositories that it reaches.",
+    hardware.FABRIC: "CUDA says that the system isn't initialised yet, as it does until the NVLink fabric is up.",
+    hardware.BOARD: "nvidia-smi reports a corrupt infoROM.",
+}
 _UNKNOWN_ERROR = "Failed to initialize NVML: Unknown Error"
 
 
@@ -143,7 +158,8 @@ def state_lines(pod: Pod) -> list[str]:
 
 def describe(machine: Machine, pod: Pod) -> list[str]:
     said = machine.pod_evidence(pod)
-    return [*state_lines(pod), *(f"Event {line}" for line in said.events[-3:]), *(f"Log: {x}" for x in said.log[-6:])]
+    events, log = said.events[-3:], excerpt(said.log)
+    return [*state_lines(pod), *(f"Event {line}" for line in events), *(f"Log: {line}" for line in log)]
 
 
 def check(machine: Machine) -> Iterator[Finding]:
@@ -177,32 +193,46 @@ def _check_signatures(machine: Machine, pod: Pod) -> Iterator[Finding]:
     # Once a container has started, the events of its sandbox are history.
     lines = [*(container.message for container in pod.containers), *(said.log if has_started(pod) else said.events)]
     for pattern, kind in _SIGNATURES:
-        if kind in _OF_DRIVER_PODS and pod.component != "driver":
+        if (kind in _OF_DRIVER_PODS and pod.component != "driver") or (kind is INOTIFY and not pod.component):
             continue
-        line = next(filter(pattern.search, reversed(lines)), None)
+        line = next(filter(pattern.search, lines), None)
         if (
             line
             and not _facts_know_better(machine, kind)
             and not (kind is runtime.NO_HANDLER and machine.awaits_toolkit)
         ):
-            yield kind(machine.name, "", [*state_lines(pod)[:1], f"It says: {redact_foreign(line)}"])
+            evidence = [*state_lines(pod)[:1], f"It says: {redact_foreign(line)}"]
+            evidence += [
+                f"fs.inotify.{name} is {limit}" for name, limit in machine.facts.inotify.items() if kind is INOTIFY
+            ]
+            yield kind(machine.name, _AS_LOGGED.get(kind, ""), evidence)
 
 
 def _facts_know_better(machine: Machine, kind: Kind) -> bool:
     """A log can be older than the cure, or tell of libraries in the image."""
     if not (machine.host and machine.was_read):
         return False
-    if kind in (driver.FABRIC_MISMATCH, driver.FABRIC_STOPPED):
+    if kind is hardware.FABRIC and any(gpu.health and gpu.health.fabric_state for gpu in machine.facts.gpus):
+        return True
+    if kind in (driver.FABRIC_MISMATCH, hardware.FABRIC):
         # The operator's Fabric Manager runs in the driver pod, where the facts don't look.
         return machine.has_host_driver or not has_nvswitch(machine.host)
     return kind is mismatch.MISMATCH
 
 
+def outlived_a_reload(machine: Machine, pod: Pod) -> bool:
+    """Under systemd's cgroups, a reload takes away the devices that NVIDIA's hook has given a running container."""
+    reloaded = machine.facts.systemd_reload_time
+    exposed = machine.facts.runtime.systemd_cgroup is not False and not crashes(pod)
+    return bool(reloaded and exposed and machine.view.now - machine.view.age(pod.created) <= reloaded)
+
+
 def _check_cut_off(machine: Machine) -> Iterator[Finding]:
-    cut_off = [
-        pod.title for pod in machine.pods if any(_UNKNOWN_ERROR in line for line in machine.original_evidence(pod).log)
-    ]
-    if cut_off:
-        reloaded = machine.facts.systemd_reload_time
-        evidence = [f"{title} says: {_UNKNOWN_ERROR}" for title in cut_off]
-        yield CUT_OFF(machine.name, "", [*evidence, f"systemd last reloaded at {moment(reloaded)}" if reloaded else ""])
+    cut_off = [pod for pod in machine.pods if any(_UNKNOWN_ERROR in x for x in machine.original_evidence(pod).log)]
+    evidence = [f"{pod.title} says: {_UNKNOWN_ERROR}" for pod in cut_off]
+    if any(outlived_a_reload(machine, pod) for pod in cut_off):
+        summary = f"{CUT_OFF.cause} systemd has reloaded since it started, which takes away what NVIDIA's hook gave it."
+        reloaded = f"systemd last reloaded at {moment(machine.facts.systemd_reload_time or 0)}"
+        yield CUT_OFF(machine.name, summary, [*evidence, reloaded])
+    elif cut_off:
+        yield CUT_OFF(machine.name, "", evidence)

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...module_utils._host.redaction import redact_settings
-from ..model.finding import DRIVER, ERROR, INFO, OPERATOR, PLUGIN, RUNTIME, WARNING, Finding
-from ..model.lookup import name_of, some
+from ..model.finding import DRIVER, ERROR, HARDWARE, INFO, OPERATOR, PLUGIN, RUNTIME, WARNING, Finding
+from ..model.lookup import gpu_identity, name_of, own_gpus, some
 from ..model.node import describe_resources
 from ..reports import NodeRow, Report
 from ..state import labels as label
@@ -31,7 +31,9 @@ def build_report(view: ClusterView, findings: Sequence[Finding]) -> Report:
 
 def _row(machine: Machine, findings: Sequence[Finding]) -> NodeRow:
     node, view = machine.node, machine.view
+    gpus = own_gpus(machine.host) if machine.host else []
     seen = {
+        HARDWARE: bool(gpus) and all(gpu.health for gpu in gpus),
         DRIVER: not machine.facts.unread if machine.was_read else bool(machine.running("driver")),
         RUNTIME: bool(machine.facts.runtime.name or machine.running("toolkit")),
         PLUGIN: node is not None and view.sees("pods"),
@@ -49,10 +51,11 @@ def _row(machine: Machine, findings: Sequence[Finding]) -> NodeRow:
     if machine.host and not machine.was_read:
         layers = {layer: "unknown" if state == "ok" else state for layer, state in layers.items()}
     details = {
+        "GPUs": [gpu_identity(gpu) for gpu in machine.facts.gpus],
         "Driver": machine.driver_version,
         "Installed by": machine.facts.install_method,
         "Kernel": machine.facts.kernel.running,
-        "Offers": describe_resources(node.allocatable) if node else None,
+        "Offers": "ResourceSlices" if machine.uses_dra else node and describe_resources(node.allocatable),
         "Phase": node.phase if node else None,
     }
     return NodeRow(
@@ -98,6 +101,8 @@ def _unseen(view: ClusterView) -> Iterator[str]:
             gaps[f"The facts' part {part} ({reason})"].append(machine.name)
         if machine.facts.smi.status == "permission":
             gaps["What nvidia-smi says, for lack of permission,"].append(machine.name)
+        if machine.host and machine.facts.smi.status == "ok" and not all(gpu.health for gpu in own_gpus(machine.host)):
+            gaps["The health of some GPUs"].append(machine.name)
         if machine.was_read and not machine.facts.runtime.name:
             gaps["A container runtime"].append(machine.name)
     yield from (f"{gap} on {some(names)}." for gap, names in gaps.items())

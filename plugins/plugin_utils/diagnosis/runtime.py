@@ -120,14 +120,14 @@ def _check_toolkit(machine: Machine) -> Iterator[Finding]:
 def _needs_no_handler(machine: Machine) -> bool:
     if machine.node is None:
         return bool(machine.facts.runtime.cdi_specs)
+    if machine.uses_dra and not machine.running("plugin"):
+        return True  # the DRA driver writes CDI specs, and brings their hook along
     nri = dig(machine.view.policy_spec, "cdi.nriPluginEnabled")
     return bool(nri or (_plugin_uses_cdi(machine) and not any(pod.runtime_class for pod in machine.running("plugin"))))
 
 
 def _plugin_strategies(machine: Machine) -> list[str]:
-    plugins = machine.running("plugin")
-    owners = [daemonset for daemonset in machine.view.daemonsets("plugin") if any(map(daemonset.owns, plugins))]
-    return [environment(daemonset.pod_spec).get(LIST_STRATEGY, "") for daemonset in owners]
+    return [environment(daemonset.pod_spec).get(LIST_STRATEGY, "") for daemonset in machine.plugin_daemonsets]
 
 
 def _plugin_uses_cdi(machine: Machine) -> bool:

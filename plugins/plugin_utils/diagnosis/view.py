@@ -92,6 +92,7 @@ def _gpu_node_names(cluster: Cluster) -> set[str]:
     """A node that never offered a GPU may show only by its taint or its plugin. The static plugin runs everywhere."""
     tainted = (n.name for n in cluster.nodes.values() if any(taint["key"] == "nvidia.com/gpu" for taint in n.taints))
     known = {*cluster.gpu_nodes, *tainted, *(node.name for node in cluster.nodes.values() if node.had_gpus)}
+    known |= cluster.dra_devices.keys() & cluster.nodes.keys()
     hinted = {pod.node for pod in cluster.pods if pod.component == "plugin" and not (known and pod.ready)}
     return known | (hinted & cluster.nodes.keys())
 
@@ -125,8 +126,17 @@ class Machine:
         return [pod for pod in self.pods if pod.component == component and not (pod.finished or pod.deleted)]
 
     @property
+    def plugin_daemonsets(self) -> list[DaemonSet]:
+        plugins = self.running("plugin")
+        return [daemonset for daemonset in self.view.daemonsets("plugin") if any(map(daemonset.owns, plugins))]
+
+    @property
     def offers_gpus(self) -> bool:
-        return bool(self.node and gpu_resources(self.node.allocatable))
+        return bool(self.node and gpu_resources(self.node.allocatable)) or self.uses_dra
+
+    @property
+    def uses_dra(self) -> bool:
+        return bool(self.node and self.view.cluster and self.node.name in self.view.cluster.dra_devices)
 
     @property
     def awaits_toolkit(self) -> bool:
@@ -151,7 +161,7 @@ class Machine:
         return self.pod_evidence(pod).original or self.pod_evidence(pod)
 
     def kernel_log(self, *ids: str) -> list[str]:
-        return [f"Kernel log: {event.line}" for event in self.facts.kernel_log if event.id in ids]
+        return [f"Kernel log: {event.line}" for event in self.facts.kernel_log if event.id in ids and not event.cleared]
 
 
 def duration(seconds: float) -> str:

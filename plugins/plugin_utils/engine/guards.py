@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-from ..checks import access
+from ..checks import access, dra
 from ..checks import run_kinds as kinds
 from ..checks.refusals import drain
 from ..checks.refusals.assumptions import check_rights
@@ -18,6 +18,7 @@ from ..model.finding import Finding
 from ..model.hosts import Host, without
 from ..model.lookup import name_of
 from ..state import labels as label
+from . import health
 from .fleet import Fleet
 from .operation import Operation
 
@@ -30,6 +31,9 @@ def check_run(operation: type[Operation], plans: Sequence[NodePlan], fleet: Flee
         *check_rights(fleet.missing_rights),
         *check_settings(fleet.hosts),
         *(_check_hosts(plans, fleet) if operation.ON_HOSTS else _check_names(fleet)),
+        *dra.check(
+            {name_of(plan.host) for plan in plans if plan.action != SKIP} - fleet.set_aside - fleet.out, fleet.cluster
+        ),
         *check_topology(fleet),
         *check_turns(plans, fleet, operation.TURNS),
         *drain.check(drained, choices, fleet.cluster, fleet.controller_boot_id),
@@ -103,6 +107,8 @@ def _check_hosts(plans: Sequence[NodePlan], fleet: Fleet) -> Iterator[Finding]:
             continue
         if host.node not in fleet.out:  # one that is half way must be finished
             yield from access.check_gaps(host)
+        if plan.action != SKIP:
+            yield from health.check_before(host, fleet.cluster.turns.get(name_of(host)))
         if plan.action != SKIP or (node is None and host.has_host_driver):
             in_flight = plan.action != MIGRATE and host.node in fleet.out
             yield from access.check_identity(host, fleet.cluster, may_have_rebooted=in_flight)

@@ -90,6 +90,11 @@ class Work(ABC):
         """Whether `undo` costs so little that it needs no gpu_on_failure=rollback."""
         return False
 
+    @property
+    def resets_gpus(self) -> bool:
+        """Whether it is meant to end the hardware faults that a reboot cures, so that none of them may remain."""
+        return False
+
     def try_first(self, tools: Tools) -> None:
         """Fetches and tries what it can while the node still serves."""
         return

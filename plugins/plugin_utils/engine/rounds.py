@@ -52,7 +52,8 @@ def open_run(run: Run, checked: CheckedPlan, settings: Settings) -> None:
     fleet = checked.fleet
     pace = Pace(fleet.limit, tuple(sorted(fleet.set_aside)), fleet.choices.drain)
     uids = {name: node.uid for name, node in fleet.cluster.nodes.items()}
-    run.save(Terms, Terms(settings, pace, checked.operation.TURNS[0], uids, checked.gates, checked.operation.NAME))
+    operation = checked.operation
+    run.save(Terms, Terms(settings, pace, operation.TURNS[0], uids, checked.gates, operation.NAME, operation.ON_HOSTS))
     run.save(Progress, Progress(checked, canary=checked.canary))
 
 

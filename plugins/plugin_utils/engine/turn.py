@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from ..operator.probes import pull_images
 from ..reports.view import duration
 from ..state import labels as label
 from ..state.turns import Turn, mark_touched, read_turns
-from . import gates
+from . import gates, health
 from .admission import declines
 from .operation import CONTINUE, Work
 from .outcome import Outcome, Status
@@ -46,6 +46,7 @@ class Terms:
     uids: Mapping[str, str]  # of the Nodes
     gates: Sequence[UserCheck] = ()
     playbook: str = ""
+    on_hosts: bool = False  # the run reads them
     token: str = field(default_factory=lambda: uuid.uuid4().hex)  # with which the hosts tell this run from others
     secrets: frozenset[str] = field(default_factory=remembered, repr=False)  # for the other workers' redactors
 
@@ -124,7 +125,10 @@ class NodeTurn:
             return {"changed": False}
         node, queue = read_node(self._api, self._name), self._run.load(Queue)
         self._require_same_node(node.uid)
-        how = self.work.take_out(self._tools, node, read_turns(self._api).get(self._name))
+        earlier = read_turns(self._api).get(self._name)
+        how = self.work.take_out(self._tools, node, earlier)
+        if self._terms.on_hosts:
+            how = replace(how, work=health.with_known_faults(how.work, self.work.plan.host, earlier))
         claim = Turn(self._terms.claims_as, how.was_cordoned, _now(), how.touched, how.work)
         pace = replace(self._tools.pace, drain=how.drain or self._tools.pace.drain)
         if self._entry.gated:
@@ -164,9 +168,13 @@ class NodeTurn:
         probe = replace(self._tools.probe, timeout=self._tools.timeouts.resource_timeout)
         pull_images(self._api, self._name, [probe.image], probe)
 
-    def put_back(self, facts: Facts) -> bool:
+    def put_back(self, facts: Facts, read_host: Callable[[], Facts] | None = None) -> bool:
         """Proves the node, and only then gives it its earlier cordon state. Says whether anything changed."""
         proof = self.work.prove(self._tools, facts)
+        if read_host and self._terms.on_hosts and self._entry.takes_turn:
+            turn = read_turns(self._api).get(self._name)
+            if turn and turn.touched:  # only now does an operator's node have its driver
+                health.prove_hardware(self._tools, self.work, turn, read_host)
         outcome = proof.outcome
         returned = self._entry.takes_turn and put_back(self._api, self._name, proof.labels, proof.record)
         if returned:

@@ -25,7 +25,7 @@ Object = dict[str, Any]
 
 FIELD_MANAGER = "gpuops-nvidia"
 PAGE_SIZE = 500
-LOG_BYTES = 16 * 1024
+LOG_BYTES = 256 * 1024
 _PASSING_STATUSES = (502, 503, 504)
 _UNTRUSTED = (
     "Give the cluster's CA certificate: in the kubeconfig, in K8S_AUTH_SSL_CA_CERT, or in AWX's credential with "

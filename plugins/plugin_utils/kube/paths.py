@@ -9,6 +9,7 @@ NAMESPACES = "/api/v1/namespaces"
 CLUSTER_POLICIES = "/apis/nvidia.com/v1/clusterpolicies"
 NVIDIA_DRIVERS = "/apis/nvidia.com/v1alpha1/nvidiadrivers"
 RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
+RESOURCE_SLICES = tuple(f"/apis/resource.k8s.io/{version}/resourceslices" for version in ("v1", "v1beta2", "v1beta1"))
 ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 _ROOTS = {

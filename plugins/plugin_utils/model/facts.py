@@ -12,6 +12,7 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from ...module_utils._host.apt_history import Upgrade
 from ...module_utils._host.dkms import DkmsEntry
+from ...module_utils._host.driver import ModuleBlock
 from ...module_utils._host.gpus import Gpu
 from ...module_utils._host.kernel import Initramfs, Kernel
 from ...module_utils._host.logs import Event, FabricManager
@@ -61,6 +62,7 @@ class Facts(Machine):
     module_type: str | None = None
     modules_loaded: tuple[str, ...] = ()
     module_options: dict[str, Any] = field(default_factory=dict)
+    module_blocks: tuple[ModuleBlock, ...] = ()
     kernel: Kernel = field(default_factory=Kernel)
     initramfs: Initramfs = field(default_factory=Initramfs)
     dkms: tuple[DkmsEntry, ...] = ()
@@ -75,6 +77,7 @@ class Facts(Machine):
     platform: str = "generic"
     fabric_manager: FabricManager = field(default_factory=FabricManager)
     kernel_log: tuple[Event, ...] = ()
+    kernel_lines: tuple[str, ...] = ()
     smi: Smi = field(default_factory=lambda: Smi(""))
     gpu_processes: tuple[Process, ...] = ()
     gpu_pods: tuple[GpuPod, ...] = ()

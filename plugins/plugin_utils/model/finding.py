@@ -13,11 +13,12 @@ WARNING = "warning"
 INFO = "info"
 SEVERITIES = (ERROR, WARNING, INFO)
 
+HARDWARE = "hardware"
 DRIVER = "driver"
 RUNTIME = "runtime"
 PLUGIN = "plugin"
 OPERATOR = "operator"
-LAYERS = (DRIVER, RUNTIME, PLUGIN, OPERATOR)  # from the bottom up
+LAYERS = (HARDWARE, DRIVER, RUNTIME, PLUGIN, OPERATOR)  # from the bottom up
 
 
 @dataclass(frozen=True)

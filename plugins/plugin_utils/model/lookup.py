@@ -42,6 +42,10 @@ def gpu_text(gpu: Gpu) -> str:
     return f"{gpu.address or 'integrated'} {gpu.name or gpu.device_id or ''}".strip()
 
 
+def gpu_identity(gpu: Gpu) -> str:
+    return ", ".join(filter(None, (gpu_text(gpu), gpu.uuid, gpu.serial and f"serial {gpu.serial}")))
+
+
 def own_gpus(host: Host) -> list[Gpu]:
     """Without those that are passed through to virtual machines."""
     return [gpu for gpu in host.facts.gpus if not (gpu.driver or "").startswith(("vfio", "pci-stub"))]

@@ -82,6 +82,58 @@ def _query(state, fields, style):
     return rows
 
 
+def _in_fabric(state):
+    """From Hopper on, a GPU joins the fabric when Fabric Manager runs."""
+    return state["nvswitches"] and float(state["compute"]) >= 9
+
+
+def _report(state):
+    """`-q` of healthy GPUs, in the sections that concern their health."""
+
+    def lines(tree, depth):
+        for key, value in tree.items():
+            if isinstance(value, dict):
+                yield "    " * depth + key
+                yield from lines(value, depth + 1)
+            else:
+                yield f"{'    ' * depth + key:<42}: {value}"
+
+    joined = {"State": "Completed", "Status": "Success"} if os.path.exists(FABRIC) else {"State": "In Progress"}
+    counts = {f"{memory} {kind}": 0 for memory in ("SRAM", "DRAM") for kind in ("Correctable", "Uncorrectable")}
+    slowdown = dict.fromkeys(("HW Slowdown", "    HW Thermal Slowdown", "    HW Power Brake Slowdown"), "Not Active")
+    rows = _query(state, ("pci.bus_id", "uuid", "mig.mode.current"), "")
+    report = {"Driver Version": state["version"], "Attached GPUs": len(rows)}
+    for index, (bus, uuid, mig) in enumerate(rows):
+        report[f"GPU {bus}"] = {
+            "Product Name": state["model"],
+            "MIG Mode": dict.fromkeys(("Current", "Pending"), mig.strip("[]")),
+            "Serial Number": 1650000000000 + index,
+            "GPU UUID": uuid,
+            **({"GPU Recovery Action": "None"} if int(state["version"].partition(".")[0]) >= 570 else {}),
+            "Clocks Event Reasons": slowdown,
+            "ECC Errors": {"Volatile": counts, "Aggregate": counts},
+            "Remapped Rows": {
+                "Correctable Error": 0,
+                "Uncorrectable Error": 0,
+                "Pending": "No",
+                "Remapping Failure Occurred": "No",
+            },
+            "Fabric": {"State": "N/A", "Status": "N/A", **(joined if _in_fabric(state) else {})},
+        }
+    return "\n".join(("==============NVSMI LOG==============", "", *lines(report, 0)))
+
+
+def _links(state):
+    for index, (gpu, _) in enumerate(_visible(state)):
+        yield f"GPU {index}: {state['model']} (UUID: {gpu['uuid']})"
+        if gpu["mig"] is not None:
+            yield "Nvlink queries are not supported for Devices in MIG mode"
+        elif state["nvswitches"]:
+            yield from (f"\t Link {link}: 26.562 GB/s" for link in range(18))
+        else:
+            yield "NVML: Unable to retrieve Nvlink information as all links are inActive"
+
+
 def _processes(state, fields):
     """A process uses the first GPU if it holds /dev/nvidia0 open."""
     for link in glob.glob("/proc/[0-9]*/fd/*"):
@@ -103,6 +155,10 @@ def _answer(state, arguments):
         rows = _query(state, fields, style) if "--query-gpu" in options else list(_processes(state, fields))
         for row in rows if "noheader" in style else [fields, *rows]:
             print(", ".join(row))
+    elif {"-q", "--query"} & set(arguments):
+        print(_report(state))
+    elif after.get("nvlink") in ("-s", "--status"):
+        print("\n".join(_links(state)))
     elif "-mig" in after or "-cgi" in after:
         layout = after["-cgi"].split(",") if "-cgi" in after else [] if after["-mig"] == "1" else None
         state["gpus"][int(after["-i"])]["mig"] = layout

@@ -115,9 +115,19 @@ def _socket(endpoint: str) -> str:
     return path[len("/var") :] if path.startswith("/var/run/") else path
 
 
-def _generic(files: Files) -> Choice | None:
+def _kubelet_files(files: Files) -> tuple[list[str], list[str]]:
+    """Those with its flags, and its configs."""
     flags = [*unit_files(files, "kubelet"), *files.find(_KUBELET_FLAGS)]
-    configs = files.find([*_KUBELET_CONFIGS, *filter(None, [_flag(files, flags, "config")])])
+    return flags, files.find([*_KUBELET_CONFIGS, *filter(None, [_flag(files, flags, "config")])])
+
+
+def kubelet_cgroup_driver(files: Files) -> str | None:
+    flags, configs = _kubelet_files(files)
+    return _flag(files, flags, "cgroup-driver") or setting(files, configs, "cgroupDriver")
+
+
+def _generic(files: Files) -> Choice | None:
+    flags, configs = _kubelet_files(files)
     endpoint = _flag(files, flags, "container-runtime-endpoint") or setting(files, configs, "containerRuntimeEndpoint")
     if endpoint:
         return _by_endpoint(files, endpoint)

@@ -62,6 +62,19 @@ class Docker:
 
 
 @dataclass(frozen=True)
+class ToolkitConfig:
+    """What decides in the host toolkit's config.toml whether a container gets its GPUs."""
+
+    path: str
+    error: str | None = None  # why it can't be parsed
+    mode: str = "auto"
+    no_cgroups: bool = False
+    accepts_mounts: bool = False
+    container_ldconfig: str | None = None  # one without the @ that means the host's, unless a feature allows it
+    dead_paths: list[str] = field(default_factory=list)  # the settings that lead nowhere
+
+
+@dataclass(frozen=True)
 class Source:
     """A file that decides the runtime's settings. `kind` says how it is written."""
 
@@ -92,6 +105,9 @@ class Runtime:
     config_files: list[str] = field(default_factory=list)
     toolkit_env: dict[str, str] = field(default_factory=dict)
     restricts_envvar: bool = False
+    toolkit_config: ToolkitConfig | None = None
+    cgroup_drivers: dict[str, str] = field(default_factory=dict)  # of containerd's default handler and NVIDIA's
+    kubelet_cgroup_driver: str | None = None
     problems: list[Problem] = field(default_factory=list)
 
 

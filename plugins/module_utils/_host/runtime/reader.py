@@ -10,12 +10,13 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..driver import library_path
 from ..system import System
-from . import detect, layouts, schema, units
+from . import detect, layouts, schema, toml, units
 from .devices import read_cdi_specs, read_hooks
 from .files import Files
 from .layouts import Layout
-from .model import HOST, Docker, Handler, Problem, Runtime, Source, owner_of, unreadable
+from .model import HOST, Docker, Handler, Problem, Runtime, Source, ToolkitConfig, owner_of, unreadable
 
 _TOOLKIT_CONFIG = "/etc/nvidia-container-runtime/config.toml"
 _RESTRICTION = re.compile(r"^[ \t]*accept-nvidia-visible-devices-envvar-when-unprivileged[ \t]*=[ \t]*false", re.M)
@@ -31,6 +32,7 @@ class _Merged:
     enable_cdi: bool | None = None
     binaries: dict[str, tuple[str, str]] = field(default_factory=dict)  # handler: its binary, and the file
     systemd_cgroup: dict[str, bool] = field(default_factory=dict)
+    runc_handlers: set[str] = field(default_factory=set)  # those to which SystemdCgroup applies
     sources: list[Source] = field(default_factory=list)
 
     def add(self, path: str, kind: str, data: dict[str, Any]) -> None:
@@ -43,6 +45,8 @@ class _Merged:
             binary = section.binary(handler)
             if binary:
                 self.binaries[name] = (binary, path)
+            if "runc" in str(handler.get("runtime_type")):
+                self.runc_handlers.add(name)
             if schema.dig(handler, ("options", "SystemdCgroup")) is not None:
                 self.systemd_cgroup[name] = schema.uses_systemd_cgroup(handler)
         for key in schema.LEGACY_BINARIES:
@@ -86,9 +90,35 @@ def survey(files: Files) -> tuple[Runtime, list[Source]]:
         hooks=hooks,
         config_files=[source.path for source in sources],
         restricts_envvar=any(_RESTRICTION.search(files.text(path)) for path in files.find([_TOOLKIT_CONFIG])),
+        toolkit_config=_toolkit_config(files) if files.find([_TOOLKIT_CONFIG]) else None,
         problems=list(files.problems),
     )
     return runtime, sources
+
+
+def _toolkit_config(files: Files) -> ToolkitConfig:
+    try:
+        data = toml.loads(files.text(_TOOLKIT_CONFIG))
+    except (ValueError, RecursionError) as error:
+        return ToolkitConfig(_TOOLKIT_CONFIG, str(error))
+    cli = schema.table(data, ("nvidia-container-cli",))
+    root, program, ldconfig = (str(cli.get(key, "")).replace("\0", "") for key in ("root", "path", "ldconfig"))
+    # The toolkit adds or drops .real as the host needs it.
+    ldconfigs = [re.sub(r"^@|\.real$", "", ldconfig) + ending for ending in ("", ".real")]
+    dead = {
+        "root": root.rstrip("/") and not library_path(files.system, root.rstrip("/")),
+        "path": program and not files.has_program(program),
+        "ldconfig": ldconfig.startswith("@") and not any(map(files.system.is_file, ldconfigs)),
+    }
+    allowed = ldconfig[:1] in "@" or schema.dig(data, ("features", "allow-ldconfig-from-container"))
+    return ToolkitConfig(
+        _TOOLKIT_CONFIG,
+        mode=str(schema.dig(data, ("nvidia-container-runtime", "mode")) or "auto"),
+        no_cgroups=cli.get("no-cgroups") is True,
+        accepts_mounts=data.get("accept-nvidia-visible-devices-as-volume-mounts") is True,
+        container_ldconfig=None if allowed else ldconfig,
+        dead_paths=[f'{key} = "{cli[key]}"' for key, is_dead in dead.items() if is_dead],
+    )
 
 
 def _describe(files: Files, choice: detect.Choice, merged: _Merged) -> Runtime:
@@ -96,6 +126,8 @@ def _describe(files: Files, choice: detect.Choice, merged: _Merged) -> Runtime:
     if layout.name != "cri-o":  # whose built-in default differs by release
         merged.default = merged.default or "runc"
     cgroup = merged.systemd_cgroup.get(merged.default or "", False) if layout.name == "containerd" else None
+    handlers = merged.handlers(files)
+    used = merged.runc_handlers & {merged.default, *(handler.name for handler in handlers)}
     return Runtime(
         name=layout.name,
         distribution=layout.distribution,
@@ -106,10 +138,12 @@ def _describe(files: Files, choice: detect.Choice, merged: _Merged) -> Runtime:
         settings_path=layout.settings,
         default_handler=merged.default,
         default_unexplained=merged.default_unexplained,
-        handlers=merged.handlers(files),
+        handlers=handlers,
         default_is_nvidia=merged.default_is_nvidia(),
         managed_by=detect.managed_by(files, [source.path for source in merged.sources]),
         systemd_cgroup=cgroup,
+        cgroup_drivers={name: "systemd" if merged.systemd_cgroup.get(name) else "cgroupfs" for name in sorted(used)},
+        kubelet_cgroup_driver=detect.kubelet_cgroup_driver(files) if layout.distribution == "generic" else None,
         enable_cdi=merged.enable_cdi,
         toolkit_env=dict(layout.toolkit_env),
     )

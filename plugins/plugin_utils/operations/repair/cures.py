@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from ...checks import access, driver_target, next_boot
+from ...checks import access, driver_target, hardware, next_boot
 from ...checks import run_kinds as kinds
 from ...checks.driver_target import check_driver_target
 from ...checks.problems import DPKG_BROKEN, from_problem
@@ -19,7 +19,7 @@ from ...cluster.survey import Cluster
 from ...diagnosis import driver, handover, mismatch, plugin
 from ...engine import reboots
 from ...engine.proof import Goal
-from ...model.finding import DRIVER, ERROR, RUNTIME, Finding
+from ...model.finding import DRIVER, ERROR, HARDWARE, RUNTIME, Finding
 from ...model.hosts import Host
 from ...model.lookup import gpus_short, name_of, own_gpus
 from ...model.node import Node, gpu_resources
@@ -103,7 +103,8 @@ def _check_proof(cure: Cure, cluster: Cluster) -> Iterator[Finding]:
     if turn and turn.touched:
         return
     yield from reboots.check_return(node, cluster, cure.goal, cure.mig_layout)
-    if cure.goal.gpus and gpu_resources(node.allocatable) and plugin.offers_too_few(host, node):
+    lacks_by_fault = any(fault.reboot_cures for fault in hardware.errors_of(host))
+    if cure.goal.gpus and not lacks_by_fault and gpu_resources(node.allocatable) and plugin.offers_too_few(host, node):
         yield BASELINE(
             node.name, "", [reboots.capacity_line(node), f"It has {len(own_gpus(host))} GPUs on the PCI bus"]
         )
@@ -113,6 +114,12 @@ def _least(host: Host, errors: Sequence[Finding]) -> Cure:
     faults = {finding.id for finding in errors if finding.layer == DRIVER}
     if mismatch.has_stray_library(host):
         return _uncured(host, "a stray library", errors)
+    if driver.NOT_LOADED.id in faults and host.facts.secure_boot and host.facts.dkms and host.facts.versions.on_disk:
+        return _uncured(host, "a module of DKMS that isn't loaded under Secure Boot", errors)  # it may be unsigned
+    sick = [finding for finding in errors if finding.layer == HARDWARE]
+    lasting = {fault.kind.id for fault in hardware.errors_of(host) if not fault.reboot_cures}
+    if beyond := [finding for finding in sick if lasting & {finding.id, *finding.symptoms} or not host.has_host_driver]:
+        return _uncured(host, ", ".join(finding.id for finding in beyond), beyond)
     version, library = host.rehearsal.version, host.facts.versions.library
     moves = version and (version != library or host.rehearsal.install or driver.FABRIC_MISMATCH.id in faults)
     if host.has_host_driver and moves and faults <= _BY_VERSION:
@@ -120,6 +127,8 @@ def _least(host: Host, errors: Sequence[Finding]) -> Cure:
     if host.has_host_driver and faults and faults <= _BY_REBUILD:
         by_reboot = faults == {mismatch.MISMATCH.id} and mismatch.cure_of(host) == mismatch.REBOOT
         return Cure(host, REBOOT if by_reboot else REBUILD, ", ".join(sorted(faults)))
+    if not faults and any(fault.reboot_cures for fault in hardware.errors_of(host)) and sick:
+        return Cure(host, REBOOT, ", ".join(finding.id for finding in sick))
     if errors and {finding.id for finding in errors} <= _BY_RESTART:
         return Cure(host, RESTART_PLUGIN, errors[0].id, drains=False)
     if errors:

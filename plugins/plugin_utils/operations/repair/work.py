@@ -41,6 +41,10 @@ class RepairNode(Work):
         tasks = _TASKS.get(cure.action, Tasks())
         return replace(tasks, serving="" if cure.resumed else tasks.serving, variables=variables)
 
+    @property
+    def resets_gpus(self) -> bool:
+        return self.plan.action != cures.GO_BACK
+
     def try_first(self, tools: Tools) -> None:
         if self.plan.goal:
             proof.pull_test_images(tools, self.name)
