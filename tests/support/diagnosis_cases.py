@@ -1,5 +1,7 @@
 """For each finding of a diagnosis: a fault that gives it and nothing else, and a near miss that doesn't give it."""
 
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host import driver, logs
+from ansible_collections.gpuops.nvidia.plugins.module_utils._host.facts import plain
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis import diagnose, view
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.diagnosis.view import ClusterView
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels as label
@@ -57,6 +59,43 @@ def on_host(**changes):
 
 def logged(name, line="NVRM: something"):
     return [{"id": name, "line": line, "details": {}, "count": 1}]
+
+
+def kernel_says(text):
+    """The changes to a host's facts that this kernel log gives."""
+    events = plain(logs.parse_kernel_log(text, [gpu["address"] for gpu in b.facts()["gpus"]]))
+    return {"kernel_log": events, "kernel_lines": text.splitlines()}
+
+
+def xid(code, rest="pid=7, name=train", address="0000:01:00"):
+    return f"NVRM: Xid (PCI:{address}): {code}, {rest}\n"
+
+
+def first_gpu(*, others=None, **changes):
+    """The changes to a host's facts in which its first GPU differs. `others` is the health of the rest."""
+    return {"gpus": [b.gpu(0, **changes), *(b.gpu(index, health=others or {}) for index in range(1, b.GPUS))]}
+
+
+def sick(**health):
+    return first_gpu(health=health)
+
+
+def blocked(line, source="/etc/modprobe.d/off.conf"):
+    return {"module_blocks": plain(driver.parse_module_blocks(source, line))}
+
+
+def toolkit_config(**settings):
+    return {"runtime__toolkit_config": {"path": "/etc/nvidia-container-runtime/config.toml", **settings}}
+
+
+def cgroups(kubelet, **handlers):
+    return {"runtime__kubelet_cgroup_driver": kubelet, "runtime__cgroup_drivers": handlers}
+
+
+def split(*layouts):
+    """For each GPU its MIG instances, or None if it is whole."""
+    modes = ({} if layout is None else {"mig_mode": "enabled", "mig_devices": layout} for layout in layouts)
+    return {"gpus": [b.gpu(index, **mode) for index, mode in enumerate(modes)]}
 
 
 def failing(component, container=CRASH, log="", event="", node=EMPTY_OPERATOR, **changes):
@@ -126,6 +165,9 @@ SANDBOX = b.container(waiting="ContainerCreating", started=False)
 NEEDS_LABEL = b.daemonset(nodeSelector={"accelerator": "nvidia"})
 PAUSED = dict.fromkeys((b.DEPLOY_LABELS["plugin"], label.DEPLOY_TOOLKIT), "paused-for-driver-upgrade")
 DRIVER_ONLY = [b.operand_pod("driver")]
+UNBOUND = first_gpu(driver=None, uuid=None, health=None)
+NO_BAR = kernel_says("pci 0000:01:00.0: BAR 1: no space for [mem size 0x2000000000 64bit pref]")
+NO_START = kernel_says("NVRM: GPU 0000:01:00.0: RmInitAdapter failed! (0x24:0x65:1400)")
 
 CASES = {
     "nothing-to-diagnose": (look(), on_host()),
@@ -155,6 +197,38 @@ CASES = {
     "gpu-too-old": (on_host(**UNLOADED, kernel_log=logged("legacy-gpu")), on_host(**UNLOADED)),
     "gpu-module-type": (on_host(**UNLOADED, kernel_log=logged("needs-open")), on_host(**UNLOADED)),
     "gpu-lost": (on_host(kernel_log=logged("gpu-lost"), smi__status="no-devices"), on_host(kernel_log=logged("xid"))),
+    "gpu-no-address-space": (on_host(**UNBOUND, **NO_BAR), on_host(**NO_BAR)),
+    "gpu-not-initialised": (on_host(**first_gpu(health=None), **NO_START), on_host(**NO_START)),
+    "gpu-memory-errors": (on_host(**sick(ecc_uncorrectable=2)), on_host(**sick(ecc_uncorrectable_ever=2))),
+    "gpu-memory-failed": (on_host(**sick(remap_failed=True, remap_pending=True)), on_host(**sick(remapped_rows=3))),
+    "gpu-recovery-needed": (on_host(**sick(recovery_action="Reset")), on_host(**sick(recovery_action="None"))),
+    "gpu-xid": (on_host(**kernel_says(xid(119))), on_host(**kernel_says(xid(31)))),
+    "gpu-slowed-down": (on_host(**sick(slowdown=["HW Power Brake Slowdown"])), on_host(**sick(slowdown=[]))),
+    "nvlink-down": (
+        on_host(**SXM, **first_gpu(health={"nvlinks_up": 0}, others={"nvlinks_up": 18})),
+        on_host(**first_gpu(health={"nvlinks_up": 0}, others={"nvlinks_up": 12})),
+    ),
+    "fabric-not-ready": (
+        on_host(**SXM, **sick(fabric_state="In Progress")),
+        on_host(**SXM, **sick(fabric_state="Completed", fabric_status="Success")),
+    ),
+    "driver-module-blocked": (
+        on_host(**UNLOADED, **blocked("blacklist nvidia")),
+        on_host(**blocked("blacklist nvidia")),
+    ),
+    "toolkit-config-wrong": (
+        on_host(**toolkit_config(no_cgroups=True)),
+        look(b.operator_host(**toolkit_config(no_cgroups=True))),
+    ),
+    "cgroup-drivers-differ": (
+        on_host(**cgroups("systemd", nvidia="cgroupfs")),
+        on_host(**cgroups("systemd", nvidia="cgroupfs"), runtime__config_version=3),
+    ),
+    "mig-misconfigured": (on_host(**split([], [])), on_host(**split(["7g.80gb"], None))),
+    "inotify-exhausted": (
+        plugin_says("failed to create FS watcher: too many open files", containers=[CRASH]),
+        plugin_says("accept: too many open files", containers=[CRASH]),
+    ),
     "gpu-hardware-fault": (on_host(smi__status="inforom-corrupt"), on_host(smi__status="permission")),
     "driver-unusable": (on_host(smi__status="timeout"), on_host(smi__status="not-run")),
     "vgpu-unlicensed": (on_host(smi__licensed=False), on_host(smi__licensed=True)),

@@ -66,7 +66,7 @@ class _WithCommands(System):
         return self.path(inside) if inside else "/usr/bin/apt-config" if name == "apt-config" else None
 
     def run(self, argv, timeout=60, env=None, data=None):
-        return super().run(argv, timeout, {"APT_CONFIG": f"{self.root}/apt-root.conf"}, data)
+        return super().run(argv, timeout, {**(env or {}), "APT_CONFIG": f"{self.root}/apt-root.conf"}, data)
 
 
 class HostTree:

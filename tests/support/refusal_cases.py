@@ -149,6 +149,14 @@ REHEARSAL_IDS = (
 )
 
 CASES = {
+    "hardware-already-faulty": (
+        plan(b.host(gpus=[b.gpu(index, health={"remap_pending": True}) for index in range(b.GPUS)])),
+        plan(b.host(gpus=[b.gpu(index, health={"remapped_rows": 1}) for index in range(b.GPUS)])),
+    ),
+    "node-uses-dra": (
+        plan(cluster=b.cluster(dra_devices={b.NODE: 4})),
+        plan(cluster=b.cluster(dra_devices={"gpu-2": 4})),
+    ),
     **{name: (plan(rehearsed(name)), plan(b.host(rehearsal={"problems": []}))) for name in REHEARSAL_IDS},
     "packages-left-alone": (
         plan(b.host(rehearsal={"left_alone": ["nvidia-mystery"]})),

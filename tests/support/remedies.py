@@ -166,6 +166,9 @@ REMEDIES = {
     "missing-rights": [Remedy("Grant", {"missing_rights": ["nodes: patch"]}, {"missing_rights": []})],
     "record-unreadable": [Remedy("restore", within(b.cluster(unreadable=("It is damaged",))), within(b.cluster()))],
     # Variables
+    "node-uses-dra": [
+        Remedy("gpu_skip_nodes=gpu-1", {**PAIR, **within(replace(two_nodes(), dra_devices={b.NODE: 4}))}, SKIP)
+    ],
     "waiver-invalid": [Remedy("Take it out", {"gpu_waive": ["nonsense"]}, {"gpu_waive": []})],
     "skip-node-unknown": [Remedy("Correct the name", {**PAIR, "gpu_skip_nodes": ["gpu1"]}, SKIP)],
     "check-invalid": [Remedy("Correct it", {"gpu_checks": [{"logs": "ok"}]}, {"gpu_checks": [{"log_pattern": "ok"}]})],
@@ -681,7 +684,7 @@ ON_THE_HOST = {
 
 # Errors that are no refusal of `migrate`. Those of `diagnose` alone needn't be named.
 ELSEWHERE = {
-    "a run that has failed": "node-failed node-not-verified node-not-done check-failed",
+    "a run that has failed": "node-failed node-not-verified node-not-done check-failed hardware-fault-after-turn",
     "the connection, and a chart that no stand-in is": "server-unverified operator-known-bad",
     "the pace of every operation": "domain-blocked hook-invalid topology-key-unknown",
     "rollback": "snapshot-missing snapshot-damaged snapshot-format-newer runtime-restore-conflict",

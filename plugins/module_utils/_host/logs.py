@@ -45,7 +45,7 @@ _UNTIL_RELOAD = ("xid", "sxid", "gpu-lost", "init-failed")
 _LOADED = "NVRM: loading NVIDIA"
 _OURS = r"NVRM|\bnvidia[\w-]*(?::| \w{4}:)|(?:module|service) [\w ]*rejected|rejected by service"
 # What the kernel says of every PCI device at each boot.
-_ROUTINE = r"\] type 0\d|: reg 0x|PME#|iommu group|Enabling HDA|vgaarb|: assigned|BAR.* 0x[^:]*$|ROM \[mem 0x[^:]*$"
+_ROUTINE = r"\] type 0\d|: reg 0x|PME#|iommu group|Enabling HDA|vgaarb|: assigned|(?:BAR \d|ROM) \[\w+ +0x[^]]*\]$"
 _FABRIC_EVENTS = (
     ("version-mismatch", rf"interface version {_CLIENT} don't match with driver version {_MODULE}"),
     ("no-switch", r"NV_WARN_NOTHING_TO_DO"),

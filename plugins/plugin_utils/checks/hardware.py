@@ -82,13 +82,6 @@ ALREADY_FAULTY = declare(
     HARDWARE,
     harmless="The fault is there with or without the run, and the proof after the node's turn fails on any new one.",
 )
-NEW_FAULT = declare(
-    "hardware-fault-after-turn",
-    "After its turn the node has a hardware fault that it didn't have before, or that the turn was to cure.",
-    "Cure it as the diagnose playbook says, and run the same command again.",
-    layer=HARDWARE,
-    waivable=True,
-)
 
 _FIXES = {
     Action.REPLACE: _VENDOR,
@@ -310,6 +303,9 @@ def _is_over(facts: Facts, gpu: Gpu, code: int, action: Action) -> bool:
     if action not in (Action.RESET, Action.REBOOT):
         return False
     states = [each.health or Health() for each in ([gpu] if gpu.device_id else facts.gpus)]
-    if code in xids.MEMORY and gpu.health and gpu.health.ecc_uncorrectable == 0 and gpu.health.ecc_uncorrectable_ever:
+    health = gpu.health or Health()
+    if code == xids.PENDING and (health.remap_pending, health.retirement_pending) != (None, None):
+        return True  # nvidia-smi says whether it still waits, except under MIG
+    if code in xids.MEMORY and health.ecc_uncorrectable == 0 and health.ecc_uncorrectable_ever:
         return True
     return bool(states) and all(state.recovery_action == "None" for state in states)

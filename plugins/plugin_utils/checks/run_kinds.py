@@ -8,7 +8,7 @@ Declare one here, as `NAME = declare("some-id", "The cause.", "The fix.")`, and 
 
 from __future__ import annotations
 
-from ..model.finding import DRIVER, INFO, PLUGIN, RUNTIME, WARNING
+from ..model.finding import DRIVER, HARDWARE, INFO, PLUGIN, RUNTIME, WARNING
 from .catalogue import declare
 
 CHART_UNUSABLE = declare(
@@ -240,5 +240,12 @@ SHARED_RELEASE = declare(
     "release's next upgrade would bring them back.",
     "Waive this refusal, don't upgrade that release during the migration, and switch the plugin off in its values "
     "afterwards.",
+    waivable=True,
+)
+NEW_FAULT = declare(
+    "hardware-fault-after-turn",
+    "After its turn the node has a hardware fault that wasn't seen before, or that the turn was to cure.",
+    "Cure it as the diagnose playbook says, and run the same command again.",
+    layer=HARDWARE,
     waivable=True,
 )

@@ -22,6 +22,7 @@ CODES: dict[int, tuple[Action, str]] = {
     48: (Action.RESET, "its memory had an error that ECC can't correct"),
     54: (Action.INSPECT, "its auxiliary power is not connected"),
     62: (Action.RESET, "one of its microcontrollers has halted"),
+    63: (Action.RESET, "bad memory waits to be taken out of use"),
     64: (Action.REPLACE, "it failed to take bad memory out of use"),
     74: (Action.RESET, "an NVLink has failed"),
     79: (Action.REBOOT, "it has fallen off the bus"),
@@ -70,12 +71,12 @@ CODES: dict[int, tuple[Action, str]] = {
     },
 }
 MEMORY = (48, 95, 140, 171, 172)
-LOST, RECOVERY = 79, 154
+PENDING, LOST, RECOVERY = 63, 79, 154
 
 # A program's own faults, and notices for which the catalogues ask nothing.
 _QUIET = frozenset(
     (
-        *(8, 11, 13, 25, 31, 32, 37, 38, 39, 40, 41, 43, 44, 45, 60, 63, *range(66, 73), 75, 76, 77, 80),
+        *(8, 11, 13, 25, 31, 32, 37, 38, 39, 40, 41, 43, 44, 45, 60, *range(66, 73), 75, 76, 77, 80),
         *(*range(82, 87), 88, 89, 93, 94, *range(96, 108), 121, *range(126, 136), 137, 139, 141, 152, 153, 160, 162),
         *(10001, 10002, 10005, 11004, 11012, 11021, 11022, 11023, 12021, 12023, 15008, 15011, 19049, 19055, 19057),
         *(19059, 19062, 19065, 19068, 19071, 19084, 20001, 20009, 20012, 22013, 24001, 24002, 24003),

@@ -187,18 +187,28 @@ def _check_blocks(machine: Machine, host: Host) -> Iterator[Finding]:
 
 
 def _check_taken(machine: Machine, host: Host) -> Iterator[Finding]:
-    facts = machine.facts
+    facts, gpus = machine.facts, own_gpus(host)
     failed = {event.details.get("address") for event in facts.kernel_log if event.id == "init-failed"}
     # A later try may have started it, and then nvidia-smi knows it.
-    silent = [
-        gpu for gpu in own_gpus(host) if gpu.address in failed and not gpu.health and facts.smi.status != "mismatch"
-    ]
-    unbound = [gpu for gpu in own_gpus(host) if gpu.driver is None and gpu.device_id and facts.platform != "jetson"]
-    lines = [line for gpu in (*silent, *unbound) for line in excerpt(hardware.kernel_lines_on(facts, gpu))]
-    # Where a Node offers too few, that has a finding of its own.
-    if (lines or (unbound and not machine.node)) and not (host.expected_resources and machine.offers_gpus):
-        evidence = [*map(gpu_identity, (*silent, *unbound)), *lines]
-        yield NOT_INITIALISED(machine.name, "", evidence, severity="" if lines else WARNING)
+    unlisted = [gpu for gpu in gpus if gpu.address in failed or any(other.health for other in gpus)]
+    unlisted = [gpu for gpu in unlisted if gpu.driver == "nvidia" and not gpu.health]
+    unbound = [gpu for gpu in gpus if gpu.driver is None and gpu.device_id and facts.platform != "jetson"]
+    idle = [*unlisted, *unbound] if facts.smi.status in ("ok", "no-devices") else []
+    if not idle or (host.expected_resources and machine.offers_gpus):
+        return
+    yield from _check_fit(machine)
+    lines = [line for gpu in idle for line in excerpt(hardware.kernel_lines_on(facts, gpu))]
+    logged = [*(line for line in lines if "NVRM" in line or "fail" in line), *machine.kernel_log("init-failed")]
+    if logged or not machine.node:  # a Node that offers too few has a finding of its own
+        evidence = dict.fromkeys((*map(gpu_identity, idle), *lines, *logged))
+        yield NOT_INITIALISED(machine.name, "", evidence, severity="" if logged else WARNING)
+
+
+def _check_fit(machine: Machine) -> Iterator[Finding]:
+    if machine.kernel_log("legacy-gpu"):
+        yield driver_target.TOO_OLD(machine.name, "", machine.kernel_log("legacy-gpu"))
+    if machine.kernel_log("needs-proprietary", "needs-open"):
+        yield driver_target.WRONG_MODULE(machine.name, "", machine.kernel_log("needs-proprietary", "needs-open"))
 
 
 def _check_owners(machine: Machine) -> Iterator[Finding]:
@@ -232,10 +242,7 @@ def _check_unloaded(machine: Machine, host: Host) -> Iterator[Finding]:
     rejected = machine.kernel_log("signature-rejected")
     if rejected:
         yield SIGNATURE(machine.name, "", rejected)
-    if machine.kernel_log("legacy-gpu"):
-        yield driver_target.TOO_OLD(machine.name, "", machine.kernel_log("legacy-gpu"))
-    if machine.kernel_log("needs-proprietary", "needs-open"):
-        yield driver_target.WRONG_MODULE(machine.name, "", machine.kernel_log("needs-proprietary", "needs-open"))
+    yield from _check_fit(machine)
     if machine.has_host_driver:
         module = machine.facts.versions.on_disk or "none"
         evidence = [

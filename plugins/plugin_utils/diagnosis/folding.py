@@ -66,7 +66,7 @@ _CAUSES: dict[Kind, Kinds] = {
     next_boot.NO_MODULE: (mismatch.MISMATCH,),
     driver.UNCOVERED: (driver.COMPETING,),
     driver.NOT_LOADED: (driver.COMPETING, *_CANNOT_LOAD, *_GONE),
-    driver.NOT_INITIALISED: (*_GONE, hardware.XID),
+    driver.NOT_INITIALISED: (*_GONE, driver_target.TOO_OLD, driver_target.WRONG_MODULE, hardware.XID),
     driver.UNUSABLE: (driver.COMPETING, driver.NOUVEAU, *_GONE, mismatch.MISMATCH, *_HALTED, driver.NOT_INITIALISED),
     hardware.MEMORY_ERRORS: (hardware.MEMORY_FAILED,),
     hardware.RECOVERY: (hardware.LOST, hardware.XID),
@@ -95,7 +95,7 @@ _CAUSES: dict[Kind, Kinds] = {
     **dict.fromkeys(_EMPTY, (*_NO_PLUGIN, handover.UNFINISHED, pods.STARTING)),
     plugin.UNHEALTHY: (*_NO_PLUGIN, handover.UNFINISHED, pods.STARTING, *_HALTED, hardware.MEMORY_ERRORS),
     **dict.fromkeys((pods.OPERAND, hangs.STUCK), (*_NO_PLUGIN, *_EMPTY)),
-    pods.VALIDATOR: (*_NO_PLUGIN, *_EMPTY, hardware.FABRIC),
+    pods.VALIDATOR: (*_NO_PLUGIN, hardware.FABRIC, *_EMPTY),
     operator.UPGRADE_FAILED: _NO_DRIVER,
 }
 CAUSE_IDS = {symptom.id: [cause.id for cause in causes] for symptom, causes in _CAUSES.items()}

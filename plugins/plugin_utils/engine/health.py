@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from ..checks import hardware
 from ..checks.hardware import Fault
+from ..checks.run_kinds import NEW_FAULT
 from ..kube.api import Object
 from ..kube.errors import ClusterError
 from ..model.facts import Facts
@@ -46,7 +47,7 @@ def check_before(host: Host, turn: Turn | None) -> Iterator[Finding]:
 
 def prove_hardware(tools: Tools, work: Work, turn: Turn, read_host: Callable[[], Facts]) -> None:
     """Raises on a new fault. Links and fabric come up some time after the driver, so theirs must last."""
-    if hardware.NEW_FAULT.id in tools.settings.choices.waive:
+    if NEW_FAULT.id in tools.settings.choices.waive:
         return
     before, deadline = work.plan.host, time.monotonic() + tools.timeouts.resource_timeout
     known = known_faults(before, turn)
@@ -70,5 +71,5 @@ def prove_hardware(tools: Tools, work: Work, turn: Turn, read_host: Callable[[],
 def _complaint(node: str, faults: list[Fault], gaps: list[str]) -> str:
     said = hardware.summary_of(faults) or f"Its health can't be read: {gaps[0]}."
     evidence = dict.fromkeys(line for fault in faults for line in fault.evidence)
-    remedy = f"{hardware.NEW_FAULT.fix} To let it serve as it is, add {hardware.NEW_FAULT.id} to gpu_waive."
+    remedy = f"{NEW_FAULT.fix} To let it serve as it is, add {NEW_FAULT.id} to gpu_waive."
     return "\n".join((f"{node} has a hardware fault after its turn. {said}", *evidence, remedy))

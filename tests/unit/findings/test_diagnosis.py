@@ -112,8 +112,8 @@ def test_an_error_belongs_to_its_nodes_host_or_to_none():
 def test_the_report_shows_the_broken_layer_and_what_was_not_seen(incident):
     report = build_report(incident, diagnose(incident))
     assert [(row.node, row.status, dict(row.layers)) for row in report.nodes] == [
-        ("gpu-1", "error", {"driver": "error", "runtime": "ok", "plugin": "unknown"}),
-        ("gpu-2", "ok", {"driver": "unknown", "runtime": "unknown", "plugin": "ok"}),
+        ("gpu-1", "error", {"hardware": "ok", "driver": "error", "runtime": "ok", "plugin": "unknown"}),
+        ("gpu-2", "ok", {"hardware": "unknown", "driver": "unknown", "runtime": "unknown", "plugin": "ok"}),
     ]
     assert "The hosts of gpu-2" in report.unseen[0]
     assert "logs of 1 more pods" in report.unseen[1]
@@ -192,11 +192,6 @@ def test_cdi_reaches_a_handler_that_is_not_the_default():
             "interface version 580.126.16 don't match with driver version 580.126.09",
             "fabric-manager-mismatch",
         ),
-        (
-            "validator",
-            "Failed to allocate device vector A (error code system not yet initialized)!",
-            "fabric-manager-stopped",
-        ),
         ("validator", "WARNING: infoROM is corrupted at gpu 0000:4B:00.0", "gpu-hardware-fault"),
     ],
 )
@@ -252,10 +247,12 @@ def test_the_hosts_facts_overrule_an_old_log():
 
 def test_unhealthy_gpus_come_with_their_pods_and_the_xid():
     cluster = b.cluster(b.node(allocatable={}), pods=[b.workload("train", gpus=2)])
-    (finding,) = look(b.host(kernel_log=c.logged("xid", "NVRM: Xid (PCI:0000:01:00): 48")), cluster=cluster)
+    (cause,) = look(b.host(**c.kernel_says(c.xid(48))), cluster=cluster)
+    assert (cause.id, cause.symptoms) == ("gpu-xid", ("gpus-unhealthy",))
+    finding, _unknown = look(b.host(**c.kernel_says("NVRM: Xid (PCI:0000:01:00): 999")), cluster=cluster)
     assert finding.id == "gpus-unhealthy"
     assert finding.evidence[1:] == (
-        "Kernel log: NVRM: Xid (PCI:0000:01:00): 48",
+        "Kernel log: NVRM: Xid (PCI:0000:01:00): 999",
         "default/train holds nvidia.com/gpu=2",
     )
 

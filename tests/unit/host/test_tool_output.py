@@ -1,6 +1,7 @@
 """What the driver, nvidia-smi and DKMS print."""
 
 import json
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -13,6 +14,7 @@ from ansible_collections.gpuops.nvidia.plugins.module_utils._host import (
     dpkg,
     driver,
     grub,
+    health,
     logs,
     smi,
 )
@@ -173,7 +175,7 @@ def test_a_repeated_api_mismatch_is_one_event():
         ("modprobe: could not insert 'nvidia': Key was rejected by service", "signature-rejected", {}),
         ("Loading of unsigned module is rejected", "signature-rejected", {}),
         ("NVRM: Xid (PCI:0000:c1:00): 48, pid=7", "xid", {"address": "0000:c1:00", "code": "48"}),
-        ("NVRM: GPU 0000:c1:00.0: GPU has fallen off the bus.", "gpu-lost", {}),
+        ("NVRM: GPU 0000:c1:00.0: GPU has fallen off the bus.", "gpu-lost", {"address": "0000:c1:00.0"}),
     ],
 )
 def test_kernel_log_events(line, name, details):
@@ -203,6 +205,17 @@ options nouveau modeset=0
 FRAGMENTS = [
     *("Package: ", "Status: ", "Start-Date: ", "Upgrade: nvidia-smi (1, 2)", "NVRM version: ", "nvidia/", "GPU 0: "),
     *("  MIG x Device", "menuentry ", "linux ", "#clear", "#include", "options nvidia ", "Xid (PCI:", ADDRESS),
+    *(
+        "NVRM: ",
+        "): 154, ",
+        "(UUID: ",
+        " Link 0: ",
+        "\n    Fabric",
+        " : ",
+        "blacklist ",
+        "alias nvidia",
+        "module_blacklist=",
+    ),
     *("Packages that will be upgraded: nvidia-smi", "All upgrades installed", "550.78", *'\n\n{};"/*, '),
 ]
 
@@ -212,6 +225,7 @@ FRAGMENTS = [
     [
         *(apt_config.parse, apt_history.parse_history, apt_history.parse_unattended_log, dkms.parse_status),
         *(dpkg.parse_status, driver.parse_module_options, driver.parse_proc_version, grub.default_kernel),
+        *(health.parse_links, health.parse_report, driver.parse_boot_blocks, partial(driver.parse_module_blocks, "a")),
         *(logs.parse_fabric_log, logs.parse_kernel_log, smi.parse_list, lambda text: smi.parse_result(Result(1, text))),
     ],
 )

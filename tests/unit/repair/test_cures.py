@@ -14,7 +14,20 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state import labels 
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.record import NodeRecord, encode
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
 from support import builders as b
-from support.diagnosis_cases import CRASH, EMPTY, NEWER, SXM, UNLOADED, UPGRADED, logged, look
+from support.diagnosis_cases import (
+    CRASH,
+    EMPTY,
+    NEWER,
+    SXM,
+    UNLOADED,
+    UPGRADED,
+    blocked,
+    kernel_says,
+    logged,
+    look,
+    sick,
+    xid,
+)
 from support.guards import with_guards
 
 TARGET = "580.105.08"
@@ -79,7 +92,15 @@ def test_the_least_cure_is_chosen(facts, action):
         {"smi__status": "mismatch", "smi__library_version": "535.104"},  # a stray copy of the library
         {"smi__status": "mismatch", "smi__library_version": "535.104", "rehearsal": ASKED},
         {**UNLOADED, "kernel_log": logged("signature-rejected")},
-        {"smi__status": "gpu-lost", "rehearsal": ASKED},
+        {
+            **UNLOADED,
+            "secure_boot": True,
+            "dkms": [{"module": "nvidia", "version": b.DRIVER, "kernel": b.KERNEL, "state": "installed"}],
+        },
+        {**UNLOADED, **blocked("alias nvidia off")},
+        {**sick(remap_failed=True), "rehearsal": ASKED},
+        {**UPGRADED, **kernel_says(xid(64))},
+        sick(ecc_uncorrectable=1, slowdown=["HW Thermal Slowdown"]),
     ],
 )
 def test_a_node_that_a_reboot_would_not_bring_back_is_left_alone(facts):
@@ -93,13 +114,32 @@ def test_a_forgotten_plugin_is_restarted_without_a_drain():
 
 
 def test_a_restart_does_not_bring_back_gpus_that_failed():
-    assert cure(b.host(kernel_log=logged("xid")), b.cluster(FORGOTTEN)).action == "skip"
+    assert cure(b.host(**kernel_says(xid(999))), b.cluster(FORGOTTEN)).action == "skip"
 
 
-@pytest.mark.parametrize(("code", "action"), [("31", "restart-plugin"), ("48", "skip")])
+@pytest.mark.parametrize(("code", "action"), [("31", "restart-plugin"), ("48", "reboot")])
 def test_a_programs_own_xid_does_not_block_the_restart(code, action):
-    xid = {**logged("xid")[0], "details": {"code": code}}
-    assert cure(b.host(kernel_log=[xid]), b.cluster(FORGOTTEN)).action == action
+    assert cure(b.host(**kernel_says(xid(code))), b.cluster(FORGOTTEN)).action == action
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [sick(remap_pending=True), sick(recovery_action="Reboot"), kernel_says(xid(119)), {"smi__status": "gpu-lost"}],
+)
+def test_hardware_that_a_reboot_cures_gets_one_and_must_be_cured_by_it(facts):
+    host, short = b.host(**facts), b.cluster(b.node(offers={b.GPU: 3}))
+    assert (cure(host).action, RepairNode(cure(host)).resets_gpus) == ("reboot", True)
+    assert objections(host) == objections(host, short) == {"hardware-already-faulty"}
+    assert cure(host, short).goal == Goal(gpus=b.GPUS)
+    (left,) = cure(b.operator_host(**facts), b.operator_cluster()).unmet
+    assert "gpu_patch_scope=reboot" in left.fix
+
+
+def test_a_gpu_that_must_be_replaced_comes_with_what_its_vendor_asks_for():
+    (left,) = cure(b.host(**sick(remap_failed=True, remapped_rows=9), **kernel_says(xid(94)))).unmet
+    for part in ("0000:01:00.0", "GPU-0", "serial 165000", "692-1", "96.00.01", b.DRIVER, "rows: 9", "): 94,"):
+        assert part in "\n".join(left.evidence)
+    assert "nvidia-bug-report.sh" in left.fix
 
 
 def test_a_mig_layout_is_kept_through_the_reboot_and_a_stopped_run():
@@ -232,7 +272,7 @@ def test_going_back_takes_only_a_snapshot_of_its_own():
 @pytest.mark.parametrize(
     ("host", "going_back", "error"),
     [
-        (b.host(smi__status="gpu-lost"), False, "repair-has-no-cure"),
+        (b.host(smi__status="inforom-corrupt"), False, "repair-has-no-cure"),
         (b.host(rehearsal={"exists": False}), True, "snapshot-missing"),
         (b.operator_host(rehearsal=ASKED), False, "node-not-done"),
     ],

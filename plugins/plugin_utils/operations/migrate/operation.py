@@ -40,6 +40,11 @@ from .report import changed_objects, nodes_waiting, planned_rows
 from .systems import check_systems, first_pulls
 from .work import JoinNode, MigrateNode, components_of
 
+_NO_RELEASE = (
+    "No Helm release that we can read owns the ClusterPolicy, so there is none to give the values to.",
+    "Change the operator where it is managed.",
+)
+
 
 class Migrate(Operation):
     NAME, PLAN_NAME, TURNS = "migrate", "plan", ("migrate", "rollback")
@@ -91,7 +96,8 @@ class Migrate(Operation):
         try:
             release = self._rehearsed_release(tools, cluster, inheritance.inherited)
         except ClusterError as error:
-            findings.append(kinds.CHART_UNUSABLE(None, evidence=str(error).splitlines()))
+            summary, fix = _NO_RELEASE if cluster.policy and not cluster.operator_release else ("", "")
+            findings.append(kinds.CHART_UNUSABLE(None, summary, str(error).splitlines(), fix=fix))
         if release:
             working = [p.host.node for p in plan.work if p.host.node]
             grouping = plan_grouping(settings.groups, release, cluster, fleet.hosts, working)

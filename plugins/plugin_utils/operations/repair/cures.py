@@ -38,7 +38,12 @@ RESTART_PLUGIN = "restart-plugin"
 RELEASE = "release"  # an earlier run stopped in the drain, and there is nothing to cure
 
 _BY_REBUILD = {mismatch.MISMATCH.id, driver.NOT_LOADED.id, next_boot.NO_MODULE.id}
-_BY_VERSION = _BY_REBUILD | {driver.FABRIC_MISMATCH.id, driver_target.TOO_OLD.id, driver.UNUSABLE.id}
+_BY_VERSION = _BY_REBUILD | {
+    driver.FABRIC_MISMATCH.id,
+    driver_target.TOO_OLD.id,
+    driver.UNUSABLE.id,
+    driver.NOT_INITIALISED.id,
+}
 _NO_FAULTS = (access.INCOMPLETE.id, handover.UNFINISHED.id)
 _BY_RESTART = {plugin.UNREGISTERED.id, plugin.NO_DEVICES.id}
 
@@ -127,7 +132,7 @@ def _least(host: Host, errors: Sequence[Finding]) -> Cure:
     if host.has_host_driver and faults and faults <= _BY_REBUILD:
         by_reboot = faults == {mismatch.MISMATCH.id} and mismatch.cure_of(host) == mismatch.REBOOT
         return Cure(host, REBOOT if by_reboot else REBUILD, ", ".join(sorted(faults)))
-    if not faults and any(fault.reboot_cures for fault in hardware.errors_of(host)) and sick:
+    if sick and not faults:
         return Cure(host, REBOOT, ", ".join(finding.id for finding in sick))
     if errors and {finding.id for finding in errors} <= _BY_RESTART:
         return Cure(host, RESTART_PLUGIN, errors[0].id, drains=False)
