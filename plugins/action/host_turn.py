@@ -9,6 +9,7 @@ from typing import Any
 from ansible.plugins.action import normal
 
 from ..plugin_utils.ansible.in_turn import in_turn
+from ..plugin_utils.kube.collector import without_collector
 
 _HARMLESS = ("verify", "save", "discard", "rehearse", "rehearse_restore", "download", "confirm")  # operations
 
@@ -16,5 +17,6 @@ _HARMLESS = ("verify", "save", "discard", "rehearse", "rehearse_restore", "downl
 class ActionModule(normal.ActionModule):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         harmless = self._task.action.endswith(("_facts", "host_turn")) or self._task.args.get("operation") in _HARMLESS
-        with in_turn(self, task_vars, disrupts=not harmless):
+        # To pack a module, Ansible parses each of its files.
+        with in_turn(self, task_vars, disrupts=not harmless), without_collector():
             return super().run(tmp, task_vars)

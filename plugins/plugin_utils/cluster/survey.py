@@ -4,10 +4,8 @@
 
 from __future__ import annotations
 
-import gc
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
@@ -15,6 +13,7 @@ from typing import TypeVar
 from ...module_utils._host.redaction import remember
 from ..kube import paths
 from ..kube.api import Api, Object
+from ..kube.collector import without_collector
 from ..kube.errors import ApiError, ClusterError
 from ..kube.releases import Release, read_release
 from ..kube.values import lookup
@@ -100,19 +99,7 @@ class Cluster:
         return self.releases.get(key) if key else None
 
 
-@contextmanager
-def _without_collector() -> Iterator[None]:
-    """Parsed JSON has no cycles, and Python's search for them takes longer than the parsing."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_without_collector()
+@without_collector()
 def read_cluster(api: Api) -> Cluster:
     """What can't be read is listed in the result, so that the caller can report it with everything else."""
     forbidden: list[str] = []

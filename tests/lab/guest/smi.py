@@ -5,7 +5,7 @@ import os
 import sys
 from itertools import pairwise
 
-from . import FABRIC, LIBRARIES, read_state, write_state
+from . import FABRIC, LIBRARIES, get, read_state, write_state
 
 SONAME = f"{LIBRARIES}/libnvidia-ml.so.1"
 
@@ -87,6 +87,11 @@ def _in_fabric(state):
     return state["nvswitches"] and float(state["compute"]) >= 9
 
 
+def _is_managed():
+    """Where the hypervisor runs the switches, the guest's Fabric Manager finds nothing to do."""
+    return os.path.exists(FABRIC) or "NV_WARN_NOTHING_TO_DO" in get("/var/log/fabricmanager.log")
+
+
 def _report(state):
     """`-q` of healthy GPUs, in the sections that concern their health."""
 
@@ -98,7 +103,7 @@ def _report(state):
             else:
                 yield f"{'    ' * depth + key:<42}: {value}"
 
-    joined = {"State": "Completed", "Status": "Success"} if os.path.exists(FABRIC) else {"State": "In Progress"}
+    joined = {"State": "Completed", "Status": "Success"} if _is_managed() else {"State": "In Progress"}
     counts = {f"{memory} {kind}": 0 for memory in ("SRAM", "DRAM") for kind in ("Correctable", "Uncorrectable")}
     slowdown = dict.fromkeys(("HW Slowdown", "    HW Thermal Slowdown", "    HW Power Brake Slowdown"), "Not Active")
     rows = _query(state, ("pci.bus_id", "uuid", "mig.mode.current"), "")
