@@ -7,6 +7,7 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.catalogue imp
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/findings.md"
 SECTIONS = {
+    "hardware": "Hardware",
     "driver": "Driver",
     "runtime": "Container runtime",
     "plugin": "Device plugin",

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 
 from ...module_utils._host.versions import same_version
 from ..kube.api import Object
-from ..model.finding import DRIVER, INFO, WARNING, Finding
+from ..model.finding import DRIVER, WARNING, Finding
 from ..model.hosts import Host
 from ..model.lookup import dig, name_of
 from ..operator import headers
 from . import tables
 from .catalogue import declare
+from .patch_kinds import BOOT_CHOICE
 
 NO_MODULE = declare(
     "next-boot-no-driver",
@@ -30,12 +31,6 @@ NO_HEADERS = declare(
     layer=DRIVER,
     waivable=True,
     harmless="The host's apt only hints at it. The driver image tries its own sources before the node's cordon.",
-)
-BOOT_CHOICE = declare(
-    "boot-kernel-chosen",
-    "The run tells the boot loader which kernel to start, or can't.",
-    "Nothing is needed. A default that we have set stands in a file of its own under /etc/default/grub.d.",
-    INFO,
 )
 
 

@@ -20,3 +20,9 @@ KURED = declare(
     "Keep kured's DaemonSet off the GPU nodes, with a nodeSelector or an affinity.",
     waivable=True,
 )
+BOOT_CHOICE = declare(
+    "boot-kernel-chosen",
+    "The run tells the boot loader which kernel to start, or can't.",
+    "Nothing is needed. A default that we have set stands in a file of its own under /etc/default/grub.d.",
+    INFO,
+)

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +13,7 @@ from typing import TypeVar
 from ...module_utils._host.redaction import remember
 from ..kube import paths
 from ..kube.api import Api, Object
+from ..kube.collector import without_collector
 from ..kube.errors import ApiError, ClusterError
 from ..kube.releases import Release, read_release
 from ..kube.values import lookup
@@ -27,6 +28,7 @@ from ..state.turns import Turn, Turns, read_turns
 T = TypeVar("T")
 
 OPERATORS = ""  # in place of a DaemonSet's title: the operator's plugin
+DRA_DRIVER = "gpu.nvidia.com"
 _EXTRAS = ("scheduling", "overhead")
 _RUNTIME_CLASS = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}  # a list's items come without these
 
@@ -45,6 +47,7 @@ class Cluster:
     runtime_extras: dict[str, list[str]] = field(default_factory=dict)  # the RuntimeClasses' scheduling and overhead
     plugin_configs: dict[str, dict[str, str]] = field(default_factory=dict)  # by the plugin's DaemonSet, or OPERATORS
     jobs: dict[str, Job] = field(default_factory=dict)  # by title; read only for a plan
+    dra_devices: dict[str, int] = field(default_factory=dict)  # by Node, how many its ResourceSlices list
     record: ClusterRecord | None = None
     turns: Turns = field(default_factory=dict)
     forbidden: tuple[str, ...] = ()  # what RBAC kept us from reading
@@ -96,6 +99,7 @@ class Cluster:
         return self.releases.get(key) if key else None
 
 
+@without_collector()
 def read_cluster(api: Api) -> Cluster:
     """What can't be read is listed in the result, so that the caller can report it with everything else."""
     forbidden: list[str] = []
@@ -134,6 +138,7 @@ def read_cluster(api: Api) -> Cluster:
     remember([raw.get("spec") for raw in (policy, *drivers) if raw] + [r.values for r in releases.values() if r])
     return Cluster(
         nodes=nodes,
+        dra_devices=attempt(lambda: read_dra_devices(api, daemonsets), {}),
         pods=every(paths.of("pods"), Pod.parse),
         daemonsets=daemonsets,
         budgets=every(paths.of("poddisruptionbudgets"), Budget.parse),
@@ -160,6 +165,24 @@ def read_plugin_configs(api: Api, policy: Object | None, daemonsets: Iterable[Da
         if found is not None:
             configs[OPERATORS if plugin.operand else plugin.title] = found.get("data", {})
     return configs
+
+
+def read_dra_devices(api: Api, daemonsets: Iterable[DaemonSet]) -> dict[str, int]:
+    """An account needs the right to list ResourceSlices only where NVIDIA's DRA driver is installed."""
+    devices: Counter[str] = Counter()
+    for path in paths.RESOURCE_SLICES:
+        try:
+            for page in api.pages(path, fieldSelector=f"spec.driver={DRA_DRIVER}"):
+                for spec in (raw["spec"] for raw in page.get("items") or () if raw["spec"]["driver"] == DRA_DRIVER):
+                    devices[spec.get("nodeName", "")] += len(spec.get("devices") or ())
+        except ApiError as error:
+            if error.status == 404:  # this cluster serves another version, or none
+                continue
+            images = (image for daemonset in daemonsets for image in daemonset.images)
+            if error.status != 403 or any("dra-driver" in image and "nvidia" in image for image in images):
+                raise
+        break
+    return {node: count for node, count in devices.items() if node and count}
 
 
 def read_jobs(api: Api, pods: Iterable[Pod]) -> dict[str, Job]:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.checks.next_boot import check_older_kernel
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.patch import decisions
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operations.patch.work import PatchNode
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.state.turns import Turn
@@ -97,3 +98,8 @@ def test_a_half_done_node_is_never_refused_and_keeps_its_goal(action, unfinished
 def test_kured_is_known_by_its_image(image, found):
     pod = replace(b.pod("reboots"), containers=(b.container(image=image),))
     assert ("kured-on-node" in decide(b.cluster(pods=[pod]), patch=PATCH)[1]) == found
+
+
+def test_the_plan_of_a_rollback_names_the_older_kernel_that_it_will_boot():
+    (finding,) = check_older_kernel(b.host(kernel__next=NEW, rehearsal={"kernel": b.KERNEL}))
+    assert f"doesn't fit {NEW}, so {b.KERNEL} becomes" in finding.summary and not list(check_older_kernel(b.host()))

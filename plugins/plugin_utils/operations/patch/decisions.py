@@ -11,8 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from ....module_utils._host.patch import model
 from ...checks import run_kinds as kinds
-from ...checks.next_boot import BOOT_CHOICE
-from ...checks.patch_kinds import KEPT, KURED, MOVING
+from ...checks.patch_kinds import BOOT_CHOICE, KEPT, KURED, MOVING
 from ...checks.problems import STALE_LISTS, from_problem
 from ...checks.refusals.losses import BASELINE
 from ...cluster.eviction import pods_to_evict
