@@ -25,7 +25,7 @@ _LIBRARY_FOLDERS = (
 _WATCHED_MODULES = ("nvidia", "nouveau", "nova", "nvgpu", "gdrdrv", "ib_umad", "mlx5_core")
 # Of two files with one name, modprobe reads the one in the later of these folders.
 _MODPROBE_FOLDERS = ("/lib/modprobe.d", "/usr/local/lib/modprobe.d", "/run/modprobe.d", "/etc/modprobe.d")
-_COMMAND_LINE = "/proc/cmdline"
+COMMAND_LINE = "/proc/cmdline"
 _BLOCKABLE = {
     f"nvidia{debians}{part}": f"nvidia{part}" for debians in ("", "_current", "_current_open") for part in ("", "_uvm")
 }
@@ -173,17 +173,17 @@ def parse_boot_blocks(command_line: str) -> list[ModuleBlock]:
     for word in command_line.split():
         key, _equals, value = word.replace("-", "_").replace('"', "").partition("=")
         modules = {_BLOCKABLE[name] for name in value.split(",") if name in _BLOCKABLE} if key in _BOOT_LISTS else ()
-        blocks += [ModuleBlock(module, _BOOT_LISTS[key], _COMMAND_LINE, word) for module in sorted(modules)]
+        blocks += [ModuleBlock(module, _BOOT_LISTS[key], COMMAND_LINE, word) for module in sorted(modules)]
         if key in ("vfio_pci.ids", "pci_stub.ids") and "10de:" in value.lower():
-            blocks.append(ModuleBlock("nvidia", "device", _COMMAND_LINE, word))
+            blocks.append(ModuleBlock("nvidia", "device", COMMAND_LINE, word))
         elif key == "nomodule":
-            blocks.append(ModuleBlock("nvidia", "kernel", _COMMAND_LINE, word))
+            blocks.append(ModuleBlock("nvidia", "kernel", COMMAND_LINE, word))
     return blocks
 
 
 def module_blocks(system: System) -> list[ModuleBlock]:
     in_files = [block for path, text in _modprobe_files(system).items() for block in parse_module_blocks(path, text)]
-    return [*parse_boot_blocks(system.read_value(_COMMAND_LINE) or ""), *in_files]
+    return [*parse_boot_blocks(system.read_value(COMMAND_LINE) or ""), *in_files]
 
 
 def _modprobe_files(system: System) -> dict[str, str]:

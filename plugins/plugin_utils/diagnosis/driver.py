@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...module_utils._host.driver import ModuleBlock
+from ...module_utils._host.driver import COMMAND_LINE, ModuleBlock
 from ...module_utils._host.versions import same_version
 from ..checks import driver_target, hardware, next_boot
 from ..checks.catalogue import declare
@@ -177,6 +177,8 @@ def _check_blocks(machine: Machine, host: Host) -> Iterator[Finding]:
             return machine.has_host_driver and bool(facts.gpus) and not own_gpus(host) and not machine.is_for_vms
         if not (own_gpus(host) and (machine.has_host_driver or block.stops == "kernel")):
             return False  # the operator's pod has a modprobe.d of its own
+        if block.source == COMMAND_LINE and block.module in facts.modules_loaded:
+            return False  # it was in force when the module loaded
         # CUDA asks for nvidia_uvm by its name, which a blacklist doesn't stop.
         return block.stops != "autoload" or (block.module == "nvidia" and not facts.versions.loaded)
 

@@ -50,6 +50,8 @@ def _cover_kernel_files():
     for name, value in KUBELET_SYSCTLS.items():
         put(f"/run/sysctl/{name}", value)
         _mount("--bind", f"/run/sysctl/{name}", f"/proc/sys/{name}")
+    put("/run/sysctl/cmdline", "root=/dev/vda1 ro quiet\n")  # the machine's may forbid modules
+    _mount("--bind", "/run/sysctl/cmdline", "/proc/cmdline")
     put(f"{GPU_STATE}/modules", "")
     if os.path.exists("/proc/modules"):  # a kernel without module support has no such file to cover
         _mount("--bind", f"{GPU_STATE}/modules", "/proc/modules")

@@ -201,3 +201,11 @@ def test_the_right_to_list_slices_is_needed_only_beside_nvidias_dra_driver():
     assert read_dra_devices(Slices("v1", 403), [b.daemonset()]) == {}
     with pytest.raises(ApiError):
         read_dra_devices(Slices("v1", 403), [b.daemonset(image="nvcr.io/nvidia/k8s-dra-driver-gpu:v25.8.0")])
+
+
+def test_the_command_line_under_which_the_module_has_loaded_does_not_block_it():
+    block = {"module": "nvidia", "stops": "kernel", "source": "/proc/cmdline", "line": "nomodule"}
+    assert look(b.host(module_blocks=[block])) == []
+    assert [found.id for found in look(b.host(module_blocks=[{**block, "source": "a.conf"}]))] == [
+        "driver-module-blocked"
+    ]
