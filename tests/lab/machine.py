@@ -70,10 +70,10 @@ def wait_for(condition, what, timeout=120):
     return value
 
 
-def install_tools():
+def install_tools(tools=TOOLS):
     if os.geteuid():
         raise LabError("The lab needs root: its nodes are containers with their own mounts and networks.")
-    missing = [package for tool, package in TOOLS.items() if not (shutil.which(tool) or Path("/", tool).exists())]
+    missing = [package for tool, package in tools.items() if not (shutil.which(tool) or Path("/", tool).exists())]
     if not missing:
         return
     if not shutil.which("apt-get"):
