@@ -126,6 +126,9 @@ test-scenarios: .venv/ready ## Migrate and roll back every lab scenario
 test-examples: .venv/ready ## Run every example of the modules, the roles and the manual
 	pytest -m examples
 
+test-vm: .venv/ready ## Patch, purge and restore a virtual machine with real GRUB and kernels (as root)
+	pytest -m vm
+
 test-slow: .venv/ready ## Run every test that `make test` leaves out
 	pytest -m slow
 
