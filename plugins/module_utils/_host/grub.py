@@ -23,7 +23,7 @@ class _Entry:
 
 def default_kernel(config: str, environment: str = "", skip_once: bool = False) -> str | None:
     """The release that the default entry of a generated grub.cfg boots, given the text of grubenv."""
-    entry = _default_entry(_menu(config), config, environment, skip_once)
+    entry = _booted(_menu(config), _choice(config, environment, skip_once))
     return entry.kernel if entry else None
 
 
@@ -34,8 +34,12 @@ def first_kernel(config: str) -> str | None:
 
 
 def boots_first_entry(config: str, environment: str) -> bool:
+    """Next and ever after, whichever kernel that entry gets. A choice that names its kernel would stay behind."""
     menu = _menu(config)
-    return _default_entry(menu, config, environment, skip_once=False) is _follow(menu, "0")
+    first = _follow(menu, "0")
+    choices = {_choice(config, environment, skip_once) for skip_once in (False, True)}
+    named = first and first.kernel and any(first.kernel in choice for choice in choices)
+    return not named and all(_booted(menu, choice) is first for choice in choices)
 
 
 def entry_of(config: str, kernel: str) -> str | None:
@@ -50,14 +54,18 @@ def _entries_of(menu: list[_Entry], kernel: str) -> Iterator[str]:
             yield entry.names[-1]
 
 
-def _default_entry(menu: list[_Entry], config: str, environment: str, skip_once: bool) -> _Entry | None:
+def _choice(config: str, environment: str, skip_once: bool) -> str:
     saved = parse_assignments(environment)
     stated = re.findall(r'^\s*set default="?(.*?)"?\s*$', config, re.M)
     default = stated[-1] if stated else "0"
     if "saved_entry" in default:
         default = saved.get("saved_entry", "")
     once = None if skip_once else saved.get("next_entry")
-    chosen = _follow(menu, once or default)
+    return once or default
+
+
+def _booted(menu: list[_Entry], choice: str) -> _Entry | None:
+    chosen = _follow(menu, choice)
     return chosen if chosen and chosen.kernel else _follow(menu, "0")
 
 

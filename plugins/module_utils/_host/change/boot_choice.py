@@ -82,7 +82,10 @@ def settle(system: System) -> None:
     system.write_atomic(PIN, _HEADER)
     _forget_once(system)
     detached.run(system, ["update-grub"])
-    system.remove(PIN)
+    if next_kernel(system) == running:
+        system.remove(PIN)
+    else:
+        pin(system, running)
 
 
 def _forget_once(system: System) -> None:
