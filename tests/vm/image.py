@@ -11,10 +11,11 @@ from vm import debian, driver, qemu
 BOOTS = "/var/log/boots"
 _SIZE, _START = 4096, 1  # of the disk and its partition, in MiB
 _DONE = "GRUB is installed"
+# With random addresses, QEMU would translate every program anew each time that it starts.
+_QUICK = "norandmaps mitigations=off cryptomgr.notests tsc=reliable nowatchdog init_on_alloc=0 audit=0 quiet"
 
 _UNIT = """[Unit]
 Before=ssh.service
-After=systemd-udev-trigger.service
 
 [Service]
 Type=oneshot
@@ -48,8 +49,8 @@ _FILES = {
     "/etc/resolv.conf": "",
     "/etc/apt/sources.list": f"deb [trusted=yes] copy:/srv/base ./\ndeb [trusted=yes] copy:/{debian.UPDATES} ./\n",
     "/etc/default/grub": "GRUB_DEFAULT=0\nGRUB_TIMEOUT=0\nGRUB_DISTRIBUTOR=Debian\nGRUB_TERMINAL=console\n"
-    'GRUB_CMDLINE_LINUX="console=ttyS0 net.ifnames=0 mitigations=off quiet"\n',
-    "/etc/default/grub.d/site.cfg": 'GRUB_CMDLINE_LINUX_DEFAULT="cryptomgr.notests"\n',
+    'GRUB_CMDLINE_LINUX="rw console=ttyS0 net.ifnames=0"\n',
+    "/etc/default/grub.d/site.cfg": f'GRUB_CMDLINE_LINUX_DEFAULT="{_QUICK}"\n',
     "/etc/initramfs-tools/modules": "virtio_blk\nvirtio_net\n",
     "/etc/ssh/sshd_config.d/guest.conf": "UsePAM no\nPasswordAuthentication no\n",
     "/etc/systemd/system/at-boot.service": _UNIT,
@@ -65,7 +66,15 @@ apt-mark auto linux-image-{kernel} linux-headers-{kernel}
 update-initramfs -u -k all
 systemctl enable at-boot
 systemctl mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer unattended-upgrades \
-    getty.target systemd-logind ldconfig
+    getty.target systemd-logind ldconfig systemd-udevd systemd-udev-trigger systemd-udevd-control.socket \
+    systemd-udevd-kernel.socket systemd-udev-load-credentials modprobe@ sys-kernel-debug.mount \
+    sys-kernel-tracing.mount sys-kernel-config.mount sys-fs-fuse-connections.mount dev-hugepages.mount \
+    dev-mqueue.mount systemd-journal-flush systemd-journal-catalog-update systemd-hwdb-update systemd-sysusers \
+    systemd-tmpfiles-setup-dev systemd-tmpfiles-setup-dev-early kmod-static-nodes systemd-random-seed \
+    systemd-binfmt e2scrub_reap
+mkdir -p /etc/systemd/system-generators
+cd /usr/lib/systemd/system-generators
+for generator in *; do ln -s /dev/null /etc/systemd/system-generators/$generator; done
 systemd-machine-id-setup
 rm /etc/ssh/ssh_host_*
 ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key
@@ -121,7 +130,7 @@ def _make_disk(root, disk):
 def _install_grub(root, disk):
     old, console = debian.kernels()[0], disk.with_name("console")
     kernel = ["-kernel", root / f"boot/vmlinuz-{old}", "-initrd", root / f"boot/initrd.img-{old}"]
-    line = "root=/dev/vda1 rw console=ttyS0 quiet panic=-1 init=/usr/local/sbin/install-grub"
+    line = f"root=/dev/vda1 rw console=ttyS0 {_QUICK} panic=-1 init=/usr/local/sbin/install-grub"
     with qemu.running(disk, console, *kernel, "-append", line, "-no-reboot") as process:
         process.wait(900)
     if _DONE not in qemu.last_words(console):
