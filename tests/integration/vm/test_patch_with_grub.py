@@ -56,7 +56,8 @@ def test_a_module_that_does_not_build_keeps_the_old_kernel(guest, old, new):
     assert guest.working_driver() == driver.VERSION
 
 
-def test_a_reset_ends_a_boot_that_failed_its_proof(guest, old, new):
+def test_a_boot_that_fails_its_proof_is_ended_by_a_reset_or_a_rollback(guest, old, new):
+    settings, packages = guest.grub_settings(), guest.packages()
     driver.break_loading(guest, new)
 
     output = guest.role("host_patch", succeeds=False).output
@@ -69,18 +70,12 @@ def test_a_reset_ends_a_boot_that_failed_its_proof(guest, old, new):
     assert guest.booted() == [old, new, old]
     assert guest.working_driver() == driver.VERSION
 
-
-def test_a_rollback_ends_a_boot_that_failed_its_proof(guest, old, new):
-    settings, packages = guest.grub_settings(), guest.packages()
-    driver.break_loading(guest, new)
-
     output = guest.role("host_patch", succeeds=False, gpu_on_failure="rollback").output
 
     assert "The host driver doesn't work" in output
-    assert guest.booted() == [old, new, old]
+    assert guest.booted() == [old, new, old, new, old]
     assert guest.working_driver() == driver.VERSION
     assert guest.packages() == packages
     assert guest.grub_settings() == settings
-
-    guest.reboot()
-    assert guest.boots()[-1] == (old, "0", "")
+    assert guest.sh("grub-editenv list | grep '^next_entry=.' || true") == ""
+    assert new not in guest.sh("cat /boot/grub/grub.cfg")
