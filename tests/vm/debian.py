@@ -14,7 +14,7 @@ cat >/etc/dpkg/dpkg.cfg.d/few-modules <<END
 path-exclude=*/lib/modules/*/kernel/*.ko*
 path-include=*/lib/modules/*/kernel/*/virtio*
 path-include=*/lib/modules/*/kernel/*failover*
-path-include=*/lib/modules/*/kernel/*crc32c*
+path-include=*/lib/modules/*/kernel/fs/overlayfs/*
 END
 mkdir -p /etc/initramfs-tools/conf.d /{UPDATES}/partial
 printf 'MODULES=list\\nCOMPRESSLEVEL=1\\nRESUME=none\\nFSTYPE=ext4\\n' >/etc/initramfs-tools/conf.d/small

@@ -9,6 +9,8 @@ from support import boot_host
 _BUILD_FAULT = "/etc/build-fault.mk"
 _LOAD_FAULT = "/etc/modprobe.d/load-fault.conf"
 
+# Without type information, which takes longer than the module.
+_MAKE = f'MAKE[0]="make -C $kernel_source_dir M=$dkms_tree/nvidia/{VERSION}/build CONFIG_DEBUG_INFO_BTF_MODULES="\n'
 _SMI = """#!/bin/sh
 library=$(readlink /usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1)
 if ! loaded=$(cat /sys/module/nvidia/version 2>/dev/null); then
@@ -27,11 +29,11 @@ fi
 
 def packages():
     source, dkms, utils = boot_host.driver(VERSION)
-    kbuild = f"/usr/src/nvidia-{VERSION}/Kbuild"
+    kbuild, settings = (f"/usr/src/nvidia-{VERSION}/{name}" for name in ("Kbuild", "dkms.conf"))
     tools = {"/usr/bin/nvidia-smi": _SMI, "/usr/lib/modules-load.d/nvidia.conf": "nvidia\n"}
     return [
         replace(source, files={**source.files, kbuild: f"{source.files[kbuild]}-include {_BUILD_FAULT}\n"}),
-        dkms,
+        replace(dkms, files={settings: dkms.files[settings] + _MAKE}),
         replace(utils, files={**utils.files, **tools}),
     ]
 

@@ -3,9 +3,12 @@
 import shutil
 from pathlib import Path
 
+import ansible.module_utils
+
 from lab.debs import Deb, build_repository, index, write_files
 from lab.downloads import cached
 from lab.machine import DEBIAN_13, LabError, chroot, run
+from support.playbooks import ROOT
 from vm import debian, driver, qemu
 
 BOOTS = "/var/log/boots"
@@ -49,11 +52,13 @@ _FILES = {
     "/etc/resolv.conf": "",
     "/etc/apt/sources.list": f"deb [trusted=yes] copy:/srv/base ./\ndeb [trusted=yes] copy:/{debian.UPDATES} ./\n",
     "/etc/default/grub": "GRUB_DEFAULT=0\nGRUB_TIMEOUT=0\nGRUB_DISTRIBUTOR=Debian\nGRUB_TERMINAL=console\n"
-    'GRUB_CMDLINE_LINUX="rw console=ttyS0 net.ifnames=0"\n',
+    'GRUB_DISABLE_LINUX_UUID=true\nGRUB_CMDLINE_LINUX="rw console=ttyS0 net.ifnames=0"\n',
     "/etc/default/grub.d/site.cfg": f'GRUB_CMDLINE_LINUX_DEFAULT="{_QUICK}"\n',
     "/etc/initramfs-tools/modules": "virtio_blk\nvirtio_net\n",
     "/etc/ssh/sshd_config.d/guest.conf": "UsePAM no\nPasswordAuthentication no\n",
     "/etc/systemd/system/at-boot.service": _UNIT,
+    "/usr/lib/python3/dist-packages/bytecode.pth": "import bytecode; bytecode.install()\n",
+    "/usr/lib/python3/dist-packages/bytecode.py": Path(__file__).with_name("bytecode.py").read_text(),
     "/usr/local/sbin/at-boot": _AT_BOOT,
     "/usr/local/sbin/install-grub": _INSTALL_GRUB,
 }
@@ -63,7 +68,11 @@ apt-get update -o Dir::Etc::SourceList=/srv/base.list
 apt-get install --yes --no-install-recommends -o Dir::Etc::SourceList=/srv/base.list {packages}
 apt-get clean
 apt-mark auto linux-image-{kernel} linux-headers-{kernel}
+cd /usr/share/initramfs-tools
+rm -f hooks/udev hooks/fsck hooks/keymap hooks/resume hooks/thermal hooks/dmsetup scripts/*/udev scripts/*/resume
 update-initramfs -u -k all
+find /sources -name '*.py' -exec python3 -m bytecode {{}} +
+rm -r /sources
 systemctl enable at-boot
 systemctl mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer unattended-upgrades \
     getty.target systemd-logind ldconfig systemd-udevd systemd-udev-trigger systemd-udevd-control.socket \
@@ -71,7 +80,7 @@ systemctl mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstr
     sys-kernel-tracing.mount sys-kernel-config.mount sys-fs-fuse-connections.mount dev-hugepages.mount \
     dev-mqueue.mount systemd-journal-flush systemd-journal-catalog-update systemd-hwdb-update systemd-sysusers \
     systemd-tmpfiles-setup-dev systemd-tmpfiles-setup-dev-early kmod-static-nodes systemd-random-seed \
-    systemd-binfmt e2scrub_reap
+    systemd-binfmt e2scrub_reap proc-sys-fs-binfmt_misc.automount
 mkdir -p /etc/systemd/system-generators
 cd /usr/lib/systemd/system-generators
 for generator in *; do ln -s /dev/null /etc/systemd/system-generators/$generator; done
@@ -95,7 +104,7 @@ def image():
         _install_grub(root, folder / "disk.raw")
         shutil.rmtree(root)
 
-    return cached("vm-disk", (debian.root().name, driver.packages(), Path(__file__).read_text()), build)
+    return cached("vm-disk", (debian.root().name, driver.packages(), _FILES, Path(__file__).read_text()), build)
 
 
 def _metapackages(kernel):
@@ -111,6 +120,8 @@ def _set_up(root):
     build_repository(_metapackages(new), root / debian.UPDATES, security=True)
     index(root / debian.UPDATES, True, DEBIAN_13)
     write_files(root, {**_FILES, "/srv/base.list": _FILES["/etc/apt/sources.list"].splitlines()[0]})
+    shutil.copytree(ROOT / "plugins/module_utils", root / "sources/collection")
+    shutil.copytree(ansible.module_utils.__path__[0], root / "sources/ansible")
     chroot(root, _SET_UP.format(packages=" ".join(deb.name for deb in base), kernel=old))
 
 
