@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lab.machine import LabError, run
 from support.playbooks import Playbook
 from vm import qemu
-from vm.image import BOOTS, image
+from vm.image import BOOTS
 
 _BOOT_SECONDS = 600
 _PLAY_SECONDS = 3600
@@ -25,8 +25,9 @@ class Boot(NamedTuple):
 
 
 @contextlib.contextmanager
-def started(folder):
-    base, disk, port = image(), folder / "disk.qcow2", qemu.free_port()
+def started(base, folder):
+    """A guest on an overlay of the image `base`, with its files in `folder`."""
+    disk, port = folder / "disk.qcow2", qemu.free_port()
     run("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", base / "disk.raw", disk)
     try:
         with qemu.running(disk, folder / "console", ssh_port=port) as process:

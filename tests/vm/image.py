@@ -39,6 +39,7 @@ sync
 # In the guest, where the only disk is the image.
 _INSTALL_GRUB = f"""#!/bin/sh -e
 export PATH=/usr/sbin:/usr/bin
+mount -t devtmpfs dev /dev
 grub-install --target=i386-pc /dev/vda
 update-grub
 mount -o remount,ro /
