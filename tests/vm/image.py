@@ -55,6 +55,7 @@ _FILES = {
     "/etc/default/grub": "GRUB_DEFAULT=0\nGRUB_TIMEOUT=0\nGRUB_DISTRIBUTOR=Debian\nGRUB_TERMINAL=console\n"
     'GRUB_DISABLE_LINUX_UUID=true\nGRUB_CMDLINE_LINUX="rw console=ttyS0 net.ifnames=0"\n',
     "/etc/default/grub.d/site.cfg": f'GRUB_CMDLINE_LINUX_DEFAULT="{_QUICK}"\n',
+    "/etc/dpkg/dpkg.cfg.d/no-stamps": "path-exclude=/usr/src/linux-headers-*/include/config/[A-Z]*\n",
     "/etc/initramfs-tools/modules": "virtio_blk\nvirtio_net\n",
     "/etc/ssh/sshd_config.d/guest.conf": "UsePAM no\nPasswordAuthentication no\n",
     "/etc/systemd/system/at-boot.service": _UNIT,
@@ -67,6 +68,8 @@ _SET_UP = """
 rm -r /var/lib/apt/lists/*
 apt-get update -o Dir::Etc::SourceList=/srv/base.list
 apt-get install --yes --no-install-recommends -o Dir::Etc::SourceList=/srv/base.list {packages}
+# Ten thousand files would take the guest longer than all the rest of a new kernel.
+dpkg --install /{updates}/linux-headers-*-common_*.deb
 apt-get clean
 apt-mark auto linux-image-{kernel} linux-headers-{kernel}
 cd /usr/share/initramfs-tools
@@ -123,7 +126,7 @@ def _set_up(root):
     write_files(root, {**_FILES, "/srv/base.list": _FILES["/etc/apt/sources.list"].splitlines()[0]})
     shutil.copytree(ROOT / "plugins/module_utils", root / "sources/collection")
     shutil.copytree(ansible.module_utils.__path__[0], root / "sources/ansible")
-    chroot(root, _SET_UP.format(packages=" ".join(deb.name for deb in base), kernel=old))
+    chroot(root, _SET_UP.format(packages=" ".join(deb.name for deb in base), kernel=old, updates=debian.UPDATES))
 
 
 def _exchange_keys(root, folder):
