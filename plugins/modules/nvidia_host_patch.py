@@ -85,7 +85,15 @@ reboot_required:
   type: bool
 boot_id:
   description: The host's boot ID.
-  returned: unless O(operation=verify) or O(operation=confirm)
+  returned: unless O(operation=confirm)
+  type: str
+kernel:
+  description: The kernel that runs.
+  returned: for O(operation=verify)
+  type: str
+driver:
+  description: The version of the host's own driver, or null.
+  returned: for O(operation=verify)
   type: str
 go_back:
   description: True if the new kernel wasn't booted, so that V(revert) costs nothing.
@@ -127,8 +135,7 @@ def operate(module: AnsibleModule, system: System, options: Options) -> dict[str
         )
         return install(system, request, options, given["kernel"], required)
     if operation == "verify":
-        verify(system, given["verify_timeout"])
-        return {"changed": False}
+        return verify(system, given["verify_timeout"])
     return confirm(system) if operation == "confirm" else revert(system, options)
 
 

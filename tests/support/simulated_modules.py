@@ -221,8 +221,9 @@ class Patch(Simulation):
     def verify(self, _system, _timeout):
         if self._left not in ("", "confirm"):
             raise HostError("The host runs the wrong kernel.")
-        if self.host.state.installed:
+        if (state := self.host.state).installed:
             self._prove_driver()
+        return {"boot_id": self.host.boot_id, "kernel": state.kernel, "driver": state.installed}
 
     def confirm(self, _system):
         if changed := bool(self.host.state.patch):

@@ -17,7 +17,7 @@
 - name: Prove the GPUs, and put the node back in service
   gpuops.nvidia.gpu_run:
     state: in-service
-    facts: "{{ _gpu_reread.ansible_facts.nvidia_driver | default({}) }}"
+    facts: "{{ _gpu_patched if _gpu_work.request is defined else _gpu_reread.ansible_facts.nvidia_driver | default({}) }}"
   when: _gpu_drained.goes_on
 
 - name: Tidy up the host

@@ -4,5 +4,5 @@
     name: gpuops.nvidia.host_patch
     tasks_from: go_back
 
-- name: See how the host has come back
-  ansible.builtin.import_tasks: reread.yml
+- name: Split the GPUs as they were
+  ansible.builtin.import_tasks: split_gpus.yml

@@ -7,5 +7,5 @@
     _host_patch_planned: "{{ _gpu_work.request }}"
     _host_patch_boot_id: "{{ _gpu_drained.boot_id }}"
 
-- name: See how the host has come back
-  ansible.builtin.import_tasks: reread.yml
+- name: Split the GPUs as they were
+  ansible.builtin.import_tasks: split_gpus.yml

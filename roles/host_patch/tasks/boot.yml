@@ -9,3 +9,4 @@
   gpuops.nvidia.nvidia_host_patch:
     operation: verify
     verify_timeout: "{{ host_driver_purge_verify_timeout | default(omit) }}"
+  register: host_patch_verified

@@ -24,7 +24,9 @@
 
     - name: Fail with the cause
       ansible.builtin.fail:
-        msg: "{{ ansible_failed_result.msg | default('See above.') }}"
+        msg: >-
+          {{ 'Kernel, driver and toolkit are as before. The cause: ' if _host_patch_reverted is defined else '' -}}
+          {{ ansible_failed_result.msg | default('See above.') }}
 
 - name: Keep the new kernel
   ansible.builtin.import_tasks: confirm.yml

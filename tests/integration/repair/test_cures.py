@@ -3,6 +3,8 @@
 import pytest
 
 import lab
+from lab.guest import FABRIC
+from lab.machine import write
 from support.observer import resources_of
 from support.playbooks import Playbook, play
 from support.state import host_state, is_cordoned
@@ -105,6 +107,9 @@ def test_a_guest_whose_fabric_manager_has_nothing_to_do_is_cured(node):
         systemctl disable --now nvidia-fabricmanager; {LOSE_THE_MODULE}
         echo 'request to query NVSwitch device information failed [NV_WARN_NOTHING_TO_DO]' >/var/log/fabricmanager.log
     """)
+    hypervisor = node.root / "etc/systemd/system/lab-hardware.service.d/fabric.conf"
+    write(hypervisor, f"[Service]\nExecStartPost=/bin/touch {FABRIC}\n")
     play("repair", gpu_confirm=True)
+    hypervisor.unlink()
     node.run("rm /var/log/fabricmanager.log; systemctl enable --now nvidia-fabricmanager")
     assert_serves(node, OLD)

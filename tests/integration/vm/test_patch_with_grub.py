@@ -70,6 +70,9 @@ def test_a_boot_that_fails_its_proof_is_ended_by_a_reset_or_a_rollback(guest, ol
     assert guest.booted() == [old, new, old]
     assert guest.working_driver() == driver.VERSION
 
+    assert "didn't start or stay" in guest.role("host_patch", succeeds=False).output
+    assert (guest.booted(), guest.packages()) == ([old, new, old], packages)
+
     output = guest.role("host_patch", succeeds=False, gpu_on_failure="rollback").output
 
     assert "The host driver doesn't work" in output

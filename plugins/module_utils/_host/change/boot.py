@@ -67,13 +67,13 @@ def index_modules(system: System, kernels: Iterable[str]) -> None:
                 detached.run(system, ["depmod", "-a", kernel])
 
 
-def rebuild_initramfs(system: System) -> None:
-    """For every kernel: an old module in any image would load ahead of the right one."""
+def rebuild_initramfs(system: System, only: str | None = None) -> None:
+    """For every kernel, or `only` one: an old module in an image would load ahead of the right one."""
     if system.which("update-initramfs"):
-        detached.run(system, ["update-initramfs", "-u", "-k", "all"])
+        detached.run(system, ["update-initramfs", "-u", "-k", only or "all"])
     elif system.which("dracut"):
         # Left to choose, dracut may write under a name that the boot loader doesn't read.
-        images = [[f"/boot/initrd.img-{kernel}", kernel] for kernel in installed_kernels(system)]
+        images = [[f"/boot/initrd.img-{kernel}", kernel] for kernel in ([only] if only else installed_kernels(system))]
         for target in [image for image in images if system.exists(image[0])] or [["--regenerate-all"]]:
             detached.run(system, ["dracut", "--force", *target])
 

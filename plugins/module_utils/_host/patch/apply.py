@@ -10,7 +10,8 @@ from ..change.removal import Options
 from ..dpkg import read_packages, was_interrupted
 from ..driver import library_version
 from ..families import is_candidate
-from ..kernel import next_kernel, on_disk_version, running_kernel
+from ..kernel import next_kernel, on_disk_version
+from ..module_files import find_module
 from ..repair.version import enable_again, enabled_units
 from ..snapshot.kernel_pause import keep_kernels
 from ..system import HostError, System
@@ -85,10 +86,19 @@ def _finish(system: System, record: Record, kernel: str) -> None:
     installed = headers.installed_versions(database)
     apt.mark(system, "auto", (key for key in patch.auto if key in installed and not database[key].auto))
     enable_again(system, record.links)
-    kernels = [kernel, *filter(None, [running_kernel(system)] if moves_driver(patch) else [])]
-    lacking = library and any(on_disk_version(system, each, list(database.values())) != library for each in kernels)
-    if library and lacking:
+    if library is None:
+        return
+    kernels = {kernel, patch.kernel_before} if moves_driver(patch) else {kernel}
+    if any(on_disk_version(system, each, list(database.values())) != library for each in kernels):
         module_build.build(system, library, upcoming=kernel)
     require_module(system, kernel)
-    if lacking or patch.driver != patch.driver_before:
-        boot.rebuild_initramfs(system)
+    for each in sorted(kernels):
+        if _initramfs_is_stale(system, each):
+            boot.rebuild_initramfs(system, each)
+
+
+def _initramfs_is_stale(system: System, kernel: str) -> bool:
+    """Mostly the packages have rebuilt it already. A packaged module keeps its date, so its inode's counts."""
+    path = find_module(system, kernel)
+    image, module = system.stat(f"/boot/initrd.img-{kernel}"), system.stat(path) if path else None
+    return bool(image and module and image.st_mtime < module.st_ctime)

@@ -111,12 +111,13 @@ def revert(system: System, options: Options) -> dict[str, Any]:
     }
 
 
-def verify(system: System, timeout: int) -> None:
+def verify(system: System, timeout: int) -> dict[str, Any]:
     record, running = records.read_begun(system), running_kernel(system)
     if record and running != _kernel_of(system, record):
         raise HostError(f"The host runs the kernel {running}, and not {_kernel_of(system, record)}. See its console.")
     if library := library_version(system):
         proof.prove_working(system, library, proof.needed_services(system), timeout)
+    return {"changed": False, "boot_id": boot_id(system), "kernel": running, "driver": library}
 
 
 def confirm(system: System) -> dict[str, Any]:

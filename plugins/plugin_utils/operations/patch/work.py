@@ -88,7 +88,7 @@ class PatchNode(Work):
             proof.prove_restarted(tools, self.name, step.goal, stack)
         if step.action != decisions.GO_BACK and label.REBOOT_OWED in read_node(api, self.name).annotations:
             update_node(api, self.name, annotations={label.REBOOT_OWED: None})
-        driver = facts.versions.loaded or step.host.driver_version  # the operator's wasn't loaded yet
+        driver = facts.versions.loaded or step.host.driver_version  # the operator's stays as it was
         return Proof(Outcome(_DONE[step.action], driver=driver, kernel=facts.kernel.running))
 
     def undo(self, tools: Tools) -> Work | None:
