@@ -152,6 +152,9 @@ ansible_facts:
         nvswitch:
           description: The number of NVSwitches on the PCI bus.
           type: int
+        nvlink_disabled:
+          description: Whether the loaded module has NVLink switched off.
+          type: bool
         nvlink5:
           description: Whether the host has NVLink 5 switches, which are not on the PCI bus.
           type: bool
@@ -247,8 +250,8 @@ ansible_facts:
             - The ids are V(api-mismatch) (with the details C(client) and C(module)), V(legacy-gpu) (C(branch)),
               V(needs-proprietary), V(needs-open), V(bound-to-other-driver) (C(driver)) and V(signature-rejected).
             - Those with an C(address) are V(gpu-lost), V(init-failed), V(no-response), V(bar-invalid),
-              V(bar-unassigned), V(sxid) (C(code), C(severity)) and V(xid) (C(code), and C(severity), C(cause) or
-              C(action) where the line has one).
+              V(bar-unassigned), V(sxid) (C(code), C(severity)) and V(xid) (C(code), and C(severity), C(cause),
+              C(bits) or C(action) where the line has one).
           type: list
           elements: dict
         kernel_lines:

@@ -90,6 +90,7 @@ def facts(name=NODE, **changes):
         "gpus": [gpu(index) for index in range(GPUS)],
         "nvswitch": 0,
         "nvlink5": False,
+        "nvlink_disabled": False,
         "smi": {"status": "ok", "rc": 0, "message": "", "addresses": [], "licensed": None},
         "gpu_processes": [],
         "kernel": {

@@ -84,6 +84,7 @@ def gather(system: System, timeout: float = 20, count_fixes: bool = False) -> di
         **_package_facts(survey, packages),
         "nvswitch": switches,
         "nvlink5": bool(on_bus) and not switches and survey.read("nvlink5", False, gpus.has_nvlink5),
+        "nvlink_disabled": "NvLinkDisable: 1" in (system.read_value("/proc/driver/nvidia/params") or ""),
         "fabric_manager": survey.read("fabric_manager", logs.FabricManager(), logs.read_fabric_manager),
         "kernel_log": events,
         "kernel_lines": lines,

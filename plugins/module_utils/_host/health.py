@@ -107,4 +107,4 @@ def _recovery_action(report: Report) -> str | None:
     if report.get("GPU Reset Status/Reset Required") == "Yes" or "GPU requires reset" in report.values():
         return "Reset"
     action = report.get("GPU Recovery Action")
-    return None if action is None or "Error" in action else action
+    return action if action and re.search(r"^None$|reset|reboot|drain|imex", action, re.I) else None

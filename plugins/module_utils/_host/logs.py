@@ -32,7 +32,8 @@ _KERNEL_EVENTS = (
     (
         "xid",
         rf"\bXid \((?:PCI:)?{_ADDRESS}\): (?P<code>\d+)(?:[^\n]*?(?: (?P<severity>Fatal|Nonfatal) +XC"
-        r"|previous Xid (?P<cause>\d+)| to 0x\w+ \((?P<action>[\w ]+)\)))?",
+        r"|previous Xid (?P<cause>\d+)| to 0x\w+ \((?P<action>[\w ]+)\)"
+        r"|link \d+\((?P<bits>0x[0-9a-f]+)(?:, 0x0)*\)))?",
     ),
     ("sxid", rf"SXid \(PCI:{_ADDRESS}\): (?P<code>\d+), (?P<severity>Fatal|Non-fatal)"),
     ("gpu-lost", rf"(?:(?:GPU (?:at )?|PCI:){_ADDRESS}[^\n]*?)?has fallen off the bus"),

@@ -30,6 +30,8 @@ _FAILURES = (
     ("power-cable", "external power cables", 8),
     ("interrupt-fault", "interrupt issue", 10),
 )
+_VALIDATIONS = "/run/nvidia/validations"
+_DRIVER_READY = f"{_VALIDATIONS}/.driver-ctr-ready"
 _STILL_LISTS_GPUS = ("ok", "gpu-lost", "inforom-corrupt")
 _LIST = ("-L",)
 _DETAILS = ("--query-gpu=uuid,pci.bus_id,mig.mode.current,mig.mode.pending", "--format=csv,noheader")
@@ -152,7 +154,8 @@ def read_smi(system: System, module_loaded: bool, timeout: float) -> tuple[Smi, 
     program, env = "nvidia-smi", {}
     if not system.which(program):
         program, env = f"{OPERATOR_ROOT}/usr/bin/nvidia-smi", {"LD_PRELOAD": library_path(system, OPERATOR_ROOT) or ""}
-        if not system.which(program):
+        # While the driver container starts or stops, an answer means nothing, and a call would hold the module.
+        if not system.which(program) or (system.is_dir(_VALIDATIONS) and not system.exists(_DRIVER_READY)):
             return Smi("absent"), []
     if not system.live:
         return Smi("not-run"), []

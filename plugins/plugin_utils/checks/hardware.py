@@ -21,7 +21,8 @@ from .xids import Action
 
 _REBOOT = (
     "Drain and reboot the node: the repair playbook does that where the driver is the host's, and patch with "
-    "gpu_patch_scope=reboot where it is the operator's. If the fault returns, report it to the vendor."
+    "gpu_patch_scope=reboot and gpu_expected_resources where it is the operator's. If the fault returns, report it "
+    "to the vendor."
 )
 _VENDOR = "Keep workloads off the GPU, and give its vendor the evidence with the file that nvidia-bug-report.sh writes."
 
@@ -131,6 +132,8 @@ def faults_of(host: Host) -> list[Fault]:
         *_of_links(host, [gpu for gpu in gpus if gpu.mig_mode != "enabled"]),
         *(fault for event in host.facts.kernel_log if not event.cleared for fault in _from_log(host.facts, event)),
     ]
+    for_guests = {gpu.address for gpu in host.facts.gpus} - {gpu.address for gpu in gpus}
+    found = [fault for fault in found if fault.gpu.address not in for_guests]
     return sorted(found, key=lambda fault: _GRAVEST_FIRST.index(fault.action))
 
 
@@ -253,7 +256,6 @@ def _of_fabric(gpu: Gpu, health: Health) -> Iterator[Fault]:
 def _of_links(host: Host, gpus: list[Gpu]) -> Iterator[Fault]:
     """A card without a bridge has inactive links too. So GPUs are compared, and only in a fabric is it an error."""
     links = {gpu: gpu.health.nvlinks_up for gpu in gpus if gpu.health and gpu.health.nvlinks_up is not None}
-    switched_off = "NVreg_NvLinkDisable=1" in host.facts.module_options.get("nvidia", ())
     for gpu, up in links.items():
         most = max(count for other, count in links.items() if other.device_id == gpu.device_id)
         in_fabric = has_nvswitch(host) or (gpu.health and gpu.health.fabric_state == "Completed")
@@ -262,7 +264,7 @@ def _of_links(host: Host, gpus: list[Gpu]) -> Iterator[Fault]:
             yield Fault(
                 NVLINK, gpu, "some of its NVLinks are down", Action.RESET if in_fabric else Action.WATCH, evidence
             )
-        elif not up and in_fabric and len(links) > 1 and not switched_off:
+        elif not up and in_fabric and len(links) > 1 and not host.facts.nvlink_disabled:
             yield Fault(NVLINK, gpu, "all of its NVLinks are down", Action.RESET, evidence)
 
 
@@ -292,6 +294,8 @@ def _from_xid(facts: Facts, gpu: Gpu, event: Event, line: str) -> Iterator[Fault
     if cause and not any(details.get("address") == event.details.get("address") for details in own):
         code = int(cause)
     verdict = xids.judge(code, event.details.get("severity", ""))
+    if code == xids.NVLINK and (bits := int(event.details.get("bits", "0"), 16)) and not bits & ~xids.NVLINK_HARMLESS:
+        return
     if code == xids.LOST:
         yield Fault(LOST, gpu, xids.CODES[code][1], Action.REBOOT, (line,))
     elif verdict and not _is_over(facts, gpu, code, verdict[0]):

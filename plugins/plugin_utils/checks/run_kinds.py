@@ -245,7 +245,7 @@ SHARED_RELEASE = declare(
 NEW_FAULT = declare(
     "hardware-fault-after-turn",
     "After its turn the node has a hardware fault that wasn't seen before, or that the turn was to cure.",
-    "Cure it as the diagnose playbook says, and run the same command again.",
+    "Cure it as the diagnose playbook says, but reboot the drained node by hand. Then run the same command again.",
     layer=HARDWARE,
     waivable=True,
 )

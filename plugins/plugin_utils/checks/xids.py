@@ -72,6 +72,7 @@ CODES: dict[int, tuple[Action, str]] = {
 }
 MEMORY = (48, 95, 140, 171, 172)
 PENDING, LOST, RECOVERY = 63, 79, 154
+NVLINK, NVLINK_HARMLESS = 74, 0x40800001  # the bits of its first register that only follow from something else
 
 # A program's own faults, and notices for which the catalogues ask nothing.
 _QUIET = frozenset(

@@ -55,7 +55,12 @@ def _toolkit_faults(machine: Machine, config: ToolkitConfig) -> Iterator[str]:
         return  # the container runtime does the rest itself
     yield from (f"{setting} leads to nothing on this host" for setting in config.dead_paths)
     by_hook = config.mode == "legacy" or (config.mode == "auto" and version < _CDI_BY_DEFAULT_SINCE)
-    if config.no_cgroups and by_hook and (plugin or {}).get("PASS_DEVICE_SPECS", "").lower() != "true":
+    by_config = plugin is None and bool(machine.plugin_daemonsets)
+    if (
+        config.no_cgroups
+        and by_hook
+        and not (by_config or (plugin or {}).get("PASS_DEVICE_SPECS", "").lower() == "true")
+    ):
         yield "no-cgroups = true, so nothing allows a container to open the devices that it is given"
     if config.mode == "cdi" and not facts.runtime.cdi_specs:
         yield 'mode = "cdi", and the host has no CDI spec of NVIDIA\'s'
@@ -69,7 +74,8 @@ def _plugin_variables(machine: Machine) -> dict[str, str] | None:
     """None if they are unknown, or a config file may say more."""
     configs = machine.view.cluster.plugin_configs if machine.view.cluster else {}
     for daemonset in machine.plugin_daemonsets:
-        if not any("deviceListStrategy" in text for text in configs.get(daemonset.title, {}).values()):
+        texts = configs.get(daemonset.title, {}).values()
+        if not any(key in text for text in texts for key in ("deviceListStrategy", "passDeviceSpecs")):
             return variables_of(daemonset)
     return None
 

@@ -22,6 +22,7 @@ from .tools import Tools
 
 _KNOWN = "hardware_faults"  # in a turn's work
 _SETTLING = (hardware.FABRIC, hardware.NVLINK, hardware.SLOWDOWN)
+_NO_ANSWER = ("timeout", "failed", "unknown-error", "no-devices")
 _POLL_SECONDS = 5
 
 
@@ -61,11 +62,17 @@ def prove_hardware(tools: Tools, work: Work, turn: Turn, read_host: Callable[[],
         gaps = [
             after.facts.unread[part] for part in {"health"} & after.facts.unread.keys() - before.facts.unread.keys()
         ]
+        if _has_health(before) and not _has_health(after) and after.facts.smi.status in _NO_ANSWER:
+            gaps.append(f"nvidia-smi: {after.facts.smi.status}")
         if not (faults or gaps):
             return
         if time.monotonic() >= deadline or any(fault.kind not in _SETTLING for fault in faults):
             raise ClusterError(_complaint(work.name, faults, gaps))
         time.sleep(_POLL_SECONDS)
+
+
+def _has_health(host: Host) -> bool:
+    return any(gpu.health for gpu in host.facts.gpus)
 
 
 def _complaint(node: str, faults: list[Fault], gaps: list[str]) -> str:

@@ -74,6 +74,7 @@ class Facts(Machine):
     gpus: tuple[Gpu, ...] = ()
     nvswitch: int = 0
     nvlink5: bool = False
+    nvlink_disabled: bool = False
     platform: str = "generic"
     fabric_manager: FabricManager = field(default_factory=FabricManager)
     kernel_log: tuple[Event, ...] = ()

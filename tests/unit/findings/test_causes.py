@@ -209,3 +209,9 @@ def test_the_command_line_under_which_the_module_has_loaded_does_not_block_it():
     assert [found.id for found in look(b.host(module_blocks=[{**block, "source": "a.conf"}]))] == [
         "driver-module-blocked"
     ]
+
+
+def test_a_plugins_config_file_may_pass_the_devices_that_no_cgroups_withholds(read):
+    host, cluster = b.host(runtime=read(CLI + "no-cgroups = true")), with_plugin()
+    configs = {cluster.daemonsets[0].title: {"default": "flags: {plugin: {passDeviceSpecs: true}}"}}
+    assert look(host, cluster=replace(cluster, plugin_configs=configs)) == []

@@ -49,6 +49,11 @@ def verdicts(**facts):
         (xid(79, "GPU has fallen off the bus.") + RELOAD, {}, None),
         (xid(154, ASKS), {}, ("gpu-recovery-needed", "error")),
         (xid(154, ASKS), RECOVERED, None),
+        (xid(74, "NVLink: fatal error detected on link 3(0x800000, 0x0, 0x0)"), {}, None),
+        (xid(74, "NVLink: fatal error detected on link 3(0x10, 0x0, 0x0)"), {}, ("gpu-xid", "error")),
+        (xid(74, "NVLink: fatal error detected on link 3(0x1, 0x0, 0x4)"), {}, ("gpu-xid", "error")),
+        (xid(74, "on link 3(0x10, 0x0)") + xid(74, "on link 3(0x1, 0x0)"), {}, ("gpu-xid", "error")),
+        (xid(119), first_gpu(driver="vfio-pci"), None),
         (xid(109), {}, ("gpu-xid", "warning")),
         (sxid(20034, "Fatal"), {}, ("gpu-xid", "error")),
         (sxid(99999, "Fatal"), {}, ("gpu-xid", "error")),
@@ -153,7 +158,12 @@ def test_an_old_fault_passes_the_proof_unless_the_turn_was_to_cure_it():
         prove(turn, sick(ecc_uncorrectable=3), resets_gpus=True)
 
 
-@pytest.mark.parametrize("after", [sick(remap_failed=True), kernel_says(xid(119)), {"unread": {"health": "It hung"}}])
+HUNG = {"gpus": [b.gpu(health=None)], "smi__status": "timeout"}
+
+
+@pytest.mark.parametrize(
+    "after", [sick(remap_failed=True), kernel_says(xid(119)), {"unread": {"health": "It hung"}}, HUNG]
+)
 def test_a_new_fault_fails_the_proof_also_in_the_run_that_continues(after):
     again = turn_of(b.host(**after), turn_of(b.host()))
     assert (again.work, list(health.check_before(b.host(**after), again))) == ({"action": "patch"}, [])
@@ -173,3 +183,8 @@ def test_the_fabric_gets_time_to_come_up(monkeypatch):
     assert prove(turn_of(b.host()), waiting, waiting, {}, seconds=60) == 3
     with pytest.raises(ClusterError, match="In Progress"):
         prove(turn_of(b.host()), waiting)
+
+
+def test_links_that_the_module_has_switched_off_are_no_fault():
+    no_links = {**SXM, **first_gpu(health={"nvlinks_up": 0}, others={"nvlinks_up": 0})}
+    assert (verdicts(**no_links), verdicts(**no_links, nvlink_disabled=True)) == ([("nvlink-down", "error")], [])

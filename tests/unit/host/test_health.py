@@ -89,6 +89,7 @@ def test_a_gpu_in_a_fabric():
         ({"Fan Speed": "GPU requires reset"}, "Reset"),
         ({"GPU Reset Status": {"Reset Required": "No"}}, None),
         ({"GPU Recovery Action": "Unknown Error"}, None),
+        ({"GPU Recovery Action": "Not Supported"}, None),
     ],
 )
 def test_only_a_clear_answer_counts_as_the_recovery_action(tree, action):
@@ -172,6 +173,13 @@ def test_the_operators_nvidia_smi_is_asked_with_its_own_library(host):
     host.at(f"{OPERATORS}/usr/bin/nvidia-smi").chmod(0o755)
     facts = gather(host.with_commands())
     assert (facts["smi"]["status"], facts["gpus"][0]["health"]["remapped_rows"]) == ("ok", 4)
+
+    host.write("/run/nvidia/validations/toolkit-ready")
+    assert gather(host.with_commands())["smi"]["status"] == "absent"
+    host.write("/run/nvidia/validations/.driver-ctr-ready")
+    host.write("/proc/driver/nvidia/params", "EnableMSI: 1\nNvLinkDisable: 1\n")
+    facts = gather(host.with_commands())
+    assert (facts["smi"]["status"], facts["nvlink_disabled"]) == ("ok", True)
 
 
 @pytest.mark.parametrize(("switches", "fabric", "links"), [(0, None, 0), (4, "Completed", 18)])
