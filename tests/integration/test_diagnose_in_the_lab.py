@@ -189,7 +189,9 @@ def test_host_packages_beside_the_operators_driver(start_lab):
 
 
 @pytest.mark.scenarios
-@pytest.mark.parametrize("scenario", sorted(set(lab.SCENARIOS) - {"bare", "clean", "competing", "operator", "sxm"}))
+@pytest.mark.parametrize(
+    "scenario", sorted(set(lab.SCENARIOS) - {"bare", "blank", "clean", "competing", "operator", "sxm"})
+)
 def test_a_healthy_scenario_has_no_error_and_after_prepare_no_warning(start_lab, scenario):
     start_lab(scenario, nodes=1)
     play("diagnose")
