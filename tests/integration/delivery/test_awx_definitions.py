@@ -98,7 +98,8 @@ def test_every_survey_variable_exists_and_takes_the_answers_on_offer(loaded):
             assert isinstance(question["required"], bool)
             option = VARIABLES[name]
             if option["type"] == "bool" or "choices" in option:
-                assert [complaint(name, answer, option) for answer in question["choices"]] == [None, None]
+                complaints = [complaint(name, answer, option) for answer in question["choices"]]
+                assert complaints == [None] * len(option.get("choices", (False, True)))
             # A default, or an answer that can't be left out, would beat the inventory.
             assert (question.get("default"), question["required"]) == (
                 ("false", True) if name == "gpu_confirm" else (None, False)

@@ -105,7 +105,8 @@ def test_the_roles_rehearsals_set_their_facts(cluster, tmp_path):
         "host_driver_purge_rehearsal.packages == ['nvidia-container-toolkit']",
         "host_driver_purge_rehearsal | sort == "
         "['components', 'config_changes', 'left_alone', 'packages', 'problems', 'runfile']",
-        "host_driver_purge_restore_rehearsal == {'exists': false, 'components': [], 'packages': [], 'problems': []}",
+        "host_driver_purge_restore_rehearsal == "
+        "{'exists': false, 'components': [], 'kernel': none, 'packages': [], 'problems': []}",
         "host_driver_purge_repair_rehearsal == "
         "{'needed': true, 'install': ['nvidia-driver-570=570.1.2'], 'remove': [], 'problems': []}",
     ]

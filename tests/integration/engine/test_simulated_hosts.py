@@ -187,7 +187,7 @@ def test_a_snapshot_goes_only_once_its_node_is_proven(cluster):
 def test_a_node_without_a_cure_fails_the_repair_and_holds_no_other_up(cluster):
     cluster.add_node()
     lab.wait_for(lambda: cluster.serving() == cluster.names, "the new node")
-    cluster.host("gpu-1").change(facts={"smi__status": "gpu-lost"})
+    cluster.host("gpu-1").change(facts={"smi__status": "inforom-corrupt"})
     cluster.host("gpu-2").change(installed="570.195.03")
     result = cluster.play("repair", gpu_confirm=True, succeeds=False)
     assert result.errors("repair") == {"repair-has-no-cure"}
