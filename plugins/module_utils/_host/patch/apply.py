@@ -26,10 +26,11 @@ def install(system: System, record: Record, options: Options) -> Record:
     patch, resumed = record.patch, record.stage != records.PREPARED
     links = record.links if resumed else enabled_units(system)
     record = record.update(system, stage=records.BEGUN, boot_id=boot_id(system), links=links)
-    if _changes_kernel(patch) and (snapshot := saved_driver(system)):
-        keep_kernels(system, snapshot)
-    if _changes_kernel(patch) and boot_choice.may_choose(system):
-        boot_choice.write_pin(system, patch.kernel_before)
+    if _changes_kernel(patch):
+        if snapshot := saved_driver(system):
+            keep_kernels(system, snapshot)
+        if boot_choice.may_choose(system):
+            boot_choice.write_pin(system, patch.kernel_before)
     if moves_driver(patch):
         boot.stop_daemons(system)
     if patch.changes:

@@ -43,9 +43,7 @@ class Patch:
     builds: bool = False  # DKMS makes the kernel's module
     reboot: tuple[str, ...] = ()  # why, as far as that is known beforehand
     boot_notes: tuple[str, ...] = ()  # what happens to the boot loader's settings, and what it can't do
-    withheld: Problem | None = (
-        None  # why the kernel's or the driver's update stays away, where the user hasn't decided that
-    )
+    withheld: Problem | None = None  # why the kernel's or the driver's update stays away, against the user's wish
 
     @property
     def has_work(self) -> bool:

@@ -48,14 +48,14 @@ class Patch(Operation):
         self._work = [PatchNode(step) for step in steps if step.action != SKIP]
         if self._reboots_all and not rebooted:
             self._unmarked = [work.name for work in self._work if work.plan.drains and work.name not in owed]
-        untried = [work.name for work in self._work if work.plan.patch.kernel != work.plan.patch.kernel_before]
+        new_kernel = any(work.plan.patch.kernel != work.plan.patch.kernel_before for work in self._work)
         return Plan(
             nodes=plans,
             rows=[_row(plan, cluster) for plan in plans],
             findings=[found for step in steps for found in decisions.check(step, cluster)],
             has_work=bool(self._work),
             diff=[_diff(work.plan) for work in self._work],
-            untried=[_UNTRIED] if untried else [],
+            untried=[_UNTRIED] if new_kernel else [],
         )
 
     def begin(self, tools: Tools) -> Round:
