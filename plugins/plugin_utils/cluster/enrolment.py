@@ -43,9 +43,11 @@ def plan_enrolments(cluster: Cluster, known: Mapping[str, Known], driver_owner: 
     return [enrolment for enrolment in planned if enrolment and _changes(cluster.nodes[enrolment.node], enrolment)]
 
 
-def stand_in_record(migration: ClusterRecord) -> NodeRecord:
-    """The record for a Node that has lost its own. It has no baseline, so any GPU will do in a rollback."""
-    record = NodeRecord(driver_owner=migration.driver_owner, operator_ran=True)
+def stand_in_record(migration: ClusterRecord, resources: dict[str, int] | None) -> NodeRecord:
+    """The record for a Node that has lost its own. Without `resources`, any GPU will do in a rollback."""
+    # Nobody knows what labels it had, so it keeps those by which a plugin selects it.
+    labels = dict.fromkeys((label.PCI, label.GPU_PRESENT), "true")
+    record = NodeRecord(resources, labels, driver_owner=migration.driver_owner, operator_ran=True)
     if migration.adopted_values is None:
         return record
     parts = {"driver": label.DEPLOY_DRIVER, "toolkit": label.DEPLOY_TOOLKIT}
@@ -59,7 +61,7 @@ def _enrolment(cluster: Cluster, node: Node, known: Known | None, driver_owner: 
     if known and known.driverless:
         return Enrolment(node.name, fence.as_found(node, record), None) if record and waiting else None
     if known and known.lost_record and cluster.record:
-        record = replace(stand_in_record(cluster.record), resources=known.resources, driver_before=known.driver)
+        record = replace(stand_in_record(cluster.record, known.resources), driver_before=known.driver)
         return Enrolment(node.name, {}, _with_group(record, node, known))
     if record is None or (node.phase == Phase.DONE and record.driver_owner != driver_owner):
         return _first_enrolment(cluster, node, known, driver_owner)

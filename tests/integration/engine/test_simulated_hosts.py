@@ -6,7 +6,7 @@ import pytest
 
 import lab
 from support.observer import Observer
-from support.simulated_cluster import SimulatedCluster
+from support.simulated_cluster import LABELS, SimulatedCluster
 from support.simulated_host import CONFIG
 
 VERSION = "580.126.20"
@@ -101,6 +101,8 @@ def assert_rolls_back(cluster):
     assert cluster.play("rollback", gpu_confirm=True).statuses("rollback") == {"gpu-1": "rolled-back"}
     host = cluster.host("gpu-1")
     assert (cluster.cordoned(), host.driver_works, host.default_is_toolkit) == ([], True, True)
+    assert LABELS.items() <= cluster.node("gpu-1")["metadata"]["labels"].items(), "the plugin selects by these"
+    assert cluster.serving() == ["gpu-1"]
 
 
 @pytest.mark.slow
@@ -108,6 +110,18 @@ def test_a_migrated_host_whose_node_has_lost_its_record_is_rolled_back(cluster):
     cluster.play("migrate", gpu_confirm=True, gpu_driver_version=VERSION)
     cluster.register_anew("gpu-1")
     assert_rolls_back(cluster)
+
+
+@pytest.mark.slow
+def test_a_node_that_has_lost_its_record_must_offer_what_the_user_expects(cluster):
+    cluster.play("migrate", gpu_confirm=True, gpu_driver_version=VERSION)
+    cluster.register_anew("gpu-1")
+    expecting = {"gpu_expected_resources": {"nvidia.com/gpu": 8}, "gpu_operator_resource_timeout": 10}
+
+    result = cluster.play("rollback", gpu_confirm=True, succeeds=False, **expecting)
+
+    assert "should offer nvidia.com/gpu=8" in result.output
+    assert cluster.cordoned() == ["gpu-1"]
 
 
 @pytest.mark.slow

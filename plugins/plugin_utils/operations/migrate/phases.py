@@ -85,9 +85,9 @@ class Phases:
         if self.record.resources is None:
             raise ClusterError(f"{self.name} gave no baseline to verify it against. Set gpu_expected_resources.")
 
-    def require_way_back(self) -> None:
+    def require_way_back(self, resources: dict[str, int] | None) -> None:
         if self.node.record is None and (migration := load_cluster_record(self.api)):
-            self.node = update_node(self.api, self.name, record=stand_in_record(migration))
+            self.node = update_node(self.api, self.name, record=stand_in_record(migration, resources))
         if not self.record.way_back:
             raise ClusterError(f"{self.name} has no host driver to go back to. Finish it with migrate.")
 

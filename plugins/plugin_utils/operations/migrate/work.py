@@ -105,7 +105,7 @@ class RollBackNode(Work):
     def take_out(self, tools: Tools, node: Node, turn: Turn | None) -> TakeOut:
         phases = _phases(self, tools)
         if self.plan.drains:
-            phases.require_way_back()
+            phases.require_way_back(self.plan.resources)
             phases.require_ready()
         return super().take_out(tools, node, turn)
 
