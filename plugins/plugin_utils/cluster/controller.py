@@ -4,22 +4,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 from ..kube import paths
 from ..kube.api import Api, Object
 from ..kube.errors import DeadlineError
 from ..kube.values import lookup
-from ..model.workloads import release_of
+from ..model.workloads import Pod, release_of
 from .waiting import states, wait_until_none
 
 APP = "gpu-operator"
 
 
-def operator_namespace(api: Api, policy: Object) -> str | None:
+def operator_namespace(policy: Object, pods: Iterable[Pod]) -> str | None:
     """Argo CD leaves no release, and a new ClusterPolicy has no status until the controller has been through it."""
     if release := release_of(policy):
         return release[0]
-    pods = api.items(paths.of("pods"), labelSelector=f"app={APP}")
-    return lookup(policy, "status.namespace") or next((pod["metadata"]["namespace"] for pod in pods), None)
+    namespaces = (pod.namespace for pod in pods if pod.labels.get("app") == APP)
+    return lookup(policy, "status.namespace") or next(namespaces, None)
+
+
+def controller_pods(api: Api) -> Iterator[Pod]:
+    return map(Pod.parse, api.items(paths.of("pods"), labelSelector=f"app={APP}"))
 
 
 def stop_controller(api: Api, namespace: str, timeout: float) -> None:

@@ -16,6 +16,7 @@ from ..kube.values import lookup, merge, tree
 from ..model.owner import POLICY, Owner, title_of
 from ..model.workloads import DaemonSet, Pod, release_of
 from ..state.labels import our_labels
+from .controller import operator_namespace
 
 CHART = "gpu-operator"
 _LABELS_OF_THE_CHART = ("helm.sh/chart", "app.kubernetes.io/managed-by")
@@ -36,9 +37,8 @@ def live_release(
     version = _VERSION.search(labels.get("helm.sh/chart", ""))
     if version is None or labels.get("app.kubernetes.io/component") != CHART:
         return None
-    controllers = (pod.namespace for pod in pods if pod.labels.get("app") == CHART)
     namespace, name = release_of(policy) or (
-        lookup(policy, "status.namespace") or next(controllers, CHART),
+        operator_namespace(policy, pods) or CHART,
         labels.get("app.kubernetes.io/instance", CHART),
     )
     values = _as_values(policy["spec"])

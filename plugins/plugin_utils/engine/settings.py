@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from ..cluster.controller import operator_namespace
+from ..cluster.controller import controller_pods, operator_namespace
 from ..cluster.eviction import DrainPolicy
 from ..cluster.plan import Choices
 from ..kube import paths
@@ -53,7 +53,7 @@ class ProofSettings:
         policy = next(api.items(paths.CLUSTER_POLICIES), None)
         return Probe(
             image=mirrored_image(self.test_image, self.registry_mirrors),
-            namespace=(operator_namespace(api, policy) if policy else None) or STATE_NAMESPACE,
+            namespace=(operator_namespace(policy, controller_pods(api)) if policy else None) or STATE_NAMESPACE,
             pull_secrets=self.pull_secrets or tuple(lookup(policy, "spec.validator.imagePullSecrets", ())),
             timeout=self.timeouts.timeout,
             cdi=bool(lookup(policy, "spec.cdi.enabled")),

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 NODES = "/api/v1/nodes"
 NAMESPACES = "/api/v1/namespaces"
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 CLUSTER_POLICIES = "/apis/nvidia.com/v1/clusterpolicies"
 NVIDIA_DRIVERS = "/apis/nvidia.com/v1alpha1/nvidiadrivers"
 RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"

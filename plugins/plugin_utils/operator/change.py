@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..cluster.controller import operator_namespace
 from ..cluster.survey import Cluster
 from ..kube import paths
 from ..kube.api import Api, Object
@@ -137,11 +138,7 @@ def title_of_source(source: str) -> str:
 def namespace_of(cluster: Cluster) -> str:
     if cluster.policy is None:
         raise ClusterError("The cluster has no ClusterPolicy, so no GPU Operator. Run `install` or `migrate` first.")
-    operands = (daemonset.namespace for daemonset in cluster.daemonsets if daemonset.operand)
-    if cluster.operator_release:
-        return cluster.operator_release.namespace
-    release = release_of(cluster.policy)
-    return release[0] if release else lookup(cluster.policy, "status.namespace") or next(operands, "gpu-operator")
+    return operator_namespace(cluster.policy, cluster.pods) or "gpu-operator"
 
 
 @dataclass(frozen=True)

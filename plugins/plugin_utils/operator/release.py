@@ -1,6 +1,6 @@
 # Copyright the gpuops.nvidia contributors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""The operator's Helm release: what would change, and changing it."""
+"""The operator's Helm release: what would change."""
 
 from __future__ import annotations
 
@@ -8,36 +8,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..cluster.evidence import explain
-from ..cluster.owners import Owners, reconciler_of
+from ..cluster.owners import Owners
 from ..cluster.survey import Cluster
-from ..cluster.waiting import states
 from ..kube import paths
 from ..kube.api import Api, Object
-from ..kube.chart import Chart, fetch_chart, same_version, untemplated_crds
+from ..kube.chart import Chart, fetch_chart, same_version
 from ..kube.crd_schema import spec_schema
-from ..kube.errors import ClusterError, DeadlineError
+from ..kube.errors import ClusterError
 from ..kube.helm import Helm
 from ..kube.releases import Release, read_release
 from ..kube.values import UnknownValue, leaves, lookup, merge, tree, unknown_values, values_diff
 from ..model.owner import POLICY, Owner, title_of
-from ..model.workloads import DaemonSet, Pod
 from .chosen_values import Chosen, choose_values
 from .driver_groups import GroupPlan, Schemas, group_values, plan_groups, rehearse_groups
 from .driver_settings import Group
-from .gitops.edits import Edit, patch_object
-from .gitops.fields import Target, unmet
+from .gitops.edits import Edit
+from .gitops.fields import unmet
 from .gitops.overlay import Overlay
 from .mig_profiles import lasting_values
+from .pod_security import enforced_level, namespace_edits
 from .settings import DEFAULT_CHART_VERSION, OperatorSettings, operator_values, with_safe_manager
-from .stray_patch import patched_version, take_over_version
+from .stray_patch import patched_version
 
 _DRIVER_POD = ("driver.", "daemonsets.", "gds.", "gdrcopy.", "hostPaths.")
 _NOT_THE_POD = (".updateStrategy", ".rollingUpdate.maxUnavailable")
-_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-_CRD_SECONDS = 60
-_POD_SECURITY = "pod-security.kubernetes.io/enforce"
-_PRIVILEGED = {"metadata": {"labels": {_POD_SECURITY: "privileged"}}}
 
 
 @dataclass(frozen=True)
@@ -147,7 +141,7 @@ def plan_release(
     unknown = tuple(unknown_values(settings.values, found.chart.defaults, found.chart.templates))
     chosen = tuple(choose_values(values, found.chart, settings, cluster))
     values = merge(values, *(choice.values for choice in chosen))
-    level = _pod_security(api.find(f"{paths.NAMESPACES}/{found.namespace}"))
+    level = enforced_level(api.find(f"{paths.NAMESPACES}/{found.namespace}"))
     found = replace(found, unknown=unknown, chosen=chosen, pod_security=level)
     return amended(api, helm, cluster, found, values, settings.groups)
 
@@ -198,7 +192,7 @@ def amended(
 def with_values(api: Api, helm: Helm, cluster: Cluster, plan: ReleasePlan, values: Object) -> ReleasePlan:
     """The plan with just these values, and with what they need in Git."""
     admitted = any(pod.operand for pod in cluster.pods)  # so the namespace's level will do
-    plan = replace(plan, values=values, edits=() if admitted else _namespace_edits(api, plan.namespace))
+    plan = replace(plan, values=values, edits=() if admitted else namespace_edits(api, plan.namespace))
     if plan.owner is None:
         return plan
     overlay = Overlay(api, helm, plan.namespace, plan.name, plan.chart, cluster.operator_release)
@@ -217,18 +211,12 @@ def _group_owners(cluster: Cluster, release_owner: Owner | None, groups: Sequenc
     return {name: str(owner) for name, owner in owners.items() if owner}
 
 
-def _namespace_edits(api: Api, namespace: str) -> tuple[Edit, ...]:
-    found = api.find(f"{paths.NAMESPACES}/{namespace}")
-    owner = reconciler_of(api, found)
-    return (patch_object(str(owner), Target("v1", "Namespace", namespace), _PRIVILEGED),) if owner else ()
-
-
 def _schemas(api: Api, plan: ReleasePlan) -> Schemas:
     """The cluster's CRDs, unless the chart is about to replace them."""
     coming = {crd["metadata"]["name"]: crd for crd in plan.chart.parsed_crds()} if plan.changes_chart else {}
 
     def schema(name: str) -> Object:
-        crd = coming.get(name) or api.find(f"{_CRDS}/{name}")
+        crd = coming.get(name) or api.find(f"{paths.CRDS}/{name}")
         if crd is None:
             raise ClusterError(f"Neither the cluster nor the chart has the CRD {name}, which driver groups need.")
         return spec_schema(crd)
@@ -242,56 +230,3 @@ def rehearse_release(api: Api, helm: Helm, plan: ReleasePlan) -> None:
         helm.render(plan.namespace, plan.name, plan.chart.path, plan.values)
     if not plan.changes_chart:
         rehearse_groups(api, plan.groups)
-
-
-def _pod_security(namespace: Object | None) -> str:
-    return lookup(namespace, "metadata.labels", {}).get(_POD_SECURITY, "")
-
-
-def prepare_namespace(api: Api, namespace: str) -> bool:
-    found = api.find(f"{paths.NAMESPACES}/{namespace}")
-    if _pod_security(found) == "privileged" or reconciler_of(api, found):
-        return False
-    api.apply(merge(Target("v1", "Namespace", namespace).body, _PRIVILEGED))
-    return True
-
-
-def apply_release(api: Api, helm: Helm, plan: ReleasePlan) -> bool:
-    """Does what isn't an owner's to do."""
-    changed = prepare_namespace(api, plan.namespace)
-    if plan.owner or not plan.changed:
-        return changed
-    if plan.changes_chart or lookup(plan.effective, "operator.upgradeCRD"):
-        _update_crds(api, helm, plan)
-    helm.deploy(plan.namespace, plan.name, plan.chart.path, plan.values)
-    if plan.installed and (version := lookup(plan.values, "driver.version")):
-        take_over_version(api, version)
-    return True
-
-
-def _update_crds(api: Api, helm: Helm, plan: ReleasePlan) -> None:
-    """Does the work of the chart's pre-upgrade Job. Helm creates CRDs only on an install, and never updates them."""
-    for crd in untemplated_crds(helm.render(plan.namespace, plan.name, plan.chart.path, plan.values)):
-        if (plan.installed or api.find(api.path_of(crd))) and not _is_established(api.apply(crd, manager="helm")):
-            name = crd["metadata"]["name"]
-            seen = states(api, _CRDS, _CRD_SECONDS, fieldSelector=f"metadata.name={name}")
-            if not any(_is_established(found) for items in seen for found in items):
-                raise DeadlineError(f"The API server doesn't serve the CRD {name} after {_CRD_SECONDS} s.")
-
-
-def _is_established(crd: Object) -> bool:
-    return any(c["type"] == "Established" and c["status"] == "True" for c in lookup(crd, "status.conditions", ()))
-
-
-def wait_for_operands(api: Api, namespace: str, timeout: float) -> None:
-    """Until the operator has made its DaemonSets, which it does only once it runs and NFD has labelled a node."""
-    policy = next(api.items(paths.CLUSTER_POLICIES), None)
-    switches = {"toolkit": "toolkit", "plugin": "devicePlugin", "validator": "validator"}
-    needed = {component for component, part in switches.items() if lookup(policy, f"spec.{part}.enabled", True)}
-    for items in states(api, paths.of("daemonsets", namespace), timeout):
-        if needed <= {daemonset.component for daemonset in map(DaemonSet, items) if daemonset.operand}:
-            return
-    stuck = [pod for pod in map(Pod.parse, api.items(paths.of("pods", namespace))) if not pod.ready][:3]
-    raise DeadlineError(
-        "\n".join([f"The operator has made no DaemonSets in {timeout:.0f} s.", *(explain(api, pod) for pod in stuck)])
-    )

@@ -10,7 +10,8 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.cluster.survey impor
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import helm as helm_module
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.helm import Helm
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.releases import read_release
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import apply_release, plan_release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.deployment import apply_release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import plan_release
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings
 from lab.debs import write_files
 

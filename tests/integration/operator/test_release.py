@@ -12,7 +12,8 @@ from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube import paths
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.chart import fetch_chart
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.errors import ClusterError
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.helm import Helm
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import apply_release, plan_release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.deployment import apply_release
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.release import plan_release
 from ansible_collections.gpuops.nvidia.plugins.plugin_utils.operator.settings import OperatorSettings
 from support.chart_server import serving
 from support.simulated_cluster import stand_in_charts

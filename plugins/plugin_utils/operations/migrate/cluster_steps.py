@@ -24,9 +24,11 @@ from ...kube.releases import Release
 from ...kube.values import changed_paths, lookup, merge, tree
 from ...model.owner import POLICY
 from ...operator import standalone
+from ...operator.deployment import apply_release, wait_for_operands
 from ...operator.driver_groups import write_groups
 from ...operator.gitops.plugin import with_owners
-from ...operator.release import ReleasePlan, apply_release, plan_release, prepare_namespace, wait_for_operands
+from ...operator.pod_security import prepare_namespace
+from ...operator.release import ReleasePlan, plan_release
 from ...operator.settings import STRATEGY, OperatorSettings
 from ...state import labels as label
 from ...state.labels import Phase

@@ -14,12 +14,12 @@ from ...engine.delivery import deliver
 from ...engine.tools import Tools
 from ...model.node import Node
 from ...operator.change import Change, is_paused, patch_version, paused, resumed, title_of_source
+from ...operator.deployment import apply_release, wait_for_operands
 from ...operator.driver_groups import remove_group, write_groups
 from ...operator.drivers import Operands, first_pull
 from ...operator.gitops.edits import driver_target, remove_object
 from ...operator.images import operator_version
 from ...operator.reconciliation import Expected, wait_for_new_operator, wait_for_reconciliation
-from ...operator.release import apply_release, wait_for_operands
 from ...operator.succession import orphan_driver, plan_succession
 from ...operator.trial import FirstPull, one_per_image, try_images
 from ...state import labels as label
