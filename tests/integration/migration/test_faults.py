@@ -53,9 +53,10 @@ def fail_at(cluster, fault, **variables):
         (failure,) = (finding for finding in result.reports["migrate"]["findings"] if finding["id"] == "node-failed")
         assert cause in "\n".join([failure["summary"], *failure["evidence"]])
         assert "run the same command again" in failure["fix"]
-        assert "`rollback` with the same options, and with --limit gpu-1" in failure["fix"]
+        stays_out = variables.get("gpu_on_failure") != "rollback"
+        assert ("`rollback` with the same options, and with --limit gpu-1" in failure["fix"]) == stays_out
         assert result.statuses("migrate")["gpu-2"] == "waiting"
-        assert is_cordoned(node) == (variables.get("gpu_on_failure") != "rollback")
+        assert is_cordoned(node) == stays_out
     assert cluster.seen.ever_out == {"gpu-1"}
     return result
 
