@@ -140,6 +140,7 @@ class Queue:
         """For each host, the batches in which it works, for a play that can't slide.
 
         Batch 0 has its turns already, and the negative ones go next: out of service without one, or down in a domain.
+        Batch 1 follows them, and has the first of the nodes that serve.
         """
         found: dict[str, list[int]] = {}
         batch, size, out, taken = 0, self.limit, True, list[str]()
@@ -154,7 +155,8 @@ class Queue:
             taken += [entry.node] * entry.takes_turn
             own.append(-batch if early and not entry.has_turn else batch)
             size, out = size + (self.limit if entry.alone else entry.takes_turn), early
-        return found
+        first = min((number for own in found.values() for number in own if number > 0), default=1)
+        return {host: [1 if number == first else number for number in own] for host, own in found.items()}
 
     def progress(self, now: float) -> tuple[int, int, float | None]:
         """How many turns have started, of how many, and the seconds that are left if any turn has shown them."""

@@ -11,8 +11,12 @@
   loop_control:
     loop_var: _gpu_batch
 
+- name: Take the first nodes, whose turn the others may rest on
+  ansible.builtin.include_tasks: turn.yml
+  when: 1 in _gpu_batches
+
 - name: Take the other nodes
   ansible.builtin.include_tasks: turn.yml
-  loop: "{{ _gpu_batches | select('gt', 0) }}"
+  loop: "{{ _gpu_batches | select('gt', 1) }}"
   loop_control:
     loop_var: _gpu_batch

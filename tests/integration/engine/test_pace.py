@@ -13,13 +13,17 @@ import pytest
 
 import lab
 from support.observer import Observer
-from support.operations import NEW, OLD
+from support.operations import NEW, OLD, ROLES
 from support.playbooks import ROOT
 from support.simulated_cluster import SimulatedCluster
 
 pytestmark = pytest.mark.slow
 HOOKS, PODS = ROOT / "docs/examples/hooks", "/api/v1/namespaces/default/pods"
 BRIEF = {"ANSIBLE_STDOUT_CALLBACK": "gpuops.nvidia.progress"}
+JOB = {
+    "metadata": {"name": "training", "labels": {"job": "training"}},
+    "spec": {"containers": [{"name": "training", "image": "a"}], "restartPolicy": "Never", "nodeName": "gpu-1"},
+}
 
 
 @pytest.fixture(scope="module")
@@ -31,8 +35,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def job(cluster):
-    spec = {"containers": [{"name": "training", "image": "a"}], "restartPolicy": "Never", "nodeName": "gpu-1"}
-    cluster.api.call("POST", PODS, {"metadata": {"name": "training", "labels": {"job": "training"}}, "spec": spec})
+    cluster.api.call("POST", PODS, JOB)
     yield {"gpu_wait_for_jobs": "job=training"}
     cluster.api.call("DELETE", f"{PODS}/training", {"gracePeriodSeconds": 0})
 
@@ -197,3 +200,15 @@ def test_two_nodes_are_out_at_once_and_never_both_of_a_rack_and_make_prints_few_
     seen.assert_safe(limit=2)
     assert len(seen.most_out) == 2 and not any({"gpu-2", "gpu-3"} <= nodes for nodes in seen.cordoned_together)
     assert one <= 50 and three <= 50 + 2 * 12
+
+
+def test_a_role_begins_with_the_plans_first_node_and_not_with_the_inventorys(tmp_path):
+    with SimulatedCluster(tmp_path, nodes=2) as cluster:
+        cluster.play("install", gpu_driver_version=OLD)
+        cluster.api.call("POST", PODS, JOB)
+        run = cluster.start_playbook(ROLES, gpu_confirm=True, gpu_driver_version=NEW, gpu_wait_for_jobs="job=training")
+        try:
+            run.wait_until(cluster.cordoned, "the first cordon")
+            assert cluster.cordoned() == ["gpu-2"]
+        finally:
+            run.kill()

@@ -83,7 +83,7 @@ def test_the_node_after_which_the_checks_run_goes_alone(kinds, limit, random):
     queue = queue_of(*kinds, limit=limit)
     queue.single_out(())
     fresh, batches = [entry for entry in queue.entries if entry.takes_turn and not entry.out], queue.batches()
-    assert [batches[entry.host] for entry in fresh].count(batches[fresh[0].host]) == 1 if fresh else True
+    assert [entry for entry in fresh if batches[entry.host] == [1]] == fresh[:1]
     while start_all(queue) or (at_work := having(queue, State.AT_WORK)):
         turns = [entry for entry in at_work if entry.takes_turn]
         assert len(turns) == 1 or not (fresh and fresh[0] in turns)
@@ -133,6 +133,6 @@ def test_the_estimate_goes_by_the_turns_so_far_and_by_the_fullest_domain():
 def test_a_node_behind_a_full_domain_still_looks_for_dropped_hosts_and_one_that_is_down_has_an_early_batch():
     queue = in_racks(["a", "a"], limit=2, each=1)
     queue.domains.down = {"node-0"}
-    assert queue.batches() == {"host-0": [-1], "host-1": [2]}
+    assert queue.batches() == {"host-0": [-1], "host-1": [1]}
     start_all(queue)
     assert (queue.first_waiting, queue.is_next(queue.entries[1])) == (queue.entries[1], False)
