@@ -133,9 +133,9 @@ class Playbook:
                 if home in environment.read_bytes():
                     yield int(environment.parent.name)
 
-    def result(self, succeeds=True):
+    def result(self, succeeds=True, timeout=TIMEOUT):
         try:
-            code = self._process.wait(TIMEOUT)
+            code = self._process.wait(timeout)
         except subprocess.TimeoutExpired:
             self.kill()
             raise AssertionError(f"The playbook didn't end:\n{self.output}") from None

@@ -239,7 +239,7 @@ def main(folder, *command):
     operator = Operator(folder, command or [sys.executable, "-m", "support.simulated_nodes", folder, "controller"])
     while True:
         time.sleep(0.1)
-        started = time.monotonic()
+        started = time.thread_time()
         operator.sync(deployments.items())
         by_node = defaultdict(list)
         for pod in pods.items():
@@ -247,7 +247,7 @@ def main(folder, *command):
         for node in nodes.items():
             with contextlib.suppress(OSError):  # a pod has gone meanwhile
                 kubelet.sync(node, by_node[node["metadata"]["name"]])
-        time.sleep(2 * (time.monotonic() - started))  # so that hundreds of nodes leave the playbook a core
+        time.sleep(2 * (time.thread_time() - started))  # so that hundreds of nodes leave the playbook a core
 
 
 if __name__ == "__main__":

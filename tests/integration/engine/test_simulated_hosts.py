@@ -6,6 +6,7 @@ import pytest
 
 import lab
 from support.observer import Observer
+from support.playbooks import TIMEOUT
 from support.simulated_cluster import LABELS, SimulatedCluster
 from support.simulated_host import CONFIG
 
@@ -23,13 +24,16 @@ def test_a_fleet_is_migrated_and_rolled_back(tmp_path, nodes, limit):
         start = [(host.state, host.path(CONFIG).read_text()) for host in hosts]
         settings = {"gpu_confirm": True, "gpu_driver_version": VERSION, "gpu_max_unavailable": limit}
 
+        def play(name):
+            return cluster.start_playbook(name, **settings).result(timeout=TIMEOUT + 10 * nodes)
+
         with Observer(cluster) as seen:
-            first, second, *_ = cluster.play("migrate", **settings).reports["migrate"]["nodes"]
+            first, second, *_ = play("migrate").reports["migrate"]["nodes"]
             assert first["timeline"]["in-service"] <= second["timeline"]["cordoned"]
             assert cluster.versions() == [VERSION] * nodes
             assert not any(host.state.loaded or host.has_toolkit for host in hosts)
             assert [host.steps.count(("reboot", True)) for host in hosts] == [2] + [1] * (nodes - 1)
-            cluster.play("rollback", **settings)
+            play("rollback")
 
         seen.assert_safe(limit)
         assert [(host.state, host.path(CONFIG).read_text()) for host in hosts] == start
