@@ -38,19 +38,20 @@ def test_an_upgrade_returns_when_every_node_runs_the_version(start_lab):
 
 def test_a_pod_that_opens_a_gpu_unasked_stops_an_upgrade_before_the_cordon(start_lab):
     cluster = start_lab("operator", nodes=1)
-    labels, volume = {"app": "agent"}, {"name": "driver", "hostPath": {"path": "/run/nvidia/driver"}}
+    labels, volume = {"app": "agent"}, {"name": "gpu", "hostPath": {"path": "/dev/nvidia0", "type": "CharDevice"}}
     agent = {
         "name": "agent",
         "image": TEST_IMAGE,
-        "command": ["sh", "-c", "exec sleep 9999 </driver/dev/nvidia0"],
+        "command": ["sh", "-c", "exec sleep 9999 </dev/nvidia0"],
         "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
         "securityContext": {"privileged": True},
-        "volumeMounts": [{"name": "driver", "mountPath": "/driver"}],
+        "volumeMounts": [{"name": "gpu", "mountPath": "/dev/nvidia0"}],
     }
     pod = {"containers": [agent], "volumes": [volume], "terminationGracePeriodSeconds": 1}
     spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
+    spec["minReadySeconds"] = 3  # one that can't open the device is ready for a moment, too
     cluster.apply({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}, "spec": spec})
-    cluster.kubectl("rollout", "status", "daemonset/agent")
+    cluster.kubectl("rollout", "status", "daemonset/agent", "--timeout=120s")
 
     with Observer(cluster) as observer:
         refused = play("upgrade_driver", succeeds=False, gpu_confirm=True, gpu_driver_version=NEW)
