@@ -64,6 +64,7 @@ class Container:
     exit_code: int | None = None  # of this run or, while it waits to restart, the one before
     started: bool = False  # the runtime has made a container, so the image is on the node
     previous_exit_code: int | None = None
+    id: str = ""  # the runtime's
 
 
 @dataclass(frozen=True)
@@ -195,6 +196,7 @@ def _containers(spec: Object, status: Object, init: bool) -> Iterable[Container]
             message=waiting.get("message") or ended.get("message", ""),
             exit_code=ended.get("exitCode"),
             started=bool(seen.get("containerID") or seen.get("imageID")),
+            id=seen.get("containerID", "").rpartition("/")[2],
             previous_exit_code=seen.get("lastState", {}).get("terminated", {}).get("exitCode"),
         )
 

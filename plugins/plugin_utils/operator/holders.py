@@ -10,6 +10,7 @@ from ..cluster.eviction import staying_pods
 from ..cluster.node_update import read_pods_on
 from ..kube.api import Api
 from ..kube.errors import ClusterError, DeadlineError
+from ..model.workloads import Pod
 from .probes import PodFailed, Probe, run_pod
 
 NOT_DRAINABLE = "gpu-pod-not-drainable"
@@ -37,8 +38,7 @@ def require_no_holders(api: Api, node: str, probe: Probe) -> None:
     staying = staying_pods(pods)
     if NOT_DRAINABLE in probe.waive or not staying or not any(pod.component == "driver" for pod in pods):
         return
-    # systemd writes a uid's dashes as underscores.
-    pairs = [word for pod in staying for word in (f"pod{pod.host_uid.replace('-', '?')}", pod.title)]
+    pairs = [word for pod in staying for pattern in _cgroup_patterns(pod) for word in (pattern, pod.title)]
     container = {
         "name": "holders",
         "image": probe.image,
@@ -56,3 +56,8 @@ def require_no_holders(api: Api, node: str, probe: Probe) -> None:
             remedy = f"Keep them off the node until it is done. If you know better, add {NOT_DRAINABLE} to gpu_waive."
             raise ClusterError("\n".join([summary, *dict.fromkeys(holders), remedy])) from None
         probe.say(f"{node}: couldn't look for pods that hold a GPU open. {error}")
+
+
+def _cgroup_patterns(pod: Pod) -> list[str]:
+    """systemd writes a uid's dashes as underscores. Without the kubelet's cgroupsPerQOS, only the container shows."""
+    return [f"pod{pod.host_uid.replace('-', '?')}", *(container.id for container in pod.containers if container.id)]
