@@ -115,7 +115,9 @@ def test_a_plugin_that_is_confined_and_released_has_the_values_that_it_had(affin
 
 
 def test_test_pods_run_beside_an_operator_that_has_neither_a_release_nor_a_status_yet():
+    controller = {"metadata": {"name": "a", "namespace": "gpus", "labels": {"app": "gpu-operator"}}, "spec": {}}
+
     def items(path, **_query):
-        return iter([{"metadata": {"namespace": "gpus"}}] if path.endswith("/pods") else [TARGET.body])
+        return iter([controller] if path.endswith("/pods") else [TARGET.body])
 
     assert ProofSettings().probe(SimpleNamespace(items=items), print).namespace == "gpus"
