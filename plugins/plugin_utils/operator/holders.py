@@ -16,6 +16,7 @@ from .probes import PodFailed, Probe, run_pod
 NOT_DRAINABLE = "gpu-pod-not-drainable"
 # After /proc come pairs of a pattern for a pod's cgroup, and its name.
 SCRIPT = """proc=$1; shift
+for tool in ls uniq cat; do command -v $tool >/dev/null || { echo "The image has no $tool."; exit 2; }; done
 holding() {
   ls -l "$proc"/[0-9]*/fd "$proc" | while read -r line; do
     case $line in

@@ -21,3 +21,9 @@ def test_only_the_pods_asked_for_that_hold_a_device_are_named(tmp_path, cgroup, 
     command = ["sh", "-c", SCRIPT, "sh", tree.at("/proc"), "pod12?34", "ns/agent", "pod56?78", "ns/proxy"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout) == ((1, "ns/agent holds a GPU open\n") if holds else (0, ""))
+
+
+def test_an_image_without_the_tools_does_not_pass_for_a_node_without_holders(tmp_path):
+    command = ["/bin/sh", "-c", SCRIPT, "sh", tmp_path, "pod12?34", "ns/agent"]
+    done = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout) == (2, "The image has no ls.\n")
