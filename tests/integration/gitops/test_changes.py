@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 import lab
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.paths import NVIDIA_DRIVERS
 from lab.images import REPOSITORY
 from lab.machine import SOURCE
 from lab.owner import Owner
@@ -55,8 +56,9 @@ def overlay(cluster):
     return yaml.safe_load((cluster.git.folder / OPERATOR / "gitops-values.yaml").read_text())
 
 
-def group(name, version):
-    return {"gpu_driver_groups": [{"name": name, "nodeSelector": {"kubernetes.io/os": "linux"}, "version": version}]}
+def group(name, version, **more):
+    selector = {"kubernetes.io/os": "linux"}
+    return {"gpu_driver_groups": [{"name": name, "nodeSelector": selector, "version": version, **more}]}
 
 
 def test_the_file_is_only_our_difference_and_no_secret_is_written_or_shown(start):
@@ -231,3 +233,59 @@ def test_a_release_that_runs_the_clusters_nfd_stays_and_a_lost_operator_fails_th
 
     result = run.result(succeeds=False)
     assert result.errors("migrate") == {"gitops-reverted"} and "spec.driver.enabled" in result.output
+
+
+def test_module_options_and_the_level_of_an_owned_namespace_come_with_the_first_commit(start):
+    cluster = start("flux", hosts="standalone")
+    option = "NVreg_EnableGpuFirmware=0"
+    for name in cluster.names:
+        cluster.host(name).change(facts={"module_options": {"nvidia": [option]}})
+    with cluster.git.owner.commit():
+        cluster.git.write("base", "app.yaml", {"namespace": "kube-system"})
+        cluster.git.write(
+            "base", "namespace.yaml", {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": OPERATOR}}
+        )
+    cluster.git.adopt_plugin()
+
+    follow(cluster, "migrate", 2, gpu_driver_version=OLD)
+    namespace = cluster.api.get(f"/api/v1/namespaces/{OPERATOR}")
+    name = overlay(cluster)["driver"]["kernelModuleConfig"]["name"]
+    config = cluster.api.get(f"/api/v1/namespaces/{OPERATOR}/configmaps/{name}")
+    assert namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "privileged"
+    assert config["data"] == {"nvidia.conf": f"{option}\n"}
+    assert "app.kubernetes.io/managed-by" not in config["metadata"]["labels"], "a chart would overwrite it"
+    assert "gpuops-nvidia" not in {
+        by["manager"] for raw in (namespace, config) for by in raw["metadata"]["managedFields"]
+    }
+    assert overlay(cluster)["node-feature-discovery"]["postDeleteCleanup"] is False
+
+    follow(cluster, "rollback", 2)
+    assert not list((cluster.git.folder / EXTRAS).glob("gitops-configmap-*"))
+
+
+def test_a_group_with_another_immutable_field_is_removed_by_a_commit_of_its_own(start):
+    cluster = start("flux", {"driver": {"repository": REPOSITORY, "version": OLD}}, release="v26.7.0")
+    follow(cluster, "driver_groups", 1, **group("all", OLD))
+    before = cluster.api.get(f"{NVIDIA_DRIVERS}/all")
+
+    follow(cluster, "driver_groups", 2, **group("all", OLD, driverType="vgpu"))
+    after = cluster.api.get(f"{NVIDIA_DRIVERS}/all")
+    assert after["spec"]["driverType"] == "vgpu" and after["metadata"]["uid"] != before["metadata"]["uid"]
+    cluster.assert_at_rest(OLD, OLD)
+
+
+def test_going_back_after_a_failure_asks_for_its_commit_and_names_the_version_to_run_with(start):
+    cluster = start("argo-cd-3", RUNNING)
+    cluster.set_fault("gpu-2", crashes=NEW)
+    upgrade = {"gpu_confirm": True, "gpu_driver_version": NEW, "gpu_on_failure": "rollback"}
+    run = cluster.start_playbook("upgrade_driver", **upgrade)
+    run.result(succeeds=False)
+    cluster.git.do_as_asked(run)
+
+    run = cluster.start_playbook("upgrade_driver", **upgrade)
+    output = run.result(succeeds=False).output
+    assert "Going back takes a commit" in output and f"-e gpu_driver_version={OLD}" in output
+    cluster.git.do_as_asked(run)
+    assert overlay(cluster) == {"driver": {"version": OLD}}
+    follow(cluster, "upgrade_driver", 0, gpu_driver_version=OLD)
+    cluster.assert_at_rest(OLD, OLD)
