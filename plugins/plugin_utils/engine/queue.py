@@ -158,13 +158,14 @@ class Queue:
         first = min((number for own in found.values() for number in own if number > 0), default=1)
         return {host: [1 if number == first else number for number in own] for host, own in found.items()}
 
-    def progress(self, now: float) -> tuple[int, int, float | None]:
-        """How many turns have started, of how many, and the seconds that are left if any turn has shown them."""
+    def progress(self, own: Entry, now: float) -> tuple[int, int, float | None]:
+        """The number of this turn, of how many, and the seconds that are left if any turn has shown them."""
         turns = [entry for entry in self.entries if entry.takes_turn and self.canary in ("", entry.node)]
         waiting = [entry.node for entry in turns if entry.state is State.WAITING]
+        number = sum(entry.state is not State.WAITING and entry.started <= own.started for entry in turns)
         known = [entry.seconds for entry in turns if entry.seconds is not None]
         if not known:
-            return len(turns) - len(waiting), len(turns), None
+            return number, len(turns), None
         usual = statistics.fmean(known)
         rests = [max(usual - (now - entry.started), 0) for entry in self.at_work]
         by_domain = Counter(self.domains.of[name] for name in waiting if name in self.domains.of)
@@ -172,4 +173,4 @@ class Queue:
             (math.ceil(count / self.domains.limits[domain]) for domain, count in by_domain.items()), default=0
         )
         left = max((usual * len(waiting) + sum(rests)) / self.limit, usual * longest, *rests)
-        return len(turns) - len(waiting), len(turns), left
+        return number, len(turns), left

@@ -66,7 +66,7 @@ class NodeTurn:
         if not self.may_go_on(hosts_left):
             return False
         if self._entry.takes_turn:
-            number, total, left = self._run.load(Queue).progress(time.time())
+            number, total, left = self._run.load(Queue).progress(self._entry, time.time())
             estimate = f", about {duration(left if left < 120 else round(left / 60) * 60)} left" if left else ""
             step = "going on with its turn" if self._entry.out else "fetching and trying what it needs"
             self._tools.say(f"{self._name}: node {number} of {total}{estimate}: {step}")

@@ -122,12 +122,20 @@ def test_batches_keep_the_domains_limits_too(racks, limit, each):
 
 def test_the_estimate_goes_by_the_turns_so_far_and_by_the_fullest_domain():
     queue = in_racks(["a", "b", "a", "a", "a"], limit=2, each=1)
-    assert queue.progress(0) == (0, 5, None)
     first, second = queue.entries[:2]
+    first.state = State.AT_WORK
+    assert queue.progress(first, 0) == (1, 5, None)
     first.state, first.seconds, second.state = State.OVER, 100, State.AT_WORK
-    assert queue.progress(40) == (2, 5, 300)
+    assert queue.progress(second, 40) == (2, 5, 300)
     queue.domains = Domains()
-    assert queue.progress(40) == (2, 5, 180)
+    assert queue.progress(second, 40) == (2, 5, 180)
+
+
+def test_nodes_that_are_admitted_together_each_have_a_number_of_their_own():
+    queue = queue_of("serving", "serving", "serving", limit=3)
+    for entry, started in zip(queue.entries, (10.0, 10.2, 10.1), strict=True):
+        entry.state, entry.started = State.AT_WORK, started
+    assert [queue.progress(entry, 11)[0] for entry in queue.entries] == [1, 3, 2]
 
 
 def test_a_node_behind_a_full_domain_still_looks_for_dropped_hosts_and_one_that_is_down_has_an_early_batch():
