@@ -76,7 +76,7 @@ def run(command, folder, codes=(0,), environment=None):
 
 
 def in_turn(rounds, **sides):
-    """Each side's median time and highest memory. They alternate, so that a busy spell falls on all of them."""
+    """Each side's median times and highest memory. They alternate, so that a busy spell falls on all of them."""
     costs = {name: [] for name in sides}
     for _ in range(rounds):
         for name, side in sides.items():
@@ -84,6 +84,10 @@ def in_turn(rounds, **sides):
     for name, samples in costs.items():
         say(f"{name}: {', '.join(f'{cost.seconds:.2f}' for cost in samples)} s")
     return {
-        name: Cost(statistics.median(cost.seconds for cost in samples), max(cost.megabytes for cost in samples))
+        name: Cost(
+            statistics.median(cost.seconds for cost in samples),
+            max(cost.megabytes for cost in samples),
+            statistics.median(cost.cpu_seconds for cost in samples),
+        )
         for name, samples in costs.items()
     }

@@ -2,25 +2,27 @@
 
 import json
 import subprocess
+from functools import partial
 from pathlib import Path
 
-from bench.measure import TOOLS, Line, run, say
+from bench.measure import TOOLS, Line, in_turn, run, say
 from bench.standalone_fleet import PACKAGES, StandaloneFleet
 from support.playbooks import RELEASED, ROOT
 from support.simulated_host import CONFIG
 
 SMALL, LARGE = 300, 1000
+ROUNDS = 3
 
 
 def measure(folder, _fleets):
     released = _export(RELEASED, folder / "released")
-    with StandaloneFleet(folder / "standalone") as fleet:
-        fleet.grow_to(1)
-        _plan(fleet, **released), _plan(fleet)  # so that neither side compiles its code while it is measured
-        fleet.grow_to(SMALL)
-        theirs, small = _plan(fleet, **released), _plan(fleet)
-        fleet.grow_to(LARGE)
-        large = _plan(fleet)
+    with StandaloneFleet(folder / "few") as few, StandaloneFleet(folder / "many") as many:
+        few.grow_to(1)
+        _plan(few, **released), _plan(few)  # so that neither side compiles its code while it is measured
+        few.grow_to(SMALL)
+        theirs = _plan(few, **released)
+        many.grow_to(LARGE)
+        small, large = in_turn(ROUNDS, small=partial(_plan, few), large=partial(_plan, many)).values()
     yield Line(f"plan on {SMALL} hosts, CPU / the released commit", small.cpu_seconds, theirs.cpu_seconds, "s", 0.5)
     yield Line(f"plan on {LARGE:,} hosts, CPU / on {SMALL}", large.cpu_seconds, small.cpu_seconds, "s", LARGE / SMALL)
     yield Line("  its memory / the limit", large.megabytes, 500, "MB", 1)
