@@ -11,7 +11,7 @@ Where it departs from the real ones:
 - A field that was added by hand stays. Flux's Kustomization removes those that kubectl added.
 """
 
-from lab.owner.apps import KINDS
+from lab.owner.kinds import KINDS
 from lab.owner.reconciler import Owner
 
 __all__ = ["KINDS", "Owner"]

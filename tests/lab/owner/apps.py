@@ -1,8 +1,5 @@
-"""An app at one commit, and what each kind of owner makes of it."""
+"""An app at one commit, and what every owner does with it."""
 
-import base64
-import gzip
-import hashlib
 import json
 import tempfile
 from pathlib import Path
@@ -11,11 +8,10 @@ import yaml
 from kubernetes.utils import parse_quantity
 
 from lab.machine import wait_for
-from lab.owner.client import identity, is_crd, item
+from lab.owner.client import identity, is_crd
 
 VALUES = ("values.yaml", "gitops-values.yaml")
 MERGED_LISTS = {"containers", "initContainers", "env", "volumes", "volumeMounts", "ports", "imagePullSecrets"}
-SOURCE = {"kind": "GitRepository", "name": "flux-system"}
 
 
 def _differences(wanted, live, where, merged):
@@ -146,64 +142,6 @@ class App:
         return marks and not _differences(marks, metadata, "", ())
 
 
-class ArgoCd3(App):
-    manager, apply_flags, orphans_when_paused = "argocd-controller", (), False
-
-    def marks(self, wanted, _file):
-        group, kind, namespace, name = identity(wanted)
-        mark = f"{self.name}:{group}/{kind}:{namespace or self.namespace}/{name}"
-        return {} if is_crd(wanted) else {"annotations": {"argocd.argoproj.io/tracking-id": mark}}
-
-    def owners(self):
-        source = {"repoURL": "https://git.example/fleet.git", "targetRevision": "HEAD", "path": self.name}
-        if self.chart:
-            named = {"releaseName": self.release} if "releaseName" in self.settings else {}
-            source["helm"] = {"valueFiles": self.values, **named}
-        spec = {
-            "project": "default",
-            "source": source,
-            "destination": {"server": "https://kubernetes.default.svc", "namespace": self.namespace},
-            "syncPolicy": {"automated": {"prune": True, "selfHeal": True}, "syncOptions": ["CreateNamespace=true"]},
-        }
-        keys = ("group", "kind", "namespace", "name")
-        resources = [{k: v for k, v in zip(keys, identity(each), strict=True) if v} for each in self.objects]
-        status = {"resources": resources}
-        application = item("argoproj.io/v1alpha1", "Application", self.name, "argocd", spec=spec, status=status)
-        application["metadata"]["finalizers"] = ["resources-finalizer.argocd.argoproj.io"]
-        return [application]
-
-    def is_paused(self, live):
-        automated = live["spec"].get("syncPolicy", {}).get("automated")
-        skip = live["metadata"].get("annotations", {}).get("argocd.argoproj.io/skip-reconcile")
-        return automated is None or automated.get("enabled") is False or skip in ("1", "t", "T", "true", "True", "TRUE")
-
-    def pausing(self, paused):
-        return {"spec": {"syncPolicy": {"automated": {"enabled": not paused}}}}
-
-
-class ArgoCd2(ArgoCd3):
-    def marks(self, wanted, _file):
-        return {} if is_crd(wanted) else {"labels": {"app.kubernetes.io/instance": self.name}}
-
-    def pausing(self, paused):
-        return {"spec": {"syncPolicy": {"automated": None if paused else {"prune": True, "selfHeal": True}}}}
-
-
-def _flux_labels(controller, name):
-    return {f"{controller}.toolkit.fluxcd.io/name": name, f"{controller}.toolkit.fluxcd.io/namespace": "flux-system"}
-
-
-class Kustomization(App):
-    manager = "kustomize-controller"
-
-    def marks(self, _wanted, _file):
-        return {"labels": _flux_labels("kustomize", self.name)}
-
-    def owners(self):
-        spec = {"interval": "1s", "path": f"./{self.name}", "prune": True, "sourceRef": SOURCE}
-        return [item("kustomize.toolkit.fluxcd.io/v1", "Kustomization", self.name, "flux-system", spec=spec)]
-
-
 class Release(App):
     """An app that has a Helm release."""
 
@@ -238,169 +176,3 @@ class Release(App):
 
     def run_helm(self, *arguments, **options):
         self.client.run(self.helm, *arguments, **options)
-
-
-class HelmRelease(Release):
-    manager = "helm-controller"
-
-    @property
-    def storage(self):
-        return self.settings.get("storageNamespace", "flux-system")
-
-    def default_release(self):
-        name = f"{self.namespace}-{self.name}"
-        return name if len(name) <= 53 else f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
-
-    def marks(self, wanted, _file):
-        labels = _flux_labels("helm", self.name)
-        if is_crd(wanted):
-            return {"labels": labels}
-        annotations = {"meta.helm.sh/release-name": self.release, "meta.helm.sh/release-namespace": self.namespace}
-        return {"labels": {**labels, "app.kubernetes.io/managed-by": "Helm"}, "annotations": annotations}
-
-    def owners(self):
-        values = {name: self.files[name] for name in self.values}
-        spec = {
-            "interval": "1s",
-            "chart": {"spec": {"chart": str(self.chart), "sourceRef": SOURCE}},
-            "targetNamespace": self.namespace,
-            **{key: self.settings[key] for key in ("releaseName", "storageNamespace") if key in self.settings},
-            "install": {"createNamespace": True},
-            "upgrade": {"crds": "CreateReplace"},
-            "driftDetection": {"mode": "enabled"},
-            "valuesFrom": [{"kind": "ConfigMap", "name": f"{self.name}-values", "valuesKey": key} for key in values],
-        }
-        status = {"storageNamespace": self.storage}
-        return [
-            item("helm.toolkit.fluxcd.io/v2", "HelmRelease", self.name, "flux-system", spec=spec, status=status),
-            item("v1", "ConfigMap", f"{self.name}-values", "flux-system", data=values),
-        ]
-
-    def made(self, latest):
-        return latest == self._made
-
-    def correct_drift(self):
-        return App.heal(self)
-
-    def deploy(self, _before):
-        rendered = self.scratch / "post-rendered"
-        rendered.write_text(yaml.safe_dump_all(wanted for wanted in self.objects if not is_crd(wanted)))
-        self.upgrade("--take-ownership", "--history-max=5", "--post-renderer=cat", f"--post-renderer-args={rendered}")
-        self._made = self.latest()
-        for wanted in self.objects:  # Helm's CLI has no flag for its field manager
-            entries = self.client.get(wanted)["metadata"].get("managedFields", [])
-            if mine := [each for each in entries if (each["manager"], each["operation"]) == ("helm", "Update")]:
-                mine[0]["manager"] = self.manager
-                patch = {"metadata": {"managedFields": entries}}
-                self.client.call("PATCH", self.client.path(wanted), patch, "merge-patch+json")
-
-    def run_helm(self, *arguments):
-        """Helm's CLI can't store a release outside its namespace, so it works on a copy there, in ConfigMaps."""
-        if self.storage == self.namespace:
-            return super().run_helm(*arguments)
-        secrets = self.client.revisions("secrets", self.storage, self.release)
-        for secret in secrets:
-            self._copy(secret, "ConfigMap", self.namespace, base64.b64decode(secret["data"]["release"]))
-        try:
-            return super().run_helm(*arguments, driver="configmap")
-        finally:
-            stale = {secret["metadata"]["name"] for secret in secrets}
-            for copy in reversed(self.client.revisions("configmaps", self.namespace, self.release)):
-                data, name = base64.b64encode(copy["data"]["release"].encode()), copy["metadata"]["name"]
-                self._copy(copy, "Secret", self.storage, data, type="helm.sh/release.v1")
-                self.client.delete(item("v1", "ConfigMap", name, self.namespace))
-                stale.discard(name)
-            for name in stale:
-                self.client.delete(item("v1", "Secret", name, self.storage))
-
-    def _copy(self, record, kind, namespace, data, **fields):
-        copy = item("v1", kind, record["metadata"]["name"], namespace, data={"release": data.decode()}, **fields)
-        copy["metadata"]["labels"] = record["metadata"]["labels"]
-        self.client.put(copy)
-
-
-class HelmChart(Release):
-    helm = manager = "helm"
-    HASH, UNMANAGED = "helmcharts.helm.cattle.io/configHash", "helmcharts.helm.cattle.io/unmanaged"
-
-    def marks(self, _wanted, _file):
-        return {}
-
-    def owners(self):
-        first, second = ({"valuesContent": self.files.get(name, "")} for name in VALUES)
-        spec = {"chart": str(self.chart), "targetNamespace": self.namespace, "createNamespace": True, **first}
-        chart = item("helm.cattle.io/v1", "HelmChart", self.release, "kube-system", spec=spec)
-        config = item("helm.cattle.io/v1", "HelmChartConfig", self.release, "kube-system", spec=second)
-        return [chart, config] if VALUES[1] in self.files else [chart]
-
-    def is_paused(self, live):
-        return self.UNMANAGED in live["metadata"].get("annotations", {})
-
-    def pausing(self, paused):
-        return {"metadata": {"annotations": {self.UNMANAGED: "true" if paused else None}}}
-
-    def _hash(self):
-        return hashlib.sha256(json.dumps(self.owners()).encode()).hexdigest().upper()[:63]
-
-    def made(self, latest):
-        """An upgrade by hand inherits the label, and so goes unnoticed."""
-        return latest.get(self.HASH) == self._hash()
-
-    def correct_drift(self):
-        return []
-
-    def deploy(self, _before):
-        if self.latest().get("status") == "failed":
-            self.remove()
-        self.upgrade(f"--labels={self.HASH}={self._hash()}")
-
-
-class Addon(App):
-    """k3s's manifests folder, where FILE.skip pauses a file. A file is applied only when it changes."""
-
-    manager, PREFIX = "deploy@server", "objectset.rio.cattle.io/"
-
-    def __init__(self, client, folder, files, scratch):
-        self._folder = folder
-        super().__init__(client, folder, files, scratch)
-
-    def marks(self, wanted, file):
-        owner = {"id": "", "owner-gvk": "k3s.cattle.io/v1, Kind=Addon", "owner-name": file.partition(".")[0]}
-        owner["owner-namespace"] = "kube-system"
-        labels = {f"{self.PREFIX}hash": hashlib.sha1("".join(owner.values()).encode()).hexdigest()}
-        owner["applied"] = base64.b64encode(gzip.compress(json.dumps(wanted).encode(), mtime=0)).decode().rstrip("=")
-        return {"labels": labels, "annotations": {self.PREFIX + key: value for key, value in owner.items()}}
-
-    def tracks(self, wanted, metadata):
-        key = f"{self.PREFIX}hash"
-        return metadata.get("labels", {}).get(key) == wanted["metadata"]["labels"][key]
-
-    def owners(self):
-        root = f"/var/lib/rancher/k3s/server/manifests/{self.name}"
-        return [
-            item("k3s.cattle.io/v1", "Addon", name.partition(".")[0], "kube-system", spec={"source": f"{root}/{name}"})
-            for name in self.manifests
-        ]
-
-    def paused(self):
-        return any(self._folder.glob("*.skip"))
-
-    def pause(self, paused):
-        for skip in (self._folder / f"{name}.skip" for name in self.manifests):
-            skip.touch() if paused else skip.unlink(missing_ok=True)
-
-    def heal(self):
-        return []
-
-
-# For each kind: the class of an app with a chart, that of one without, its namespace, and its CRDs.
-ARGO = ("argocd", ["argoproj.io/v1alpha1/Application"])
-FLUX = ("flux-system", ["helm.toolkit.fluxcd.io/v2/HelmRelease", "kustomize.toolkit.fluxcd.io/v1/Kustomization"])
-K3S = ("kube-system", ["helm.cattle.io/v1/HelmChart", "helm.cattle.io/v1/HelmChartConfig", "k3s.cattle.io/v1/Addon"])
-OWNERS = {
-    "argo-cd-3": (ArgoCd3, ArgoCd3, *ARGO),
-    "argo-cd-2": (ArgoCd2, ArgoCd2, *ARGO),
-    "flux": (HelmRelease, Kustomization, *FLUX),
-    "helmchart": (HelmChart, Addon, *K3S),
-}
-KINDS = tuple(OWNERS)

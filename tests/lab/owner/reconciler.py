@@ -10,8 +10,8 @@ from pathlib import Path
 import yaml
 
 from lab.machine import wait_for
-from lab.owner.apps import OWNERS
 from lab.owner.client import Client, identity, item
+from lab.owner.kinds import OWNERS
 
 RETRY_SECONDS = 10
 
