@@ -73,8 +73,9 @@ def time_slicing(replicas):
     return {"device_plugin_values": {"config": {"map": {"default": json.dumps(config)}}}}
 
 
-def _group(version, name="all"):
-    return {"gpu_driver_groups": [{"name": name, "nodeSelector": {"kubernetes.io/os": "linux"}, "version": version}]}
+def group(version, name="all", **more):
+    selector = {"kubernetes.io/os": "linux"}
+    return {"gpu_driver_groups": [{"name": name, "nodeSelector": selector, "version": version, **more}]}
 
 
 _OLD, _NEW = {"gpu_driver_version": OLD}, {"gpu_driver_version": NEW}
@@ -100,7 +101,7 @@ OPERATIONS = {
     ),
     "install": Operation("install", "install", _NEW, _runs(NEW), before=_INSTALLED),
     "driver_groups": Operation(
-        "driver_groups", "driver_groups", _group(NEW), _runs(NEW), before=("install", _group(OLD))
+        "driver_groups", "driver_groups", group(NEW), _runs(NEW), before=("install", group(OLD))
     ),
     "upgrade_driver": Operation(
         "upgrade_driver", "upgrade_driver", _NEW, _runs(NEW), before=_INSTALLED, goes_back=True
@@ -133,10 +134,10 @@ OPERATIONS = {
         "device_plugin", "device_plugin", {}, _has_plugin(_HELM, 4), "bare", _BY_MANIFEST, goes_back=True, drains=False
     ),
     "switch to groups": Operation(
-        "driver_groups", "driver_groups", _group(NEW), _runs(NEW), before=_INSTALLED, release="v26.7.0"
+        "driver_groups", "driver_groups", group(NEW), _runs(NEW), before=_INSTALLED, release="v26.7.0"
     ),
     "renamed group": Operation(
-        "driver_groups", "driver_groups", _group(NEW, "new"), _runs(NEW), before=("install", _group(OLD))
+        "driver_groups", "driver_groups", group(NEW, "new"), _runs(NEW), before=("install", group(OLD))
     ),
     "module gpu_operator_migrate": Operation(
         OWN_PLAYBOOK, "migrate", _OLD, _runs(OLD), "standalone", None, _PURGE, "plan", reboots=True

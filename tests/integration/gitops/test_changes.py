@@ -13,7 +13,7 @@ from lab.machine import SOURCE
 from lab.owner import Owner
 from support.git import ASKED, EXTRAS, OPERATOR, PLUGIN, Repository
 from support.observer import Observer, resources_of
-from support.operations import NEW, OLD, time_slicing
+from support.operations import NEW, OLD, group, time_slicing
 from support.simulated_cluster import SimulatedCluster
 from support.simulated_host import DRIVER
 
@@ -54,11 +54,6 @@ def follow(cluster, playbook, commits, coming=(), **variables):
 
 def overlay(cluster):
     return yaml.safe_load((cluster.git.folder / OPERATOR / "gitops-values.yaml").read_text())
-
-
-def group(name, version, **more):
-    selector = {"kubernetes.io/os": "linux"}
-    return {"gpu_driver_groups": [{"name": name, "nodeSelector": selector, "version": version, **more}]}
 
 
 def test_the_file_is_only_our_difference_and_no_secret_is_written_or_shown(start):
@@ -107,17 +102,17 @@ def test_a_new_chart_and_time_slicing_take_one_commit_each_and_each_file_may_rep
 
 def test_groups_lie_beside_the_values_and_are_upgraded_and_renamed_in_git(start):
     cluster = start("argo-cd-3", RUNNING, release="v26.7.0")
-    run = cluster.start_playbook("driver_groups", gpu_confirm=True, **group("all", OLD))
+    run = cluster.start_playbook("driver_groups", gpu_confirm=True, **group(OLD))
     run.result(succeeds=False)
     cluster.git.do_as_asked(run, secret=SECRET)
-    follow(cluster, "driver_groups", 0, **group("all", OLD))
+    follow(cluster, "driver_groups", 0, **group(OLD))
     follow(cluster, "upgrade_driver", 1, gpu_driver_version=NEW)
     cluster.assert_at_rest(NEW, NEW)
 
-    run = cluster.start_playbook("driver_groups", gpu_confirm=True, **group("new", NEW))
+    run = cluster.start_playbook("driver_groups", gpu_confirm=True, **group(NEW, "new"))
     run.result(succeeds=False)
     cluster.git.do_as_asked(run, secret=SECRET)
-    follow(cluster, "driver_groups", 0, **group("new", NEW))
+    follow(cluster, "driver_groups", 0, **group(NEW, "new"))
     assert [path.name for path in (cluster.git.folder / EXTRAS).glob("gitops-*")] == ["gitops-nvidiadriver-new.yaml"]
     cluster.assert_at_rest(NEW, NEW)
 
@@ -265,10 +260,10 @@ def test_module_options_and_the_level_of_an_owned_namespace_come_with_the_first_
 
 def test_a_group_with_another_immutable_field_is_removed_by_a_commit_of_its_own(start):
     cluster = start("flux", {"driver": {"repository": REPOSITORY, "version": OLD}}, release="v26.7.0")
-    follow(cluster, "driver_groups", 1, **group("all", OLD))
+    follow(cluster, "driver_groups", 1, **group(OLD))
     before = cluster.api.get(f"{NVIDIA_DRIVERS}/all")
 
-    follow(cluster, "driver_groups", 2, **group("all", OLD, driverType="vgpu"))
+    follow(cluster, "driver_groups", 2, **group(OLD, driverType="vgpu"))
     after = cluster.api.get(f"{NVIDIA_DRIVERS}/all")
     assert after["spec"]["driverType"] == "vgpu" and after["metadata"]["uid"] != before["metadata"]["uid"]
     cluster.assert_at_rest(OLD, OLD)
