@@ -81,9 +81,10 @@ lint: .venv/ready ## Run ruff, mypy, import-linter and ansible-lint
 	PYTHONPATH="$(COLLECTIONS)" lint-imports --no-cache --no-logo
 	ansible-lint
 
-# The lab spends much of its time waiting, so all that needs none runs beside it.
+# The lab spends much of its time waiting, so all that needs none runs beside it. The unit tests come last: they take
+# the core that the first of the long jobs leaves idle.
 test: test-packages .venv/ready ## Everything that CI runs: lint, pytest and Molecule (as root)
-	$(MAKE) --no-print-directory --jobs=4 --keep-going SIDE_BY_SIDE=1 lint test-in-lab test-engine test-without-lab
+	$(MAKE) --no-print-directory --jobs=3 --keep-going SIDE_BY_SIDE=1 lint test-in-lab test-engine test-without-lab test-unit
 
 # The lab installs its own tools. These are for the virtual environment and the tests of the HTML reports.
 MISSING = $(strip $(shell \
@@ -110,7 +111,7 @@ test-in-lab: .venv/ready
 
 # The output of each comes in one piece, at its end.
 test-engine: SELECTION := tests/integration/engine
-test-without-lab: SELECTION := --ignore=tests/integration/engine
+test-without-lab: SELECTION := tests/integration --ignore=tests/integration/engine
 test-engine test-without-lab: .venv/ready
 	output=$$(nice pytest -m "not lab and not slow" $(SELECTION) 2>&1); code=$$?; printf '%s\n' "$$output"; exit $$code
 

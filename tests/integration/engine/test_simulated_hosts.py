@@ -161,6 +161,7 @@ def test_ctrl_c_in_the_wait_for_jobs_releases_the_node(cluster):
     assert cluster.host("gpu-1").state.snapshot and not cluster.host("gpu-1").state.kernel_paused
 
 
+@pytest.mark.slow
 def test_a_repair_outlasts_a_mirror_a_lost_host_and_a_lost_snapshot(cluster):
     host, move = cluster.host("gpu-1"), {"gpu_confirm": True, "gpu_host_driver_version": "570.195.03"}
     host.change(mirror_down=True)

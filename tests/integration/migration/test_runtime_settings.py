@@ -8,7 +8,7 @@ from lab.images import TEST_IMAGE
 from support.playbooks import play
 from support.state import assert_migrated, refusals
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
 PODS = "/api/v1/namespaces/default/pods"
 EXPORTER = "nvcr.io/nvidia/k8s/dcgm-exporter:4.5.3-4.8.2-distroless"  # its image sets the variable
@@ -67,7 +67,6 @@ def test_pods_that_request_no_gpu_keep_theirs_and_none_outlives_its_runtime(star
     assert node.run("pgrep --count --full '^sleep 98765'").stdout.strip() == "1"
 
 
-@pytest.mark.slow
 def test_rdma_migrates_with_the_hosts_mofed(start_lab):
     cluster = start_lab("rdma", nodes=1)
     assert refusals(cluster, "migrate") == {"rdma-would-be-lost"}

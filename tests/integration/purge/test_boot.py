@@ -30,6 +30,7 @@ def repair(host, **arguments):
     return host.call("nvidia_driver_repair", **arguments)
 
 
+@pytest.mark.slow
 def test_a_kernel_that_came_after_the_purge_and_is_too_new_for_the_saved_driver(host, kernel):
     host.install(real.driver(last_major=98))
     host.sh("apt-mark auto dkms")
