@@ -4,6 +4,13 @@ import contextlib
 
 from lab.guest.kube import NODES
 
+OWNABLE = (
+    "/apis/apps/v1/namespaces/nvidia-device-plugin/daemonsets",
+    "/apis/apps/v1/namespaces/kube-system/daemonsets",
+    "/apis/nvidia.com/v1/clusterpolicies",
+    "/apis/nvidia.com/v1alpha1/nvidiadrivers",
+)
+
 
 def done(cluster):
     return [name for name in cluster.names if cluster.operation.is_done(cluster, name)]
@@ -28,3 +35,19 @@ def unchanged(cluster):
     yield
     after = state(cluster)
     assert (after[0] ^ before[0], *after[1:]) == (set(), *before[1:])
+
+
+def ownable(cluster):
+    """Each such object's path, and how often its spec has changed."""
+    found = {}
+    for path in OWNABLE:
+        with contextlib.suppress(OSError):  # there is no operator yet
+            found |= {
+                f"{path}/{item['metadata']['name']}": item["metadata"]["generation"] for item in cluster.api.items(path)
+            }
+    return found
+
+
+def give_to_flux(cluster, name):
+    for path in ownable(cluster):
+        cluster.api.patch(path, {"metadata": {"labels": {"helm.toolkit.fluxcd.io/name": name}}})

@@ -41,10 +41,8 @@ def check_owners(titles: Iterable[str], owners: Mapping[str, Owner], through_git
         if owner.reconciles:
             yield from () if through_git else [_check_pause(title, owner)]
         elif owner.forbidden:
-            summary = f"A HelmChart of k3s or RKE2 may manage {title}, and would revert our change to it."
-            fix = (
-                f"Let the account list {owner.forbidden}. If no HelmChart makes that release, then waive this refusal."
-            )
+            summary = f"A controller that leaves no mark may manage {title}, and would revert our change to it."
+            fix = f"Let the account list {owner.forbidden}. If none of them manages it, then waive this refusal."
             yield GITOPS(None, summary, [f"Its {owner.source}: {owner.state}"], fix=fix)
         elif title == POLICY and owner.tool != HELM:
             yield NOT_HELMS(None, evidence=[f"It comes from {owner}"])

@@ -27,16 +27,20 @@ _UNMANAGED = "helmcharts.helm.cattle.io/unmanaged"
 _OBJECT_SET = "objectset.rio.cattle.io/"
 
 
+def ownable(policy: Object | None, drivers: Iterable[Object], daemonsets: Iterable[DaemonSet]) -> dict[str, Object]:
+    """The ClusterPolicy, the NVIDIADrivers and the standalone plugin's DaemonSets, by their titles."""
+    return {
+        **({POLICY: policy} if policy else {}),
+        **{title_of("NVIDIADriver", raw["metadata"]["name"]): raw for raw in drivers},
+        **{d.full_title: {"apiVersion": "apps/v1", "kind": "DaemonSet", **d.raw} for d in daemonsets if d.standalone},
+    }
+
+
 def read_owners(
     api: Api, policy: Object | None, drivers: Iterable[Object], daemonsets: Iterable[DaemonSet]
 ) -> dict[str, Owner]:
-    """Of the operator, the NVIDIADrivers and the standalone plugin's DaemonSets, by their titles."""
-    reader = Owners(api)
-    return {
-        **({POLICY: reader.of_policy(policy)} if policy else {}),
-        **{title_of("NVIDIADriver", raw["metadata"]["name"]): reader.of(raw) for raw in drivers},
-        **{d.full_title: reader.of(d.raw) for d in daemonsets if d.standalone},
-    }
+    reader, found = Owners(api), ownable(policy, drivers, daemonsets)
+    return {title: reader.of_policy(raw) if title == POLICY else reader.of(raw) for title, raw in found.items()}
 
 
 def reconciler_of(api: Api, raw: Object | None) -> Owner | None:
@@ -51,9 +55,14 @@ class Owners:
         self._lists: dict[tuple[Kind, str], list[Object] | None] = {}
 
     def of(self, raw: Object) -> Owner:
+        """The object needs its kind, which an item of a list may lack."""
         release = release_of(raw)
-        marked = self._argo(raw) or self._flux(raw) or _object_set(raw)
-        return marked or (self.of_release(*release) if release else Owner(MANIFESTS))
+        found = self.by_marks(raw) or self._listing(raw)
+        return found or (self.of_release(*release) if release else Owner(MANIFESTS))
+
+    def by_marks(self, raw: Object) -> Owner | None:
+        """It takes no request while the object has none."""
+        return self._argo(raw) or self._flux(raw) or _object_set(raw)
 
     def of_policy(self, policy: Object) -> Owner:
         """OLM runs the controller, and leaves the ClusterPolicy to the user."""
@@ -71,7 +80,8 @@ class Owners:
                 source = title_of("HelmChart", name, chart["metadata"]["namespace"])
                 how = f"Give the HelmChart the annotation {_UNMANAGED}"
                 return Owner("k3s or RKE2", source, _UNMANAGED in _marks(chart), how_to_pause=how)
-        return Owner(HELM, f"release {namespace}/{name}", forbidden=_resource(HELM_CHARTS) if charts is None else "")
+        unseen = HELM_CHARTS if charts is None else APPLICATIONS if self._list(APPLICATIONS) is None else None
+        return Owner(HELM, f"release {namespace}/{name}", forbidden=_resource(unseen) if unseen else "")
 
     def _argo(self, raw: Object) -> Owner | None:
         marks, keys = _marks(raw), [f"{_ARGO}tracking-id", f"{_ARGO}instance"]
@@ -82,6 +92,14 @@ class Owners:
         if mark is None:
             return None
         namespace, _, name = mark.partition(":")[0].rpartition("_")
+        return self._application(namespace, name)
+
+    def _listing(self, raw: Object) -> Owner | None:
+        """Argo CD marks an object only when it syncs it, and one that Helm made from the same chart needs no sync."""
+        found = next((each["metadata"] for each in self._list(APPLICATIONS) or () if _manages(each, raw)), None)
+        return self._application(found["namespace"], found["name"]) if found else None
+
+    def _application(self, namespace: str, name: str) -> Owner:
         how = f"Give its Application the annotation {_ARGO}skip-reconcile=true, or turn off the automated sync"
         owner = Owner("Argo CD", title_of("Application", name, namespace), how_to_pause=how)
         return self._with_state(owner, APPLICATIONS, namespace, name, _rests)
@@ -141,6 +159,17 @@ def _resource(kind: Kind) -> str:
 
 def _marks(raw: Object) -> dict[str, str]:
     return {**lookup(raw, "metadata.labels", {}), **lookup(raw, "metadata.annotations", {})}
+
+
+def _manages(application: Object, raw: Object) -> bool:
+    """An Application for another cluster lists objects of the same names."""
+    destination, metadata = lookup(application, "spec.destination", {}), raw["metadata"]
+    here = destination.get("server") == "https://kubernetes.default.svc" or destination.get("name") == "in-cluster"
+    wanted = (raw["apiVersion"].rpartition("/")[0], raw["kind"], metadata.get("namespace", ""), metadata["name"])
+    return here and any(
+        tuple(listed.get(key, "") for key in ("group", "kind", "namespace", "name")) == wanted
+        for listed in lookup(application, "status.resources", ())
+    )
 
 
 def _rests(application: Object) -> bool:

@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..checks import gitops_kinds as kinds
+from ..cluster.owners import Owners, ownable
+from ..cluster.survey import Cluster
 from ..kube.api import Api
 from ..kube.errors import ClusterError
 from ..model.finding import Finding
 from ..operator.gitops.edits import VALUES_FILE, Commit, Edit
-from ..operator.gitops.fields import unmet
+from ..operator.gitops.fields import Target, unmet
 from ..reports.commit_files import commit_file_text
 from ..reports.files import write_commit_files
 from ..state.overlay import store_overlay
@@ -37,6 +39,20 @@ class Delivery:
 
     edits: Sequence[Edit] = ()
     files: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Unowned:
+    """In the run's store: what the run writes itself. An owner that the plan couldn't see marks it when it reverts."""
+
+    targets: Sequence[Target] = ()
+
+    @classmethod
+    def among(cls, titles: Sequence[str], cluster: Cluster) -> Unowned:
+        found = ownable(cluster.policy, cluster.drivers, cluster.daemonsets)
+        return cls(
+            [Target.of(raw) for title, raw in found.items() if title in titles and not cluster.reconciler(title)]
+        )
 
 
 class GoingBack:
@@ -71,11 +87,14 @@ def deliver(tools: Tools, edits: Sequence[Edit]) -> bool:
 
 
 def reverts(api: Api) -> dict[str, list[str]]:
-    """By owner, where the live objects are no longer as this run has seen them arrive."""
+    """By owner, where the live objects are no longer as this run has seen them arrive, or has left them."""
     found: dict[str, list[str]] = {}
     for edit in (Store().find(Delivery) or Delivery()).edits:
         if complaints := unmet(api, edit.fields):
             found.setdefault(edit.owner, []).extend(complaints)
+    for target in (Store().find(Unowned) or Unowned()).targets:
+        if (live := api.find_like(target.body)) and (owner := Owners(api).by_marks(live)):
+            found.setdefault(str(owner), []).append(f"{target} had no mark of an owner when the run began")
     return found
 
 

@@ -20,7 +20,7 @@ from ..model.node import Node
 from ..reports import NodeRow, Report
 from ..state import labels as label
 from . import gates, order
-from .delivery import Delivery, RevertedError, UndeliveredError, require_kept
+from .delivery import Delivery, RevertedError, UndeliveredError, Unowned, require_kept
 from .domains import BLOCKED
 from .fleet import Fleet
 from .operation import CONTINUE, Ending, NoWork, Round, Work
@@ -56,6 +56,7 @@ def open_run(run: Run, checked: CheckedPlan, settings: Settings) -> None:
     uids = {name: node.uid for name, node in fleet.cluster.nodes.items()}
     operation = checked.operation
     run.save(Terms, Terms(settings, pace, operation.TURNS[0], uids, checked.gates, operation.NAME, operation.ON_HOSTS))
+    run.save(Unowned, Unowned.among(checked.plan.changes, fleet.cluster))
     run.save(Progress, Progress(checked, canary=checked.canary))
 
 

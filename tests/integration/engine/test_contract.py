@@ -1,6 +1,5 @@
 """The promises, each written once and checked for every operation. Each test goes on from the one before."""
 
-import contextlib
 import json
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 
 import lab
 from lab.guest.kube import NODES
-from support.contract import done, unchanged
+from support.contract import done, give_to_flux, ownable, unchanged
 from support.observer import Observer
 from support.operations import OPERATIONS, OWN_PLAYBOOK
 from support.simulated_host import BOOT_ID
@@ -16,12 +15,6 @@ from support.simulated_host import BOOT_ID
 TURNS = "/api/v1/namespaces/kube-system/configmaps"
 PODS = "/api/v1/namespaces/default/pods"
 SECRET = "correct-horse"
-OWNABLE = (
-    "/apis/apps/v1/namespaces/nvidia-device-plugin/daemonsets",
-    "/apis/apps/v1/namespaces/kube-system/daemonsets",
-    "/apis/nvidia.com/v1/clusterpolicies",
-    "/apis/nvidia.com/v1alpha1/nvidiadrivers",
-)
 # Each of the others shares most of its code with one of these.
 QUICK = ("migrate", "rollback", "patch", "blank hosts", "plugin change", "upgrade_driver", "switch to groups")
 # For what `set_obstacles` puts in the way.
@@ -66,22 +59,6 @@ def set_obstacles(cluster):
         cluster.api.patch(f"{NODES}/gpu-2/status", {"status": {"nodeInfo": {"bootID": boot_id}}})
     lab.wait_for(lambda: cluster.node("gpu-2")["status"]["nodeInfo"].get("bootID") == boot_id, "the boot ID")
     lab.wait_for(lambda: cluster.serving() == serving, "gpu-2 to serve again")
-
-
-def ownable(cluster):
-    """Each such object's path, and how often its spec has changed."""
-    found = {}
-    for path in OWNABLE:
-        with contextlib.suppress(OSError):  # there is no operator yet
-            found |= {
-                f"{path}/{item['metadata']['name']}": item["metadata"]["generation"] for item in cluster.api.items(path)
-            }
-    return found
-
-
-def give_to_flux(cluster, name):
-    for path in ownable(cluster):
-        cluster.api.patch(path, {"metadata": {"labels": {"helm.toolkit.fluxcd.io/name": name}}})
 
 
 def start(cluster, *arguments, consent=CONSENT, **variables):

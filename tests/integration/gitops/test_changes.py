@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import lab
-from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.paths import NVIDIA_DRIVERS
+from ansible_collections.gpuops.nvidia.plugins.plugin_utils.kube.paths import CLUSTER_POLICIES, NVIDIA_DRIVERS
 from lab.images import REPOSITORY
 from lab.machine import SOURCE
 from lab.owner import Owner
@@ -181,11 +181,33 @@ def test_a_release_by_helm_is_handed_over_with_no_restart_of_a_driver(start, kin
     with cluster.git.owner.commit():
         cluster.git.add_operator(cluster.values(), releaseName="gpu-operator", storageNamespace="gpu-operator")
     cluster.git.owner.wait()
+    if kind == "argo-cd-3":
+        assert "tracking-id" not in json.dumps(cluster.api.items(CLUSTER_POLICIES)), "it found nothing to sync"
 
     assert follow(cluster, "install", 0, gpu_driver_version=OLD).changed == 0
     assert cluster.driver_pods() == pods
     follow(cluster, "upgrade_driver", 1, gpu_driver_version=NEW)
     cluster.assert_at_rest(NEW, NEW)
+
+
+def test_an_argo_cd_that_the_plan_cannot_see_stops_the_run_and_the_next_one_goes_through_git(start):
+    cluster = start("argo-cd-3", hosts="standalone")
+    cluster.git.adopt_plugin()
+    application = f"/apis/argoproj.io/v1alpha1/namespaces/argocd/applications/{PLUGIN}"
+    cluster.git.owner.pause(PLUGIN, True)  # until its next look at the cluster
+    cluster.api.patch(application, {"spec": {"destination": {"server": None, "name": "production"}}})
+    cluster.host("gpu-1").pause_before("nvidia_driver_snapshot")
+    run = cluster.start_playbook("migrate", gpu_driver_version=OLD, **WAITING)
+    run.wait_until(lambda: cluster.host("gpu-1").paused, "the first turn")
+    cluster.git.owner.pause(PLUGIN, False)
+    lab.wait_for(lambda: cluster.git.owner.healed, "the revert")
+    cluster.host("gpu-1").resume()
+
+    assert "gitops-reverted" in run.result(succeeds=False).errors("migrate")
+    assert [cluster.host(name).state.loaded for name in cluster.names] == [DRIVER] * 2
+    cluster.git.owner.healed.clear()
+    follow(cluster, "migrate", 2, gpu_driver_version=OLD)
+    assert (cluster.versions(), cluster.plugins()) == ([OLD, OLD], {})
 
 
 def test_a_value_that_no_policy_shows_is_awaited_and_outlives_a_request_that_was_never_merged(start):

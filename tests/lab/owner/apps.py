@@ -100,11 +100,14 @@ class App:
     def pausing(self, paused):
         return {"spec": {"suspend": paused}}
 
+    def as_compared(self, wanted):
+        return self.client.get(wanted)
+
     def drift(self):
         texts = []
         for wanted in self.objects:
             group, kind, namespace, name = identity(wanted)
-            where, live = f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}", self.client.get(wanted)
+            where, live = f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}", self.as_compared(wanted)
             if not live:
                 texts.append(f"{where} is missing")
             elif not (is_crd(wanted) and self.chart):

@@ -12,6 +12,18 @@ class ArgoCd3(App):
         mark = f"{self.name}:{group}/{kind}:{namespace or self.namespace}/{name}"
         return {} if is_crd(wanted) else {"annotations": {"argocd.argoproj.io/tracking-id": mark}}
 
+    def as_compared(self, wanted):
+        """The label that charts set passes for its annotation."""
+        live = self.client.get(wanted)
+        if live and "app.kubernetes.io/instance" in live["metadata"].get("labels", {}):
+            live["metadata"].setdefault("annotations", {}).update(self.marks(wanted, "").get("annotations", {}))
+        return live
+
+    def deploy(self, before):
+        """What it finds in sync at first sight gets no sync, and so no mark."""
+        if before or self.drift():
+            super().deploy(before)
+
     def owners(self):
         source = {"repoURL": "https://git.example/fleet.git", "targetRevision": "HEAD", "path": self.name}
         if self.chart:

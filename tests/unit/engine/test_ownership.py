@@ -17,6 +17,9 @@ SKIPPED = {"annotations": {"argocd.argoproj.io/skip-reconcile": "True"}}
 UNMANAGED = {"annotations": {"helmcharts.helm.cattle.io/unmanaged": ""}}
 TARGET = {"targetNamespace": "gpu-operator"}
 OLM = {"deployments": [{"spec": {"template": {"metadata": {"labels": {"app": "gpu-operator"}}}}}]}
+OBJECT = {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy"}
+LISTED = {"group": "nvidia.com", "version": "v1", "kind": "ClusterPolicy", "name": "cluster-policy", "status": "Synced"}
+HERE = {"server": "https://kubernetes.default.svc"}
 RUNS, PAUSED, UNKNOWN = ("gitops-not-paused", "error"), ("gitops-managed", "warning"), ("gitops-managed", "error")
 NO_RELEASE = ("policy-not-helms", "error")
 
@@ -44,6 +47,11 @@ def owner(kind, spec, **metadata):
     return {kind: [{"metadata": {"name": "gpu", "namespace": "infra", **metadata}, "spec": spec}]}
 
 
+def listing(destination, spec=SYNCS, **resource):
+    (application,) = owner("applications", {**spec, "destination": destination})["applications"]
+    return {"applications": [{**application, "status": {"resources": [{**LISTED, **resource}]}}]}
+
+
 @pytest.mark.parametrize(
     ("marks", "objects", "tool", "verdict"),
     [
@@ -63,6 +71,13 @@ def owner(kind, spec, **metadata):
         (ARGO, owner("applications", SYNCS, **GENERATED, **SKIPPED), "Argo CD", PAUSED),
         (ARGO, {}, "Argo CD", UNKNOWN),
         (OLD_ARGO, owner("applications", SYNCS), "Argo CD", RUNS),
+        (HELM, listing(HERE), "Argo CD", RUNS),
+        ({}, listing({"name": "in-cluster"}, {}), "Argo CD", PAUSED),
+        (HELM, listing({"server": "https://other.example"}), "Helm", None),
+        (HELM, listing(HERE, group="kyverno.io"), "Helm", None),
+        (HELM, listing(HERE, name="other"), "Helm", None),
+        (HELM, owner("applications", {**SYNCS, "destination": HERE}), "Helm", None),
+        (HELM, {"applications": None}, "Helm", UNKNOWN),
         (HELM, owner("helmcharts", TARGET), "k3s", RUNS),
         (HELM, owner("helmcharts", TARGET, **UNMANAGED), "k3s", PAUSED),
         (HELM, owner("helmcharts", {}), "Helm", None),
@@ -74,7 +89,7 @@ def owner(kind, spec, **metadata):
     ],
 )
 def test_the_owner_is_named_and_must_really_be_paused_for_a_write_of_ours(marks, objects, tool, verdict):
-    found = Owners(Served(objects)).of_policy({"metadata": {"name": "cluster-policy", **marks}})
+    found = Owners(Served(objects)).of_policy({**OBJECT, "metadata": {"name": "cluster-policy", **marks}})
 
     def judged(through_git):
         return [(finding.id, finding.severity) for finding in check_owners([POLICY], {POLICY: found}, through_git)]
@@ -84,6 +99,8 @@ def test_the_owner_is_named_and_must_really_be_paused_for_a_write_of_ours(marks,
     assert judged(through_git=True) == ([] if found.reconciles else judged(through_git=False))
 
 
-@pytest.mark.parametrize(("marks", "kind"), [(ARGO, "applications"), (FLUX, "helmreleases"), (HELM, "helmcharts")])
+@pytest.mark.parametrize(
+    ("marks", "kind"), [(ARGO, "applications"), (FLUX, "helmreleases"), (HELM, "helmcharts"), (HELM, "applications")]
+)
 def test_an_account_that_cannot_look_says_so(marks, kind):
-    assert f"may not list {kind}." in Owners(Served({kind: None})).of({"metadata": marks}).state
+    assert f"may not list {kind}." in Owners(Served({kind: None})).of({**OBJECT, "metadata": marks}).state

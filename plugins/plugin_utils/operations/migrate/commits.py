@@ -76,6 +76,6 @@ def removals(api: Api, cluster: Cluster, drivers: Sequence[Object], configs: Seq
     for name in (driver["metadata"]["name"] for driver in drivers):
         if owner := cluster.reconciler(title_of("NVIDIADriver", name)):
             yield remove_object(str(owner), driver_target(name))
-    for config in configs:
+    for config in ({"apiVersion": "v1", "kind": "ConfigMap", **raw} for raw in configs):
         if owner := reconciler_of(api, config):
-            yield remove_object(str(owner), Target.of({**config, "apiVersion": "v1", "kind": "ConfigMap"}))
+            yield remove_object(str(owner), Target.of(config))

@@ -1,6 +1,8 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: {{ .Release.Name }}-nvidia-device-plugin-role}
+metadata:
+  name: {{ .Release.Name }}-nvidia-device-plugin-role
+  labels: {app.kubernetes.io/instance: {{ .Release.Name }}}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
 {{- if .Values.gfd.enabled }}
