@@ -10,7 +10,8 @@ breaking_changes:
   - >-
     Waiving ``gitops-managed`` no longer makes the operator's playbooks write what a GitOps controller owns, since it
     would take a migrated node's driver away once resumed. Leave the owner running, and commit the files that the run
-    writes. If the controller is gone, remove its labels and annotations from the objects.
+    writes. If the controller is gone, remove its labels and annotations from the objects, and delete its Application
+    without cascading.
   - >-
     Where Argo CD or k3s's Helm controller is installed, a run that changes a Helm release must be able to list
     Applications or HelmCharts, since either may own the release without marking it. Add those rules from

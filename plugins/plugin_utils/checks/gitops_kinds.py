@@ -23,6 +23,7 @@ PENDING = declare(
 REVERTED = declare(
     "gitops-reverted",
     "The owner has taken back a change that the run rests on. The nodes that wait are still held.",
-    "Commit the change again, and run the same command. Or go back: with `rollback`, or the earlier version or values.",
+    "Commit the change again, if it was in Git, and run the same command. "
+    "Or go back: with `rollback`, or the earlier version or values.",
     layer=OPERATOR,
 )

@@ -40,11 +40,12 @@ def check_owners(titles: Iterable[str], owners: Mapping[str, Owner], through_git
     for title, owner in ((title, owners[title]) for title in titles if title in owners):
         if owner.reconciles:
             yield from () if through_git else [_check_pause(title, owner)]
-        elif owner.forbidden:
+            continue
+        if owner.forbidden:
             summary = f"A controller that leaves no mark may manage {title}, and would revert our change to it."
             fix = f"Let the account list {owner.forbidden}. If none of them manages it, then waive this refusal."
-            yield GITOPS(None, summary, [f"Its {owner.source}: {owner.state}"], fix=fix)
-        elif title == POLICY and owner.tool != HELM:
+            yield GITOPS(None, summary, [f"It comes from {owner}. Any other owner is {owner.state}"], fix=fix)
+        if title == POLICY and owner.tool != HELM:
             yield NOT_HELMS(None, evidence=[f"It comes from {owner}"])
 
 

@@ -4,8 +4,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
+from typing import TypeVar
 
 from ..kube import paths
 from ..kube.api import Api, Object
@@ -14,7 +16,9 @@ from ..kube.values import lookup
 from ..model.owner import HELM, MANIFESTS, OLM, POLICY, Owner, title_of
 from ..model.workloads import DaemonSet, release_of
 
+T = TypeVar("T")
 Kind = tuple[str, str]  # a group and a plural
+Identity = tuple[str, ...]  # a group, a kind, a namespace and a name
 
 APPLICATIONS = ("argoproj.io", "applications")
 HELM_RELEASES = ("helm.toolkit.fluxcd.io", "helmreleases")
@@ -23,6 +27,7 @@ HELM_CHARTS = ("helm.cattle.io", "helmcharts")
 KINDS = (APPLICATIONS, HELM_RELEASES, KUSTOMIZATIONS, HELM_CHARTS)
 
 _ARGO = "argocd.argoproj.io/"
+_INSTANCE = "app.kubernetes.io/instance"
 _UNMANAGED = "helmcharts.helm.cattle.io/unmanaged"
 _OBJECT_SET = "objectset.rio.cattle.io/"
 
@@ -56,9 +61,12 @@ class Owners:
 
     def of(self, raw: Object) -> Owner:
         """The object needs its kind, which an item of a list may lack."""
-        release = release_of(raw)
-        found = self.by_marks(raw) or self._listing(raw)
-        return found or (self.of_release(*release) if release else Owner(MANIFESTS))
+        if found := self.by_marks(raw) or self._listing(raw):
+            return found
+        if release := release_of(raw):
+            return self.of_release(*release)
+        unseen = self._listed is None and _INSTANCE in _marks(raw)
+        return Owner(MANIFESTS, forbidden=_resource(APPLICATIONS) if unseen else "")
 
     def by_marks(self, raw: Object) -> Owner | None:
         """It takes no request while the object has none."""
@@ -80,14 +88,14 @@ class Owners:
                 source = title_of("HelmChart", name, chart["metadata"]["namespace"])
                 how = f"Give the HelmChart the annotation {_UNMANAGED}"
                 return Owner("k3s or RKE2", source, _UNMANAGED in _marks(chart), how_to_pause=how)
-        unseen = HELM_CHARTS if charts is None else APPLICATIONS if self._list(APPLICATIONS) is None else None
+        unseen = HELM_CHARTS if charts is None else APPLICATIONS if self._listed is None else None
         return Owner(HELM, f"release {namespace}/{name}", forbidden=_resource(unseen) if unseen else "")
 
     def _argo(self, raw: Object) -> Owner | None:
         marks, keys = _marks(raw), [f"{_ARGO}tracking-id", f"{_ARGO}instance"]
         # Before 3.0, its only mark is a label that charts set too.
         if any(entry.get("manager", "").startswith("argocd-") for entry in lookup(raw, "metadata.managedFields", ())):
-            keys.append("app.kubernetes.io/instance")
+            keys.append(_INSTANCE)
         mark = next((marks[key] for key in keys if key in marks), None)
         if mark is None:
             return None
@@ -95,9 +103,15 @@ class Owners:
         return self._application(namespace, name)
 
     def _listing(self, raw: Object) -> Owner | None:
-        """Argo CD marks an object only when it syncs it, and one that Helm made from the same chart needs no sync."""
-        found = next((each["metadata"] for each in self._list(APPLICATIONS) or () if _manages(each, raw)), None)
-        return self._application(found["namespace"], found["name"]) if found else None
+        """Argo CD marks an object only when it syncs it, and takes a chart's instance label for its mark."""
+        metadata = raw["metadata"]
+        group = raw["apiVersion"].rpartition("/")[0]
+        found = (self._listed or {}).get((group, raw["kind"], metadata.get("namespace", ""), metadata["name"]))
+        return self._application(*found) if found else None
+
+    @cached_property
+    def _listed(self) -> dict[Identity, tuple[str, str]] | None:
+        return self._allowed(lambda: _by_listed_object(self._items(APPLICATIONS)))
 
     def _application(self, namespace: str, name: str) -> Owner:
         how = f"Give its Application the annotation {_ARGO}skip-reconcile=true, or turn off the automated sync"
@@ -131,20 +145,21 @@ class Owners:
 
     def _list(self, kind: Kind, name: str = "") -> list[Object] | None:
         """In every namespace. None: the account may not look."""
-
-        def read() -> list[Object]:
-            served = self._api.find(f"/apis/{kind[0]}")
-            if served is None:
-                return []
-            path = f"/apis/{served['preferredVersion']['groupVersion']}/{kind[1]}"
-            return list(self._api.items(path, fieldSelector=name and f"metadata.name={name}"))
-
         if (kind, name) not in self._lists:
-            self._lists[kind, name] = self._allowed(read)
+            self._lists[kind, name] = self._allowed(lambda: list(self._items(kind, name)))
         return self._lists[kind, name]
 
+    def _items(self, kind: Kind, name: str = "") -> Iterator[Object]:
+        """Other programs share argoproj.io, so the group's preferred version may not have the kind."""
+        group, plural = kind
+        for version in (self._api.find(f"/apis/{group}") or {}).get("versions", ()):
+            root = f"/apis/{version['groupVersion']}"
+            if any(served["name"] == plural for served in (self._api.find(root) or {}).get("resources", ())):
+                return self._api.items(f"{root}/{plural}", fieldSelector=name and f"metadata.name={name}")
+        return iter(())
+
     @staticmethod
-    def _allowed(read: Callable[[], list[Object]]) -> list[Object] | None:
+    def _allowed(read: Callable[[], T]) -> T | None:
         try:
             return read()
         except ApiError as error:
@@ -161,15 +176,23 @@ def _marks(raw: Object) -> dict[str, str]:
     return {**lookup(raw, "metadata.labels", {}), **lookup(raw, "metadata.annotations", {})}
 
 
-def _manages(application: Object, raw: Object) -> bool:
-    """An Application for another cluster lists objects of the same names."""
-    destination, metadata = lookup(application, "spec.destination", {}), raw["metadata"]
-    here = destination.get("server") == "https://kubernetes.default.svc" or destination.get("name") == "in-cluster"
-    wanted = (raw["apiVersion"].rpartition("/")[0], raw["kind"], metadata.get("namespace", ""), metadata["name"])
-    return here and any(
-        tuple(listed.get(key, "") for key in ("group", "kind", "namespace", "name")) == wanted
-        for listed in lookup(application, "status.resources", ())
-    )
+def _by_listed_object(applications: Iterable[Object]) -> dict[Identity, tuple[str, str]]:
+    """Each Application's namespace and name, as its mark would give them. An active one goes before a paused one."""
+    found: dict[Identity, tuple[str, str]] = {}
+    for application in filter(_deploys_here, applications):
+        namespace, name = application["metadata"]["namespace"], application["metadata"]["name"]
+        at_home = lookup(application, "status.controllerNamespace", namespace) == namespace
+        for listed in lookup(application, "status.resources", ()):
+            identity = tuple(listed.get(key, "") for key in ("group", "kind", "namespace", "name"))
+            if identity not in found or not _rests(application):
+                found[identity] = ("" if at_home else namespace, name)
+    return found
+
+
+def _deploys_here(application: Object) -> bool:
+    """One for another cluster lists objects of the same names."""
+    server, name = (lookup(application, f"spec.destination.{key}", "") for key in ("server", "name"))
+    return server.rstrip("/") == "https://kubernetes.default.svc" or name == "in-cluster"
 
 
 def _rests(application: Object) -> bool:

@@ -25,18 +25,21 @@ NO_RELEASE = ("policy-not-helms", "error")
 
 
 class Served:
-    """A kind whose objects are None is forbidden."""
+    """A kind whose objects are None is forbidden, like one that isn't served. Only a group's older version has it."""
 
     def __init__(self, objects):
         self._objects = objects
 
     def find(self, path):
-        (group, plural) = next(kind for kind in KINDS if path == f"/apis/{kind[0]}")
-        return {"preferredVersion": {"groupVersion": f"{group}/v1"}} if plural in self._objects else None
+        _, _, group, *version = path.split("/")
+        if not version:
+            return {"versions": [{"groupVersion": f"{group}/{name}"} for name in ("v2", "v1")]}
+        plurals = [plural for its, plural in KINDS if its == group and plural in self._objects and version == ["v1"]]
+        return {"resources": [{"name": name} for name in ("others", *plurals)]}
 
     def items(self, path, fieldSelector="", **_query):
-        found = self._objects.get(path.rpartition("/")[2], [])
-        if found is None:
+        found = self._objects.get(path.rpartition("/")[2])
+        if found is None or "/v2/" in path:
             raise ApiError(403, "forbidden")
         return [
             each for each in found if not fieldSelector or fieldSelector == f"metadata.name={each['metadata']['name']}"
@@ -73,6 +76,7 @@ def listing(destination, spec=SYNCS, **resource):
         (OLD_ARGO, owner("applications", SYNCS), "Argo CD", RUNS),
         (HELM, listing(HERE), "Argo CD", RUNS),
         ({}, listing({"name": "in-cluster"}, {}), "Argo CD", PAUSED),
+        (HELM, listing({"server": f"{HERE['server']}/"}), "Argo CD", RUNS),
         (HELM, listing({"server": "https://other.example"}), "Helm", None),
         (HELM, listing(HERE, group="kyverno.io"), "Helm", None),
         (HELM, listing(HERE, name="other"), "Helm", None),
@@ -100,7 +104,37 @@ def test_the_owner_is_named_and_must_really_be_paused_for_a_write_of_ours(marks,
 
 
 @pytest.mark.parametrize(
-    ("marks", "kind"), [(ARGO, "applications"), (FLUX, "helmreleases"), (HELM, "helmcharts"), (HELM, "applications")]
+    ("marks", "kind"),
+    [
+        (ARGO, "applications"),
+        (FLUX, "helmreleases"),
+        (HELM, "helmcharts"),
+        (HELM, "applications"),
+        ({"labels": OLD_ARGO["labels"]}, "applications"),
+    ],
 )
 def test_an_account_that_cannot_look_says_so(marks, kind):
-    assert f"may not list {kind}." in Owners(Served({kind: None})).of({**OBJECT, "metadata": marks}).state
+    assert (
+        f"may not list {kind}."
+        in Owners(Served({kind: None})).of({**OBJECT, "metadata": {"name": "any", **marks}}).state
+    )
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_paused_application_hides_no_active_one_that_lists_the_same_object(order):
+    (active,), (paused,) = (listing(HERE, spec)["applications"] for spec in (SYNCS, {}))
+    paused["metadata"]["name"] = "old"
+    reader = Owners(Served({"applications": [active, paused][::order]}))
+    found = reader.of({**OBJECT, "metadata": {"name": LISTED["name"]}})
+    assert (found.source, found.state) == ("Application gpu", "active")
+
+
+@pytest.mark.parametrize(("controller", "mark"), [("infra", "gpu"), ("argocd", "infra_gpu")])
+def test_an_application_has_one_name_before_and_after_it_marks_an_object(controller, mark):
+    objects = listing(HERE)
+    objects["applications"][0]["status"]["controllerNamespace"] = controller
+    before, after = (
+        Owners(Served(objects)).of({**OBJECT, "metadata": {"name": LISTED["name"], "annotations": marks}})
+        for marks in ({}, {"argocd.argoproj.io/tracking-id": f"{mark}:nvidia.com/ClusterPolicy:x/cluster-policy"})
+    )
+    assert before == after
