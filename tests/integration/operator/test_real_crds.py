@@ -65,7 +65,7 @@ def chart(request, api_server, upstream):
 def plan(api_server, chart):
     def make(*groups):
         api, values = api_server.api(), operator_values(SETTINGS, chart.defaults, {}, {})
-        found = ReleasePlan("", "", chart, values, Release("", "", chart_version=chart.version))
+        found = ReleasePlan("gpu-operator", "gpu-operator", chart, values, Release("", "", chart_version=chart.version))
         return amended(api, None, read_cluster(api), found, values, parse_groups(list(groups)))
 
     return make
