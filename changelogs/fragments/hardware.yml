@@ -19,6 +19,9 @@ bugfixes:
     Findings no longer state a guess as their cause, such as the driver for a crashing plugin, a reload of systemd for
     ``NVML: Unknown Error``, or Secure Boot for a module that isn't loaded.
   - From a pod's log, the first error is quoted in place of the last lines.
+  - >-
+    Why a container couldn't start, such as a driver mismatch, is also named during its ``CrashLoopBackOff``, when only
+    the kubelet's delay was quoted.
 breaking_changes:
   - >-
     A turn fails on a hardware fault that wasn't there before its drain. To let such a node serve, add

@@ -68,6 +68,23 @@ def test_each_node_gets_one_error_and_only_some_pods_are_heard(broken, diagnose)
     assert any("logs of 6 more pods" in line for line in report["unseen"])
 
 
+def test_why_a_container_did_not_start_is_read_during_its_back_off(broken, diagnose):
+    """Such a container has no log, and spends nearly all its time so."""
+    waiting = {"reason": "CrashLoopBackOff", "message": "back-off 5m0s restarting failed container=plugin"}
+    cause = "nvidia-container-cli: initialization error: nvml error: driver/library version mismatch"
+    ended = {"reason": "StartError", "exitCode": 128, "message": f"stderr: Auto-detected mode as 'legacy'\n{cause}"}
+    status = {**CRASHING, "state": {"waiting": waiting}, "lastState": {"terminated": ended}}
+    api, path = broken.api(), paths.of("pods", "default", "gpu-0") + "/status"
+    api.patch(path, {"status": {"containerStatuses": [status]}})
+    try:
+        findings = diagnose("admin").reports["diagnose"]["findings"]
+    finally:
+        api.patch(path, {"status": {"containerStatuses": [CRASHING]}})
+    (finding,) = (f for f in findings if f["node"] == "gpu-0")
+    assert (finding["id"], finding["symptoms"][0]) == ("driver-version-mismatch", "plugin-crash-looping")
+    assert f"It says: {cause}" in finding["evidence"]
+
+
 def test_an_account_without_rights_is_told_what_it_lacks(diagnose):
     (finding,) = diagnose("nobody").reports["diagnose"]["findings"]
     assert finding["id"] == "nothing-to-diagnose"

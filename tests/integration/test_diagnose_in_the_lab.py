@@ -66,7 +66,7 @@ class TestOnAHostDriver:
         try:
             delete_pods(running, PLUGIN)
             without_gpus(node)
-            diagnosed(["plugin-crash-looping"], **CLUSTER_ALONE)
+            diagnosed(["driver-version-mismatch"], **CLUSTER_ALONE)
             mismatch = diagnosed(["driver-version-mismatch", UNCOVERED])["driver-version-mismatch"]
         finally:
             node.reboot()

@@ -190,8 +190,9 @@ def _judge(machine: Machine, pod: Pod) -> Finding:
 
 def _check_signatures(machine: Machine, pod: Pod) -> Iterator[Finding]:
     said = machine.original_evidence(pod)
+    lines = [line for container in pod.containers for line in container.message.splitlines()]
     # Once a container has started, the events of its sandbox are history.
-    lines = [*(container.message for container in pod.containers), *(said.log if has_started(pod) else said.events)]
+    lines += said.log if has_started(pod) else said.events
     for pattern, kind in _SIGNATURES:
         if (kind in _OF_DRIVER_PODS and pod.component != "driver") or (kind is INOTIFY and not pod.component):
             continue

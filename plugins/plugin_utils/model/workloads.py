@@ -30,6 +30,7 @@ _RESOURCE_OF_REFERENCE = {
     **dict.fromkeys(("secret", "secretRef", "secretKeyRef"), "secrets"),
 }
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_START_FAILURES = ("StartError", "ContainerCannotRun")  # containerd's word, and Docker's
 
 
 def component_of(spec: Object) -> str | None:
@@ -186,6 +187,8 @@ def _containers(spec: Object, status: Object, init: bool) -> Iterable[Container]
         waiting = seen.get("state", {}).get("waiting", {})
         ended = seen.get("state", {}).get("terminated") or (waiting and seen.get("lastState", {}).get("terminated"))
         ended = ended or {}
+        # A back-off's message gives only the delay, and a container that couldn't start has no log to tell why.
+        not_started = waiting.get("reason") == "CrashLoopBackOff" and ended.get("reason") in _START_FAILURES
         yield Container(
             name=container["name"],
             image=container.get("image", ""),
@@ -193,7 +196,7 @@ def _containers(spec: Object, status: Object, init: bool) -> Iterable[Container]
             ready=seen.get("ready", False),
             restarts=seen.get("restartCount", 0),
             waiting=waiting.get("reason", ""),
-            message=waiting.get("message") or ended.get("message", ""),
+            message=(ended if not_started else waiting).get("message") or ended.get("message", ""),
             exit_code=ended.get("exitCode"),
             started=bool(seen.get("containerID") or seen.get("imageID")),
             id=seen.get("containerID", "").rpartition("/")[2],
