@@ -49,9 +49,11 @@ class Connection(ConnectionBase):
             return 127, b"", f"A simulated host can't run: {cmd}".encode()
         # host_reboot's own script, on the host's files, with a systemctl that only says what it was asked.
         script = re.sub(r"(?=/(proc|run|var)/)", str(host.folder), cmd).replace("systemctl", "echo systemctl")
-        done = subprocess.run(script, shell=True, capture_output=True, check=False)
-        if b"systemctl reboot" in done.stdout:
-            host.reboot()
+        # A reboot doesn't freeze with its controller. Playbook.let_host_steps_end wakes whoever has this file open.
+        with host.folder.with_suffix(".lock").open("w") as step:
+            done = subprocess.run(script, shell=True, capture_output=True, check=False, pass_fds=[step.fileno()])
+            if b"systemctl reboot" in done.stdout:
+                host.reboot()
         return done.returncode, done.stdout, done.stderr
 
     def put_file(self, in_path, out_path):
