@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -59,6 +60,7 @@ class ActionModule(ActionBase):
         return {"skip_nodes": skipped, "host_driver_version": self._asked_version}
 
     def _read(self) -> Result:
+        gc.freeze()  # or each host's worker would walk, and so copy, what the controller holds of all the hosts
         request = self.store.load(Request)
         try:
             found = self._gather(request)["ansible_facts"]
